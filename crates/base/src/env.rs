@@ -1,0 +1,112 @@
+//! Time, randomness and threads are passed in, so that a test can fix all three.
+//!
+//! Code waits with `tokio::time`, which a test can pause. It reads the date only from [`Env`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::{Context, Result};
+
+pub trait Clock: Send + Sync {
+    /// Milliseconds since 1970. Clocks of different machines disagree, and may step back.
+    fn now_ms(&self) -> i64;
+}
+
+pub trait Ids: Send + Sync {
+    fn random(&self) -> u64;
+}
+
+struct System;
+
+impl Clock for System {
+    fn now_ms(&self) -> i64 {
+        chrono::Utc::now().timestamp_millis()
+    }
+}
+
+impl Ids for System {
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+}
+
+#[derive(Clone)]
+pub struct Env {
+    clock: Arc<dyn Clock>,
+    ids: Arc<dyn Ids>,
+    /// `None` keeps all work on the calling task, which makes a run repeatable.
+    threads: Option<usize>,
+}
+
+impl Env {
+    pub fn system() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { clock: Arc::new(System), ids: Arc::new(System), threads: Some(threads) }
+    }
+
+    pub fn deterministic(clock: Arc<dyn Clock>, ids: Arc<dyn Ids>) -> Self {
+        Self { clock, ids, threads: None }
+    }
+
+    pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self { clock, ..self }
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.clock.now_ms()
+    }
+
+    pub fn random(&self) -> u64 {
+        self.ids.random()
+    }
+
+    pub fn uuid(&self) -> Uuid {
+        let bits = u128::from(self.random()) << 64 | u128::from(self.random());
+        uuid::Builder::from_random_bytes(bits.to_be_bytes()).into_uuid()
+    }
+
+    /// How many pieces of CPU work are worth running at once.
+    pub fn parallelism(&self) -> usize {
+        self.threads.unwrap_or(1)
+    }
+
+    /// Runs CPU work where it does not hold up I/O.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self.threads {
+            Some(_) => tokio::task::spawn_blocking(work).await.or_internal("a worker thread")?,
+            None => work(),
+        }
+    }
+
+    /// Waits before retry number `attempt`: a random time, whose ceiling doubles up to 2.5 s.
+    pub async fn back_off(&self, attempt: u32) {
+        let ceiling_ms = 20 << attempt.min(7);
+        tokio::time::sleep(Duration::from_millis(1 + self.random() % ceiling_ms)).await;
+    }
+}
+
+/// When a run must stop taking new work. It commits what it has after that.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub const NEVER: Self = Self(None);
+
+    pub fn after(duration: Duration) -> Self {
+        Self(Instant::now().checked_add(duration))
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.0.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    pub fn remaining(self) -> Option<Duration> {
+        self.0.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+}

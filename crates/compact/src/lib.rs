@@ -1,0 +1,1 @@
+//! Merges changes, packs files and cleans up.

@@ -1,0 +1,1 @@
+//! SQL statements to checked, stored definitions.

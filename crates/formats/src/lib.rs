@@ -1,0 +1,1 @@
+//! Bytes to Arrow, with no I/O but the schema registry.

@@ -1,0 +1,1 @@
+//! Records to committed rows, exactly once.

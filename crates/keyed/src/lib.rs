@@ -1,0 +1,1 @@
+//! Folds a changelog into one row a key.

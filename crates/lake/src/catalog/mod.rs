@@ -1,0 +1,109 @@
+//! Catalogs: where a table's name leads to its current metadata, and where commits are decided.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use frazil_base::{Error, Result};
+use iceberg::spec::{Schema, SortOrder, TableMetadata, UnboundPartitionSpec};
+use iceberg::{TableRequirement, TableUpdate};
+use serde::{Deserialize, Serialize};
+
+use crate::storage::Storage;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        Self::new(&self.namespace, format!("{}{suffix}", self.name))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.namespace, self.name)
+    }
+}
+
+/// One version of a table, as its catalog gave it.
+#[derive(Clone)]
+pub struct LoadedTable {
+    pub name: TableName,
+    pub metadata: Arc<TableMetadata>,
+    pub metadata_location: String,
+    /// Reaches the table's files, with vended credentials where the catalog gives them.
+    pub storage: Arc<dyn Storage>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewTable {
+    pub schema: Schema,
+    pub partition_spec: UnboundPartitionSpec,
+    pub sort_order: SortOrder,
+    pub properties: HashMap<String, String>,
+}
+
+/// After anything but `Committed`, reload and judge by the table: even a conflict can hide a success.
+pub enum CommitOutcome {
+    Committed(LoadedTable),
+    Conflict,
+    Unknown(Error),
+    Rejected(Error),
+}
+
+#[derive(Clone, Debug)]
+pub struct PublishedView {
+    pub schema: Schema,
+    /// The query by dialect: `trino`, `spark`, `duckdb`.
+    pub sql: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Capabilities {
+    /// The service packs files, expires snapshots and deletes orphans itself, as S3 Tables does.
+    pub maintains_tables: bool,
+}
+
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    async fn load_table(&self, name: &TableName) -> Result<Option<LoadedTable>>;
+
+    /// Creates a format v2 table and its namespace. Returns the existing table if there is one.
+    async fn create_table(&self, name: &TableName, table: NewTable) -> Result<LoadedTable>;
+
+    /// Applies `updates` if `requirements` hold. Never rebases, and never deletes a file.
+    async fn commit(
+        &self,
+        base: &LoadedTable,
+        requirements: Vec<TableRequirement>,
+        updates: Vec<TableUpdate>,
+    ) -> CommitOutcome;
+
+    /// Forgets the table. Its files stay, unless the service insists on removing them.
+    async fn drop_table(&self, name: &TableName) -> Result<()>;
+
+    async fn create_namespace(&self, namespace: &str) -> Result<()>;
+
+    async fn list_namespaces(&self) -> Result<Vec<String>>;
+
+    /// Tables only, not views. A missing namespace has none.
+    async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>>;
+
+    /// Creates or replaces a view for other engines. Returns `false` if the catalog has no views.
+    async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool>;
+
+    async fn drop_view(&self, name: &TableName) -> Result<()>;
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+}

@@ -1,0 +1,41 @@
+//! Objects by full URI: `file:///folder/name`, `s3://bucket/key` or `memory://name`.
+//!
+//! An object appears whole or not at all, and is durable when its put returns.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use frazil_base::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectInfo {
+    pub uri: String,
+    pub size: u64,
+    pub modified_ms: i64,
+}
+
+#[async_trait]
+pub trait Storage: Send + Sync {
+    async fn get(&self, uri: &str) -> Result<Option<Bytes>>;
+
+    /// Fails with `NotFound` when the object is missing.
+    async fn get_range(&self, uri: &str, range: Range<u64>) -> Result<Bytes>;
+
+    async fn put(&self, uri: &str, content: Bytes) -> Result<()>;
+
+    /// Returns `false`, and changes nothing, when the object exists. After a retry inside the
+    /// call, the object that exists may be this call's own.
+    async fn put_if_absent(&self, uri: &str, content: Bytes) -> Result<bool>;
+
+    /// Every object at any depth under `folder`, which ends in `/`, in order of URI.
+    async fn list(&self, folder: &str) -> Result<Vec<ObjectInfo>>;
+
+    /// Missing objects are no error.
+    async fn delete(&self, uris: &[String]) -> Result<()>;
+
+    async fn get_existing(&self, uri: &str) -> Result<Bytes> {
+        let content = self.get(uri).await?;
+        content.ok_or_else(|| Error::not_found(format_args!("{uri} does not exist")))
+    }
+}

@@ -1,0 +1,1 @@
+//! Brings materialized views up to date.

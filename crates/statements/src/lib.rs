@@ -1,0 +1,1 @@
+//! Runs any statement, and reports status.
