@@ -1,0 +1,1 @@
+"""Benchmarks of Frazil beside its peers. Run them with `python -m benches`."""

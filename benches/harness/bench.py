@@ -1,0 +1,40 @@
+"""The settings and the scratch space of one run of one workload."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benches.harness.lake import Lake
+from benches.harness.measure import Usage, median
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "frazil/benches"
+PEERS = ("pyiceberg", "duckdb", "spark", "trino")
+
+
+@dataclass(frozen=True)
+class Bench:
+    binary: Path
+    scratch: Path
+    scale: float
+    repeat: int
+    peers: frozenset[str]
+
+    def scaled(self, count: int, at_least: int = 1) -> int:
+        return max(at_least, round(count * self.scale))
+
+    def folder(self) -> Path:
+        """A new empty folder, removed when the workload ends."""
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def lake(self, definitions: str) -> Lake:
+        """A new folder lake with these definitions applied."""
+        lake = Lake(self.binary, self.folder())
+        lake.apply(definitions)
+        return lake
+
+    def repeated(self, run: Callable[[], Usage]) -> Usage:
+        """The median of the timed runs."""
+        return median([run() for _ in range(self.repeat)])
