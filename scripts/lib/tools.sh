@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# Installs pinned programs once, into a folder that all scripts share.
+
+TOOLS="${XDG_CACHE_HOME:-$HOME/.cache}/frazil/tools"
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# install_once NAME PINS COMMAND...: runs COMMAND unless TOOLS/NAME was made from the same pins.
+install_once() {
+  local folder="$TOOLS/$1" pins="$2"
+  shift 2
+  [[ -f "$folder/.pins" && "$(<"$folder/.pins")" == "$pins" ]] && return
+  echo "Installing $pins into $folder" >&2
+  mkdir -p "$TOOLS"
+  "$@" >&2
+  echo "$pins" >"$folder/.pins"
+}
+
+# conda_tool NAME PACKAGE...
+conda_tool() {
+  local name="$1"
+  shift
+  install_once "$name" "$*" create_conda_folder "$TOOLS/$name" "$@"
+}
+
+create_conda_folder() {
+  command -v micromamba >/dev/null || fail "this needs micromamba: https://mamba.readthedocs.io"
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
+# python_tool NAME PACKAGE...
+python_tool() {
+  local name="$1"
+  shift
+  install_once "$name" "$*" create_venv "$TOOLS/$name" "$@"
+}
+
+create_venv() {
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
+}
+
+# Puts terraform and tflint on the PATH, with providers that need no registry.
+use_terraform() {
+  conda_tool terraform terraform=1.15.5 terraform-provider-aws=6.46.0 terraform-provider-external=2.4.0 tflint=0.62.1
+  export PATH="$TOOLS/terraform/bin:$PATH" TF_CLI_CONFIG_FILE="$TOOLS/terraform/terraformrc"
+  export CHECKPOINT_DISABLE=1 TFLINT_DISABLE_VERSION_CHECK=1 TF_IN_AUTOMATION=1 AWS_EC2_METADATA_DISABLED=true
+  printf 'provider_installation {\n  filesystem_mirror { path = "%s" }\n}\n' "$TOOLS/terraform/plugins" >"$TF_CLI_CONFIG_FILE"
+}
+
+# Puts cargo-zigbuild and its zig on the PATH: zig links against a glibc older than the host's.
+use_zig() {
+  python_tool zig cargo-zigbuild==0.24.0 ziglang==0.15.2
+  export PATH="$TOOLS/zig/bin:$PATH"
+}
