@@ -1,0 +1,83 @@
+// The graph from topics to views. Nodes are links in reading order; edges are drawn behind them.
+import { html } from "../vendor/preact.js";
+import { ago, compact, KINDS, perSecond } from "../lib/format.js";
+import { layOut } from "../lib/graph-layout.js";
+import { link } from "../lib/route.js";
+import { HealthBadge, healthOf } from "./health.js";
+
+// Across, units are hundredths of a column. Down, they are pixels.
+const COLUMN = 100;
+const NODE_WIDTH = 86;
+const ROW = 88;
+const NODE_HEIGHT = 74;
+const LEAST_COLUMN_PIXELS = 195;
+
+function describePipeline(pipeline, rate, now) {
+  const lag = pipeline.lag_records == null ? "" : ` · lag ${compact(pipeline.lag_records)}`;
+  return {
+    kind: html`Pipeline <${HealthBadge} pipeline=${pipeline} />`,
+    detail: `${rate ? perSecond(rate) : ago(pipeline.last_commit_ms, now)}${lag}`,
+    tone: healthOf(pipeline).tone,
+    flowing: pipeline.health === "flowing",
+    href: pipeline.dead_letters ? link("dead-letters", pipeline.name) : null,
+  };
+}
+
+function describe(node, status, rates) {
+  const find = (list) => list.find((item) => item.name === node.name);
+  if (node.kind === "topic") return { kind: "Topic" };
+  if (node.kind === "pipeline") {
+    const pipeline = find(status.pipelines);
+    return pipeline ? describePipeline(pipeline, rates.get(node.name), status.now_ms) : { kind: "Pipeline" };
+  }
+  const [table, view] = [find(status.tables), find(status.views)];
+  const failed = Boolean(table?.last_error ?? view?.last_error);
+  if (!table) return { kind: node.kind === "view" ? "View" : "Table", tone: failed && "bad" };
+  const updatedMs = view?.last_refresh_ms ?? table.last_commit_ms;
+  return {
+    kind: html`${KINDS[table.kind]} ${failed && html`<${HealthBadge} pipeline=${{ health: "failing" }} />`}`,
+    detail: updatedMs == null ? "No rows yet" : `${compact(table.rows)} rows · ${ago(updatedMs, status.now_ms)}`,
+    tone: failed && "bad",
+    href: link("tables", node.name),
+  };
+}
+
+function curve({ from, to }) {
+  const [start, end] = [from.column * COLUMN + NODE_WIDTH, to.column * COLUMN];
+  const [y1, y2] = [from, to].map((node) => node.row * ROW + NODE_HEIGHT / 2);
+  const [bend, middle] = [end - (COLUMN - NODE_WIDTH), end - (COLUMN - NODE_WIDTH) / 2];
+  return `M${start} ${y1}H${bend}C${middle} ${y1} ${middle} ${y2} ${end} ${y2}`;
+}
+
+export function FlowGraph({ graph, status, rates }) {
+  const { nodes, edges, columns, rows } = layOut(graph);
+  const width = (columns - 1) * COLUMN + NODE_WIDTH;
+  const height = (rows - 1) * ROW + NODE_HEIGHT;
+  const share = (units) => `${(units / width) * 100}%`;
+  const facts = new Map(nodes.map((node) => [node, describe(node, status, rates)]));
+  const isFlowing = (edge) => facts.get(edge.from).flowing || facts.get(edge.to).flowing;
+
+  function Node(node) {
+    const { kind, detail, tone, href } = facts.get(node);
+    const box = {
+      left: share(node.column * COLUMN),
+      width: share(NODE_WIDTH),
+      top: `${node.row * ROW}px`,
+      height: `${NODE_HEIGHT}px`,
+    };
+    return html`<a key=${node.id} class="node ${node.kind} ${tone || ""}" href=${href} style=${box}>
+      <span class="kind">${kind}</span>
+      <strong title=${node.name}>${node.name}</strong>
+      <span class="detail">${detail}</span>
+    </a>`;
+  }
+
+  return html`<div class="scroller padded" tabindex="0" role="group" aria-label="Flow from topics to views">
+    <div class="graph" style=${{ height: `${height}px`, minWidth: `${columns * LEAST_COLUMN_PIXELS}px` }}>
+      <svg viewBox="0 0 ${width} ${height}" preserveAspectRatio="none" aria-hidden="true">
+        ${edges.map((edge) => html`<path d=${curve(edge)} class=${isFlowing(edge) ? "flowing" : ""} />`)}
+      </svg>
+      ${nodes.map(Node)}
+    </div>
+  </div>`;
+}

@@ -1,0 +1,30 @@
+// SQL that the console writes for the user, and places in the SQL that the user writes.
+
+const RESERVED = new Set(
+  `all and array as between by case cast create cross current_date current_time current_timestamp distinct else end
+   except exists false for from full group having in inner intersect interval into is join lateral left like limit
+   not null offset on or order outer right select set table then top true union user using values view when where
+   window with`.split(/\s+/),
+);
+
+export const identifier = (name) =>
+  /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.has(name) ? name : `"${name.replaceAll('"', '""')}"`;
+
+export function splitName(name) {
+  const dot = name.indexOf(".");
+  return [name.slice(0, dot), name.slice(dot + 1)];
+}
+
+export const tableName = (name) => splitName(name).map(identifier).join(".");
+
+export const previewQuery = (name) => `SELECT * FROM ${tableName(name)} LIMIT 100;`;
+
+/** The span of the word at a line and column. Those count from 1, in code points. */
+export function wordAt(text, line, column) {
+  const lines = text.split("\n");
+  const lineStart = lines.slice(0, line - 1).reduce((total, { length }) => total + length + 1, 0);
+  const indent = [...(lines[line - 1] ?? "")].slice(0, (column ?? 1) - 1).join("").length;
+  const from = Math.min(lineStart + indent, text.length);
+  const [word] = text.slice(from).match(/^('[^'\n]*'|"[^"\n]*"|[\p{L}\p{N}_.]+|.?)/u);
+  return { from, to: from + word.length };
+}

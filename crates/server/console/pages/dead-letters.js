@@ -1,0 +1,95 @@
+import { html, useEffect, useState } from "../vendor/preact.js";
+import { ActionButton, Dialog, Pager } from "../components/controls.js";
+import { PageHeader, Tabs } from "../components/layout.js";
+import { Empty, Loaded } from "../components/states.js";
+import { toast } from "../components/toasts.js";
+import { api } from "../lib/api.js";
+import { count, counted, instant } from "../lib/format.js";
+import { useLoad } from "../lib/hooks.js";
+import { link } from "../lib/route.js";
+
+const PAGE_LETTERS = 25;
+const REFRESH_MS = 5000;
+
+const None = ({ title }) =>
+  html`<${Empty} title=${title}>
+    A record that cannot become a row is kept here with its reason, and the rest of its batch lands.
+  <//>`;
+
+function Letter({ letter }) {
+  const part = (title, text) =>
+    html`<dt>${title}${letter.encoding === "base64" && " (base64)"}</dt>
+      <dd><pre tabindex="0">${text ?? html`<span class="null">NULL</span>`}</pre></dd>`;
+  return html`<article class="card padded letter">
+    <h2>${letter.reason}</h2>
+    <p class="muted">
+      ${letter.topic} · partition ${letter.partition} · offset ${JSON.stringify(letter.offset)}
+      ${letter.at_ms != null && ` · ${instant(letter.at_ms)} UTC`}
+    </p>
+    <dl class="facts">${letter.key != null && part("Key", letter.key)} ${part("Value", letter.value)}</dl>
+  </article>`;
+}
+
+function Letters({ pipeline, onChange }) {
+  const [skip, setSkip] = useState(0);
+  const [discarding, setDiscarding] = useState(false);
+  const state = useLoad(() => api.deadLetters(pipeline, { skip, limit: PAGE_LETTERS }), [pipeline], REFRESH_MS);
+  useEffect(() => state.data && state.reload(), [skip]);
+
+  function changed() {
+    setSkip(0);
+    state.reload();
+    onChange();
+  }
+  async function discard() {
+    toast((await api.discard(pipeline)).message);
+    changed();
+  }
+
+  function page({ dead_letters: letters, total }) {
+    if (total === 0) return html`<${None} title="${pipeline} has no dead letters" />`;
+    return html`
+      <div class="page-header">
+        <p class="muted">Mend the pipeline's definition, then replay. Each record lands once; what still fails stays here.</p>
+        <div class="actions">
+          <button onClick=${() => setDiscarding(true)}>Discard all</button>
+          <${ActionButton} class="primary" action=${() => api.replay(pipeline)} onDone=${changed}>Replay all<//>
+        </div>
+      </div>
+      ${letters.map((letter) => html`<${Letter} key=${letter.id} letter=${letter} />`)}
+      <${Pager} first=${skip} size=${PAGE_LETTERS} total=${total} onChange=${setSkip} />
+    `;
+  }
+
+  return html`
+    <${Loaded} state=${state}>${page}<//>
+    ${discarding &&
+    html`<${Dialog} title="Discard dead letters" submit="Discard" tone="danger" onSubmit=${discard} onClose=${() => setDiscarding(false)}>
+      <p>This deletes ${counted(state.data.total, "dead letter")} of ${pipeline}. They cannot be replayed afterwards.</p>
+    <//>`}
+  `;
+}
+
+export function DeadLetters({ parts: [named] }) {
+  const status = useLoad(api.status, [], REFRESH_MS);
+  const pipelines = status.data?.pipelines ?? [];
+  const shown = named ?? pipelines.find((pipeline) => pipeline.dead_letters > 0)?.name;
+  // With the choice in the address, a later poll cannot swap the pipeline under the buttons.
+  useEffect(() => {
+    if (shown && !named) location.replace(link("dead-letters", shown));
+  }, [shown, named]);
+
+  function page() {
+    if (!shown) return html`<${None} title="No dead letters" />`;
+    const tabs = pipelines
+      .filter(({ name, dead_letters: number }) => number > 0 || name === shown)
+      .map(({ name, dead_letters: number }) => ({
+        href: link("dead-letters", name),
+        title: html`${name} <span class="badge ${number ? "warning" : "calm"}">${count(number)}</span>`,
+        current: name === shown,
+      }));
+    return html`<${Tabs} label="Pipelines" tabs=${tabs} /><${Letters} key=${shown} pipeline=${shown} onChange=${status.reload} />`;
+  }
+
+  return html`<${PageHeader} title="Dead letters" /><${Loaded} state=${status}>${page}<//>`;
+}

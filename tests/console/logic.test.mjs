@@ -1,0 +1,130 @@
+// The console's decisions that need no browser.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { toCsv } from "../../crates/server/console/lib/csv.js";
+import { newDashboard, replacePanel } from "../../crates/server/console/lib/dashboard.js";
+import { ago, bytes } from "../../crates/server/console/lib/format.js";
+import { layOut } from "../../crates/server/console/lib/graph-layout.js";
+import { completeSpec, timeTicks, toPlot } from "../../crates/server/console/lib/plot.js";
+import { createRateMeter } from "../../crates/server/console/lib/rates.js";
+import { previewQuery, wordAt } from "../../crates/server/console/lib/sql.js";
+
+const columnsOf = (types) => Object.entries(types).map(([name, type]) => ({ name, type }));
+
+function csvLines(name, values) {
+  const csv = toCsv({ columns: [{ name }], rows: values.map((value) => ({ [name]: value })) });
+  return csv.slice(1).split("\r\n").slice(0, -1);
+}
+
+test("text that a spreadsheet would run is made inert, in headers too", () => {
+  assert.deepEqual(csvLines("=h", ["=1+1", " @x", "\t1", "-2", "＝1"]), [
+    `"'=h"`,
+    `"'=1+1"`,
+    `"' @x"`,
+    `"'\t1"`,
+    `"'-2"`,
+    `"'＝1"`,
+  ]);
+});
+
+test("a CSV keeps negative numbers, and tells NULL from empty text", () => {
+  assert.deepEqual(csvLines("a", [-2, null, "", 'x",y', { k: [1] }]), [
+    `"a"`,
+    "-2",
+    "",
+    `""`,
+    `"x"",y"`,
+    `"{""k"":[1]}"`,
+  ]);
+});
+
+test("names that are not plain are quoted in generated SQL", () => {
+  assert.equal(previewQuery("shop.orders"), "SELECT * FROM shop.orders LIMIT 100;");
+  assert.equal(previewQuery('Shop.a"; DROP'), 'SELECT * FROM "Shop"."a""; DROP" LIMIT 100;');
+  assert.equal(previewQuery("shop.order"), 'SELECT * FROM shop."order" LIMIT 100;');
+});
+
+test("an error's column counts characters, not UTF-16 units", () => {
+  const text = "SELECT 1;\nSELECT '🧊', nope FROM t";
+  const { from, to } = wordAt(text, 2, 13);
+  assert.equal(text.slice(from, to), "nope");
+  assert.deepEqual(wordAt("ab", 9, 9), { from: 2, to: 2 });
+});
+
+test("a rate holds steady between commits and is zero when idle", () => {
+  const meter = createRateMeter();
+  const read = (now, records, commit, health = "flowing") =>
+    meter({ now_ms: now, pipelines: [{ name: "p", records, health, last_commit_ms: commit }] }).get("p");
+  assert.equal(read(1000, 100, 0), null);
+  assert.equal(read(11_000, 600, 10_000), 50);
+  assert.equal(read(19_000, 600, 10_000), 50);
+  assert.equal(read(21_000, 600, 10_000, "idle"), 0);
+  assert.equal(read(23_000, 5, 22_000), null, "a counter that went back gives no negative rate");
+});
+
+function graphOf(...chains) {
+  const ids = [...new Set(chains.flat())];
+  return {
+    nodes: ids.map((id) => ({ id, kind: id.split(":")[0] })),
+    edges: chains.flatMap((chain) => chain.slice(1).map((to, index) => ({ from: chain[index], to }))),
+  };
+}
+
+test("edges point right and no two nodes share a place", () => {
+  const { nodes, edges } = layOut(
+    graphOf(
+      ["topic:a", "pipeline:a", "table:a", "view:join", "view:top"],
+      ["topic:b", "pipeline:b", "table:b_changelog", "table:b", "view:join"],
+      ["table:a", "view:hourly"],
+    ),
+  );
+  assert.ok(edges.every(({ from, to }) => from.column < to.column));
+  assert.equal(new Set(nodes.map(({ column, row }) => `${column},${row}`)).size, 10);
+});
+
+test("a cycle is laid out too", () => {
+  assert.equal(layOut(graphOf(["table:a", "pipeline:p", "table:a"])).nodes.length, 2);
+});
+
+test("a time, a label and a number become one line for each label, in time order", () => {
+  const columns = columnsOf({ kind: "TEXT", hour: "TIMESTAMP(6)", events: "BIGINT" });
+  const rows = [
+    { kind: "b", hour: "1970-01-01T01:00:00", events: 2 },
+    { kind: "b", hour: "1970-01-01T00:00:00Z", events: 1 },
+    { kind: null, hour: "1970-01-01T00:00:00", events: null },
+    { kind: "b", hour: null, events: 9 },
+  ];
+  const spec = completeSpec(columns);
+  assert.deepEqual(spec, { chart: "line", x: "hour", y: ["events"], series: "kind" });
+  assert.deepEqual(toPlot({ columns, rows }, spec).series, [
+    { label: "b", points: [{ x: 0, y: 1 }, { x: 3_600_000, y: 2 }] },
+    { label: "null", points: [{ x: 0, y: null }] },
+  ]);
+});
+
+test("a saved chart survives the loss of its columns", () => {
+  const spec = completeSpec(columnsOf({ span: "INTERVAL", total: "DECIMAL(9,2)" }), { chart: "bar", x: "a", y: ["b"] });
+  assert.deepEqual(spec, { chart: "bar", x: "span", y: ["total"], series: null });
+});
+
+test("ticks fall on round times", () => {
+  const labels = timeTicks(100_000, 3_700_000, 5).map((tick) => tick.label);
+  assert.deepEqual(labels, ["00:15", "00:30", "00:45", "01:00"]);
+});
+
+test("a new dashboard never takes the name of another", () => {
+  assert.equal(newDashboard("Sales / EU", [{ name: "sales-eu" }]).name, "sales-eu-2");
+  assert.equal(newDashboard("売上", []).name, "dashboard");
+});
+
+test("a panel is found by content, so another tab's edit is not overwritten", () => {
+  const [a, b, c] = ["a", "b", "c"].map((title) => ({ title }));
+  assert.deepEqual(replacePanel([a, b], { title: "b" }, c, 0), [c, a]);
+  assert.deepEqual(replacePanel([a, b], a, null), [b]);
+  assert.throws(() => replacePanel([a, c], b, null), /changed somewhere else/);
+});
+
+test("figures round into the next unit, and a clock that is ahead gives no negative age", () => {
+  assert.deepEqual([0, 999, 999_900, 1_250_000].map(bytes), ["0 B", "999 B", "1 MB", "1.25 MB"]);
+  assert.deepEqual([ago(5000, 0), ago(0, 125_000), ago(null, 0)], ["just now", "2 min ago", "never"]);
+});
