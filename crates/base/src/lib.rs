@@ -1,10 +1,14 @@
 //! Errors, time, ids, secrets and signed AWS calls: what every other crate shares.
 
+pub mod aws;
 mod env;
 mod error;
+pub mod http;
+mod references;
 mod secret;
 pub mod stored;
 
 pub use env::{Clock, Deadline, Env, Ids};
 pub use error::{Context, Error, ErrorKind, Result};
+pub use references::resolve_references;
 pub use secret::Secret;

@@ -1,4 +1,7 @@
 //! Storage, catalogs, commits, scans and the two change readers.
 
 pub mod catalog;
+mod lake;
 pub mod storage;
+
+pub use lake::Lake;

@@ -1,5 +1,15 @@
 //! Catalogs: where a table's name leads to its current metadata, and where commits are decided.
 
+mod config;
+mod connect;
+mod glue;
+mod memory;
+mod metadata;
+mod pointer;
+mod rest;
+mod sql;
+mod view;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +21,11 @@ use iceberg::{TableRequirement, TableUpdate};
 use serde::{Deserialize, Serialize};
 
 use crate::storage::Storage;
+
+pub use config::{CatalogConfig, CatalogKind, OptionError};
+pub(crate) use connect::connect;
+pub use memory::{MemoryCatalog, MemoryPointers};
+pub use pointer::{Pointer, PointerCatalog, PointerStore};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
@@ -106,4 +121,22 @@ pub trait Catalog: Send + Sync {
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
+}
+
+fn name_taken(name: &TableName) -> Error {
+    Error::invalid(format_args!(
+        "the catalog already has something else named {name}. Drop that, or choose another name."
+    ))
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items
+}
+
+/// How often to try publishing a view that others are publishing too.
+const VIEW_ATTEMPTS: u32 = 5;
+
+fn view_contended(name: &TableName) -> Error {
+    Error::unavailable(format_args!("other writers keep changing the view {name}"))
 }

@@ -2,11 +2,25 @@
 //!
 //! An object appears whole or not at all, and is durable when its put returns.
 
+mod folder;
+mod memory;
+mod router;
+mod s3;
+mod uri;
+
 use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use frazil_base::{Error, Result};
+
+pub use folder::FolderStorage;
+pub use memory::MemoryStorage;
+pub(crate) use router::Router;
+pub(crate) use s3::CredentialSource;
+pub use s3::{S3Settings, S3Storage};
+pub use uri::{canonical_uri, path_segment};
+pub(crate) use uri::{local_path, root_uri};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObjectInfo {
@@ -19,7 +33,7 @@ pub struct ObjectInfo {
 pub trait Storage: Send + Sync {
     async fn get(&self, uri: &str) -> Result<Option<Bytes>>;
 
-    /// Fails with `NotFound` when the object is missing.
+    /// Fails with `NotFound` when the object is missing. A range is cut at the object's end.
     async fn get_range(&self, uri: &str, range: Range<u64>) -> Result<Bytes>;
 
     async fn put(&self, uri: &str, content: Bytes) -> Result<()>;
@@ -36,6 +50,14 @@ pub trait Storage: Send + Sync {
 
     async fn get_existing(&self, uri: &str) -> Result<Bytes> {
         let content = self.get(uri).await?;
-        content.ok_or_else(|| Error::not_found(format_args!("{uri} does not exist")))
+        content.ok_or_else(|| missing(uri))
     }
+}
+
+fn missing(uri: &str) -> Error {
+    Error::not_found(format_args!("{uri} does not exist"))
+}
+
+fn unreachable_scheme(uri: &str) -> Error {
+    Error::invalid(format_args!("cannot reach {uri}: Frazil works with folders and s3:// locations"))
 }

@@ -1,0 +1,108 @@
+//! Builds, writes and reads table metadata files.
+//!
+//! Invariant: a table's timestamps never fall. Iceberg libraries refuse a table whose times step
+//! back by over a minute, so one fast clock would otherwise lock out every correct one.
+
+use std::io::Read;
+
+use frazil_base::{Context, Env, Result};
+use iceberg::TableUpdate;
+use iceberg::spec::{
+    FormatVersion, Operation, Snapshot, Summary, TableMetadata, TableMetadataBuilder,
+};
+
+use super::{LoadedTable, NewTable};
+use crate::storage::Storage;
+
+pub(super) fn first_version(table: NewTable, location: String, env: &Env) -> Result<TableMetadata> {
+    let NewTable { schema, partition_spec, sort_order, properties } = table;
+    TableMetadataBuilder::new(schema, partition_spec, sort_order, location, FormatVersion::V2, properties)
+        .and_then(|builder| dated(builder.assign_uuid(env.uuid()), env.now_ms(), 0, 0))
+        .and_then(TableMetadataBuilder::build)
+        .map(|built| built.metadata)
+        .or_invalid("Iceberg does not allow this table")
+}
+
+pub(super) fn next_version(
+    base: &LoadedTable,
+    mut updates: Vec<TableUpdate>,
+    now_ms: i64,
+) -> Result<TableMetadata> {
+    let refused = format!("Iceberg does not allow this change to {}", base.name);
+    let old = &*base.metadata;
+    keep_time_rising(old, &mut updates)?;
+    let mut builder = old.clone().into_builder(Some(base.metadata_location.clone()));
+    if !updates.iter().any(|update| matches!(update, TableUpdate::AddSnapshot { .. })) {
+        let time_ms = now_ms.max(latest_time_ms(old));
+        builder = dated(builder, time_ms, old.last_sequence_number(), old.next_row_id())
+            .or_invalid(&refused)?;
+    }
+    for update in updates {
+        builder = update.apply(builder).or_invalid(&refused)?;
+    }
+    Ok(builder.build().or_invalid(&refused)?.metadata)
+}
+
+/// Moves the time of each new snapshot forward to the table's latest, if it lies behind.
+pub(super) fn keep_time_rising(base: &TableMetadata, updates: &mut [TableUpdate]) -> Result<()> {
+    let mut latest_ms = latest_time_ms(base);
+    for update in updates {
+        let TableUpdate::AddSnapshot { snapshot } = update else { continue };
+        latest_ms = latest_ms.max(snapshot.timestamp_ms());
+        if snapshot.timestamp_ms() < latest_ms {
+            // A snapshot has no setters, and its JSON form keeps every field.
+            let mut json = serde_json::to_value(&*update).or_internal("cannot encode a snapshot")?;
+            json["snapshot"]["timestamp-ms"] = latest_ms.into();
+            *update = serde_json::from_value(json).or_internal("cannot redate a snapshot")?;
+        }
+    }
+    Ok(())
+}
+
+fn latest_time_ms(metadata: &TableMetadata) -> i64 {
+    let snapshot = metadata.history().last().map(|entry| entry.timestamp_ms);
+    let file = metadata.metadata_log().last().map(|entry| entry.timestamp_ms);
+    [snapshot, file].into_iter().flatten().fold(metadata.last_updated_ms(), i64::max)
+}
+
+/// The builder takes its time from an added snapshot, or else from the system clock. To give it
+/// ours, add a snapshot that changes no counter, and remove it again.
+fn dated(
+    builder: TableMetadataBuilder,
+    time_ms: i64,
+    last_sequence_number: i64,
+    next_row_id: u64,
+) -> iceberg::Result<TableMetadataBuilder> {
+    const PASSING_ID: i64 = i64::MIN;
+    let snapshot = Snapshot::builder()
+        .with_snapshot_id(PASSING_ID)
+        .with_sequence_number(last_sequence_number)
+        .with_timestamp_ms(time_ms)
+        .with_manifest_list("")
+        .with_summary(Summary { operation: Operation::Append, additional_properties: [].into() })
+        .with_row_range(next_row_id, 0)
+        .build();
+    Ok(builder.add_snapshot(snapshot)?.remove_snapshots(&[PASSING_ID]))
+}
+
+/// A fresh name of the form that every engine uses: `metadata/00007-<uuid>.metadata.json`.
+pub(super) fn new_file_uri(location: &str, previous: Option<&str>, env: &Env) -> String {
+    let number = |uri: &str| uri.rsplit('/').next()?.split('-').next()?.parse::<u32>().ok();
+    let version = previous.and_then(number).map_or(0, |number| number.saturating_add(1));
+    format!("{location}/metadata/{version:05}-{}.metadata.json", env.uuid())
+}
+
+pub(super) async fn write(storage: &dyn Storage, uri: &str, metadata: &TableMetadata) -> Result<()> {
+    let json = serde_json::to_vec(metadata).or_internal("cannot encode table metadata")?;
+    storage.put(uri, json.into()).await
+}
+
+pub(super) fn parse<T: serde::de::DeserializeOwned>(uri: &str, content: &[u8]) -> Result<T> {
+    let unreadable = format_args!("cannot read the Iceberg metadata in {uri}");
+    if !content.starts_with(&[0x1f, 0x8b]) {
+        return serde_json::from_slice(content).or_internal(unreadable);
+    }
+    let mut json = Vec::new();
+    flate2::read::GzDecoder::new(content).read_to_end(&mut json).or_internal(unreadable)?;
+    serde_json::from_slice(&json).or_internal(unreadable)
+}

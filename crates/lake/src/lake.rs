@@ -1,0 +1,122 @@
+//! A lake: a root folder or S3 prefix, and the catalog that names its tables.
+//!
+//! Opening one contacts nothing and creates nothing. Clients start when they are first used.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use frazil_base::{Env, Error, Result, resolve_references};
+use parking_lot::Mutex;
+
+use crate::catalog::{Catalog, CatalogConfig, MemoryCatalog, connect};
+use crate::storage::{MemoryStorage, Router, S3Settings, Storage, local_path, root_uri};
+
+/// Under the root, this folder holds everything that is not a table.
+pub(crate) const INTERNAL_FOLDER: &str = "_frazil";
+
+#[derive(Clone)]
+pub struct Lake {
+    shared: Arc<Shared>,
+    catalog: Arc<dyn Catalog>,
+}
+
+/// What does not change with the catalog.
+struct Shared {
+    root: String,
+    storage: Arc<dyn Storage>,
+    env: Env,
+    catalogs: Mutex<BTreeMap<CatalogConfig, Arc<dyn Catalog>>>,
+}
+
+impl Lake {
+    /// `location` is a folder or `s3://bucket/prefix`. For `catalog`, see
+    /// [`CatalogConfig::from_url`]; without one, a folder uses its own `catalog.db`.
+    pub async fn open(location: &str, catalog: Option<&str>) -> Result<Self> {
+        Self::open_with_env(location, catalog, Env::system()).await
+    }
+
+    pub async fn open_with_env(location: &str, catalog: Option<&str>, env: Env) -> Result<Self> {
+        let root = root_uri(location)?;
+        let config = match (catalog.filter(|url| !url.is_empty()), local_path(&root)) {
+            (Some(url), _) => CatalogConfig::from_url(&resolve_references(url).await?)?,
+            (None, Some(folder)) => CatalogConfig::sqlite(&folder.join("catalog.db")),
+            (None, None) => {
+                return Err(Error::invalid(format_args!(
+                    "the lake at {root} needs a catalog. Set --catalog or FRAZIL_CATALOG to \
+                     `glue`, a postgres:// URL or the URL of a REST catalog."
+                )));
+            }
+        };
+        let storage: Arc<dyn Storage> = Arc::new(Router::new(config.s3_settings()));
+        let catalog = connect(&config, &root, storage.clone(), &env)?;
+        Ok(Self::from_parts(root, storage, catalog, env))
+    }
+
+    pub fn from_parts(
+        root: impl Into<String>,
+        storage: Arc<dyn Storage>,
+        catalog: Arc<dyn Catalog>,
+        env: Env,
+    ) -> Self {
+        let root = root.into().trim_end_matches('/').to_owned();
+        Self { shared: Arc::new(Shared { root, storage, env, catalogs: Mutex::default() }), catalog }
+    }
+
+    pub fn in_memory(env: Env) -> Self {
+        let root = "memory://lake";
+        let storage = Arc::new(MemoryStorage::new(env.clone()));
+        let catalog = Arc::new(MemoryCatalog::new(root, storage.clone(), env.clone()));
+        Self::from_parts(root, storage, catalog, env)
+    }
+
+    pub fn env(&self) -> &Env {
+        &self.shared.env
+    }
+
+    /// A URI with no `/` at its end.
+    pub fn root(&self) -> &str {
+        &self.shared.root
+    }
+
+    /// Reaches any folder or bucket with the lake's own credentials. A table's files are reached
+    /// through the table, whose catalog may supply others.
+    pub fn storage(&self) -> &Arc<dyn Storage> {
+        &self.shared.storage
+    }
+
+    pub fn catalog(&self) -> &Arc<dyn Catalog> {
+        &self.catalog
+    }
+
+    /// The URI of one of Frazil's own objects. Pass names that users chose through
+    /// [`path_segment`](crate::storage::path_segment).
+    pub fn internal(&self, path: &str) -> String {
+        format!("{}/{INTERNAL_FOLDER}/{path}", self.root())
+    }
+
+    /// The same lake, with its tables in another catalog.
+    pub async fn with_catalog(&self, config: &CatalogConfig) -> Result<Self> {
+        // Clients are kept by resolved options, so that a rotated secret starts a new one.
+        let config = config.resolved().await?;
+        let mut catalogs = self.shared.catalogs.lock();
+        let catalog = match catalogs.get(&config) {
+            Some(catalog) => catalog.clone(),
+            None => {
+                let storage = match config.s3_settings() {
+                    settings if settings == S3Settings::default() => self.storage().clone(),
+                    settings => Arc::new(Router::new(settings)),
+                };
+                let catalog = connect(&config, self.root(), storage, self.env())?;
+                catalogs.insert(config, catalog.clone());
+                catalog
+            }
+        };
+        Ok(Self { shared: self.shared.clone(), catalog })
+    }
+}
+
+impl std::fmt::Debug for Lake {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Lake").field(&self.root()).finish()
+    }
+}
