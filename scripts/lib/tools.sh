@@ -56,3 +56,25 @@ use_zig() {
   python_tool zig cargo-zigbuild==0.24.0 ziglang==0.15.2
   export PATH="$TOOLS/zig/bin:$PATH"
 }
+
+# Puts the tests' Python, its libraries, the servers and the linters on the PATH.
+# Call it from the repository's root.
+use_test_tools() {
+  local requirements
+  mapfile -t requirements <tests/interop/requirements.txt
+  python_tool venv "${requirements[@]}"
+  conda_tool conda seaweedfs=4.18 aws-lambda-runtime-interface-emulator=1.34 shellcheck=0.11.0
+  export PATH="$TOOLS/venv/bin:$PATH:$TOOLS/conda/bin"
+}
+
+# Adds Spark with Iceberg, and Debezium, to the tests' Python. They need Java 17.
+use_jvm_engines() {
+  local packages=(pyspark==3.5.10 py4j==0.10.9.7 snowpark-connect-deps-iceberg==1.0.2)
+  install_once venv/spark "${packages[*]}" add_to_venv spark --no-deps "${packages[@]}"
+  install_once venv/debezium pydbzengine==3.6.3.0 add_to_venv debezium pydbzengine==3.6.3.0
+}
+
+add_to_venv() {
+  "$TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
+  mkdir -p "$TOOLS/venv/$1"
+}

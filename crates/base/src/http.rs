@@ -54,7 +54,10 @@ impl Http {
         let origin = request.url().origin().ascii_serialization();
         let failed = |error: reqwest::Error| NoResponse {
             was_sent: !error.is_connect(),
-            error: Error::unavailable(format_args!("no answer from {origin}: {}", root_cause(&error.without_url()))),
+            error: Error::unavailable(format_args!(
+                "no answer from {origin}: {}",
+                root_cause(&error.without_url())
+            )),
         };
         let response = client.execute(request).await.map_err(failed)?;
         let (status, headers) = (response.status(), response.headers().clone());

@@ -29,7 +29,9 @@ pub async fn resolve_references(text: &str) -> Result<String> {
             continue;
         };
         let (name, after) = after.split_once('}').ok_or_else(|| {
-            Error::invalid(format_args!("a reference that starts with ${{{source}: lacks its closing }}"))
+            Error::invalid(format_args!(
+                "a reference that starts with ${{{source}: lacks its closing }}"
+            ))
         })?;
         resolved.push_str(&if source == "env" { variable(name)? } else { secret(name).await? });
         rest = after;
@@ -62,12 +64,15 @@ fn member(secret: &Secret, key: &str) -> Option<String> {
 async fn fetch(id: &str) -> Result<Secret> {
     let now_ms = Env::system().now_ms();
     let known = FETCHED.lock().get(id).cloned();
-    if let Some((secret, _)) = known.filter(|(_, fetched_ms)| now_ms - fetched_ms < KEEP_SECRET_MS) {
+    if let Some((secret, _)) = known.filter(|(_, fetched_ms)| now_ms - fetched_ms < KEEP_SECRET_MS)
+    {
         return Ok(secret);
     }
     let client = AwsClient::new(AwsSettings::for_arn(id));
-    let answer = client.call(Service::SECRETS_MANAGER, "GetSecretValue", &json!({"SecretId": id})).await;
-    let answer = answer.map_err(|failure| failure.error.during(format_args!("cannot read the secret {id}")))?;
+    let answer =
+        client.call(Service::SECRETS_MANAGER, "GetSecretValue", &json!({"SecretId": id})).await;
+    let answer = answer
+        .map_err(|failure| failure.error.during(format_args!("cannot read the secret {id}")))?;
     let secret = answer["SecretString"].as_str().map(Secret::new).ok_or_else(|| {
         Error::invalid(format_args!("the secret {id} is binary. Store it as text."))
     })?;
@@ -88,7 +93,10 @@ mod tests {
         remember("db", r#"{"password": "${env:PATH}", "port": 5432}"#);
         let text = "${x} ${secret:db#password}:${secret:db#port} ${env:PATH} ${";
         let path = std::env::var("PATH").unwrap();
-        assert_eq!(resolve_references(text).await.unwrap(), format!("${{x}} ${{env:PATH}}:5432 {path} ${{"));
+        assert_eq!(
+            resolve_references(text).await.unwrap(),
+            format!("${{x}} ${{env:PATH}}:5432 {path} ${{")
+        );
     }
 
     #[tokio::test]

@@ -59,7 +59,10 @@ impl Lake {
         env: Env,
     ) -> Self {
         let root = root.into().trim_end_matches('/').to_owned();
-        Self { shared: Arc::new(Shared { root, storage, env, catalogs: Mutex::default() }), catalog }
+        Self {
+            shared: Arc::new(Shared { root, storage, env, catalogs: Mutex::default() }),
+            catalog,
+        }
     }
 
     pub fn in_memory(env: Env) -> Self {

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use aws_config::Region;
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::meta::region::RegionProviderChain;
-use aws_config::Region;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use tokio::sync::{Mutex, OnceCell};
@@ -35,7 +35,10 @@ impl AwsSettings {
     /// Takes the region from the ARN of the thing to call.
     pub fn for_arn(arn: &str) -> Self {
         let region = arn.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
-        Self { region: region.filter(|region| !region.is_empty()).map(str::to_owned), ..Self::default() }
+        Self {
+            region: region.filter(|region| !region.is_empty()).map(str::to_owned),
+            ..Self::default()
+        }
     }
 
     /// The setting, or else `AWS_ENDPOINT_URL_<service>`, or else `AWS_ENDPOINT_URL`.
@@ -66,12 +69,14 @@ impl AwsIdentity {
     pub async fn region(&self) -> &str {
         let find = || async {
             let named = self.settings.region.clone();
-            let named = named.or_else(|| variable("AWS_REGION")).or_else(|| variable("AWS_DEFAULT_REGION"));
+            let named =
+                named.or_else(|| variable("AWS_REGION")).or_else(|| variable("AWS_DEFAULT_REGION"));
             // Other stores than AWS's rarely care, and asking the machine takes seconds off AWS.
             let region = match named {
-                None if self.settings.endpoint.is_none() => {
-                    RegionProviderChain::default_provider().region().await.map(|region| region.to_string())
-                }
+                None if self.settings.endpoint.is_none() => RegionProviderChain::default_provider()
+                    .region()
+                    .await
+                    .map(|region| region.to_string()),
                 named => named,
             };
             region.unwrap_or_else(|| DEFAULT_REGION.to_owned())
@@ -89,7 +94,8 @@ impl AwsIdentity {
             return Ok(credentials.clone());
         }
         let credentials = Box::pin(self.find_credentials()).await?;
-        let renew_at = credentials.expiry().map_or(now + REREAD_AFTER, |expiry| expiry - RENEW_BEFORE_EXPIRY);
+        let renew_at =
+            credentials.expiry().map_or(now + REREAD_AFTER, |expiry| expiry - RENEW_BEFORE_EXPIRY);
         *cached = Some((credentials.clone(), renew_at));
         Ok(credentials)
     }
@@ -110,7 +116,13 @@ impl AwsIdentity {
 impl AwsKeys {
     pub fn to_credentials(&self) -> Credentials {
         let token = self.session_token.as_ref().map(|token| token.expose().to_owned());
-        Credentials::new(&self.access_key_id, self.secret_access_key.expose(), token, None, "frazil")
+        Credentials::new(
+            &self.access_key_id,
+            self.secret_access_key.expose(),
+            token,
+            None,
+            "frazil",
+        )
     }
 }
 

@@ -76,15 +76,24 @@ impl AwsClient {
     }
 
     /// Calls an operation of a service with the JSON protocol, such as Glue's `GetTable`.
-    pub async fn call(&self, service: Service, operation: &str, input: &Value) -> Result<Value, AwsError> {
+    pub async fn call(
+        &self,
+        service: Service,
+        operation: &str,
+        input: &Value,
+    ) -> Result<Value, AwsError> {
         let target = format!("{}.{operation}", service.target);
         let headers = [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &*target)];
         let sent = self.rest(service, Method::POST, "/", &headers, input.to_string().into()).await;
-        let response = sent.map_err(|AwsError { code, error }| AwsError { code, error: error.during(operation) })?;
+        let response = sent.map_err(|AwsError { code, error }| AwsError {
+            code,
+            error: error.during(operation),
+        })?;
         if response.body.is_empty() {
             return Ok(Value::Null);
         }
-        Ok(serde_json::from_slice(&response.body).or_internal(format_args!("the answer to {operation}"))?)
+        Ok(serde_json::from_slice(&response.body)
+            .or_internal(format_args!("the answer to {operation}"))?)
     }
 
     /// Calls a service with the REST protocol, such as Lambda. `path` is percent-encoded. A body is
@@ -101,8 +110,10 @@ impl AwsClient {
         let mut attempt = 1;
         loop {
             let request = self.http.client()?.request(method.clone(), &url).body(body.clone());
-            let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
-            let mut request = request.build().or_invalid(format_args!("cannot call {}", service.name))?;
+            let request =
+                headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+            let mut request =
+                request.build().or_invalid(format_args!("cannot call {}", service.name))?;
             self.identity.sign(&mut request, service.name).await?;
             let mut failure = match self.http.send(request).await {
                 Ok(response) if response.status.is_success() => return Ok(response),
@@ -134,7 +145,9 @@ impl AwsClient {
 /// AWS reports throttling as a 400, and tells it apart only by this code.
 pub fn is_throttled(response: &Response) -> bool {
     let code = error_code(response);
-    code.starts_with("Throttl") || code == "TooManyRequestsException" || code == "RequestLimitExceeded"
+    code.starts_with("Throttl")
+        || code == "TooManyRequestsException"
+        || code == "RequestLimitExceeded"
 }
 
 /// The code may come as `Code:detail` in a header, or as `namespace#Code` in the body.
@@ -159,9 +172,13 @@ fn refusal(service: Service, response: &Response) -> AwsError {
     };
     let body = response.json();
     // A complaint about a signature quotes the request, session token included.
-    let message = body["message"].as_str().or(body["Message"].as_str()).and_then(|text| text.lines().next());
+    let message =
+        body["message"].as_str().or(body["Message"].as_str()).and_then(|text| text.lines().next());
     let (name, status) = (service.name, response.status.as_u16());
-    let error = Error::new(kind, format_args!("{name} answered {status} {code}: {}", message.unwrap_or("no details")));
+    let error = Error::new(
+        kind,
+        format_args!("{name} answered {status} {code}: {}", message.unwrap_or("no details")),
+    );
     AwsError { code, error }
 }
 
@@ -190,7 +207,9 @@ pub(crate) mod tests {
         let counter = calls.clone();
         let handler = move |headers: HeaderMap| async move {
             assert_eq!(headers["x-amz-target"], "AWSGlue.GetTable");
-            assert!(headers["authorization"].to_str().unwrap().contains("/eu-west-1/glue/aws4_request"));
+            assert!(
+                headers["authorization"].to_str().unwrap().contains("/eu-west-1/glue/aws4_request")
+            );
             let (status, body) = answer(counter.fetch_add(1, Ordering::SeqCst));
             (StatusCode::from_u16(status).unwrap(), body.to_string())
         };
@@ -208,15 +227,22 @@ pub(crate) mod tests {
             _ => (200, json!({"ok": true})),
         })
         .await;
-        assert_eq!(client.call(Service::GLUE, "GetTable", &json!({})).await.unwrap(), json!({"ok": true}));
+        assert_eq!(
+            client.call(Service::GLUE, "GetTable", &json!({})).await.unwrap(),
+            json!({"ok": true})
+        );
     }
 
     #[tokio::test]
     async fn a_refusal_keeps_its_code_and_is_not_retried() {
         let (client, calls) =
-            service(|_| (400, json!({"__type": "AccessDeniedException", "Message": "not you"}))).await;
+            service(|_| (400, json!({"__type": "AccessDeniedException", "Message": "not you"})))
+                .await;
         let failure = client.call(Service::GLUE, "GetTable", &json!({})).await.unwrap_err();
-        assert_eq!((&*failure.code, failure.error.kind()), ("AccessDeniedException", ErrorKind::Denied));
+        assert_eq!(
+            (&*failure.code, failure.error.kind()),
+            ("AccessDeniedException", ErrorKind::Denied)
+        );
         assert!(failure.error.to_string().ends_with("not you"));
         assert_eq!(calls.load(Ordering::SeqCst), 1);
     }

@@ -24,9 +24,11 @@ pub struct MskToken {
 
 impl AwsIdentity {
     pub async fn sign(&self, request: &mut Request, service: &str) -> Result<()> {
-        let signature = self.signature(request, service, SigningSettings::default(), SystemTime::now()).await?;
+        let signature =
+            self.signature(request, service, SigningSettings::default(), SystemTime::now()).await?;
         for header in signature.into_parts().0 {
-            let mut value = HeaderValue::from_str(header.value()).or_invalid("the AWS credentials")?;
+            let mut value =
+                HeaderValue::from_str(header.value()).or_invalid("the AWS credentials")?;
             value.set_sensitive(header.sensitive());
             request.headers_mut().insert(header.name(), value);
         }
@@ -42,11 +44,14 @@ impl AwsIdentity {
         settings.signature_location = SignatureLocation::QueryParams;
         settings.expires_in = Some(MSK_TOKEN_LIFETIME);
         let now = SystemTime::now();
-        let signature = self.signature(&Request::new(Method::GET, url.clone()), "kafka-cluster", settings, now).await?;
+        let signature = self
+            .signature(&Request::new(Method::GET, url.clone()), "kafka-cluster", settings, now)
+            .await?;
         url.query_pairs_mut().extend_pairs(signature.params()).append_pair("User-Agent", "frazil");
 
         // The token dies with the credentials that signed it.
-        let expiry = self.credentials().await?.expiry().into_iter().fold(now + MSK_TOKEN_LIFETIME, Ord::min);
+        let expiry =
+            self.credentials().await?.expiry().into_iter().fold(now + MSK_TOKEN_LIFETIME, Ord::min);
         Ok(MskToken {
             token: Secret::new(base64_simd::URL_SAFE_NO_PAD.encode_to_string(url.as_str())),
             expires_at_ms: expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64,
@@ -66,10 +71,17 @@ impl AwsIdentity {
         let params = SigningParams::builder().identity(&identity).region(region).name(service);
         let params = params.time(time).settings(settings).build().or_internal(unsignable)?;
         let headers = request.headers().iter();
-        let headers = headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-        let body = SignableBody::Bytes(request.body().and_then(|body| body.as_bytes()).unwrap_or_default());
-        let signable = SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body);
-        Ok(sign(signable.or_internal(unsignable)?, &params.into()).or_internal(unsignable)?.into_parts().0)
+        let headers =
+            headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let body = SignableBody::Bytes(
+            request.body().and_then(|body| body.as_bytes()).unwrap_or_default(),
+        );
+        let signable =
+            SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body);
+        Ok(sign(signable.or_internal(unsignable)?, &params.into())
+            .or_internal(unsignable)?
+            .into_parts()
+            .0)
     }
 }
 

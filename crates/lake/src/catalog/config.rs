@@ -56,7 +56,8 @@ const ALIASES: &[(&str, &str)] = &[
 /// They choose Java classes and caches, of which Frazil has none.
 const IGNORED: &[&str] = &["io-impl", "property-version", "cache-enabled"];
 const FLAGS: &[&str] = &["sigv4", "s3.path-style-access"];
-const SECRETS: &[&str] = &["token", "credential", "password", "s3.secret-access-key", "s3.session-token"];
+const SECRETS: &[&str] =
+    &["token", "credential", "password", "s3.secret-access-key", "s3.session-token"];
 
 impl CatalogConfig {
     /// Every option in its main spelling. Each may also start with `catalog.`, and use `_` for `-`.
@@ -100,7 +101,9 @@ impl CatalogConfig {
             // A `+` in a key or token is itself, not a space.
             let literal = pair.replace('+', "%2B");
             for (option, value) in url::form_urlencoded::parse(literal.as_bytes()).into_owned() {
-                if is_known(&main_spelling(&option)) || kind_of_uri(address) != Some(CatalogKind::Sql) {
+                if is_known(&main_spelling(&option))
+                    || kind_of_uri(address) != Some(CatalogKind::Sql)
+                {
                     options.insert(option, value);
                 } else {
                     driver_options.push(pair);
@@ -143,10 +146,11 @@ impl CatalogConfig {
             let uri = format!("https://s3tables.{region}.amazonaws.com/iceberg");
             options.entry("uri".to_owned()).or_insert(uri);
         }
-        let kind = kind.or_else(|| kind_of_uri(options.get("uri")?)).ok_or_else(|| OptionError {
-            option: "catalog-type".to_owned(),
-            message: "a catalog needs 'catalog-type': 'rest', 'glue' or 'sql'".to_owned(),
-        })?;
+        let kind =
+            kind.or_else(|| kind_of_uri(options.get("uri")?)).ok_or_else(|| OptionError {
+                option: "catalog-type".to_owned(),
+                message: "a catalog needs 'catalog-type': 'rest', 'glue' or 'sql'".to_owned(),
+            })?;
         let config = Self { kind, options };
         config.check_together().map(|()| config)
     }
@@ -186,7 +190,8 @@ impl CatalogConfig {
             Err(OptionError { option: option.to_owned(), message: message.to_owned() })
         };
         let uri = self.option("uri");
-        let fits = |kind| uri.is_some_and(|uri| uri.starts_with("${") || kind_of_uri(uri) == Some(kind));
+        let fits =
+            |kind| uri.is_some_and(|uri| uri.starts_with("${") || kind_of_uri(uri) == Some(kind));
         let has = |option| self.options.contains_key(option);
         match self.kind {
             CatalogKind::Rest if !fits(CatalogKind::Rest) => {
@@ -206,18 +211,23 @@ impl CatalogConfig {
 
 impl fmt::Debug for CatalogConfig {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("CatalogConfig").field(&self.kind).field(&self.options.keys()).finish()
+        formatter
+            .debug_tuple("CatalogConfig")
+            .field(&self.kind)
+            .field(&self.options.keys())
+            .finish()
     }
 }
 
 /// Reads Iceberg's standard `s3.*` properties, which REST catalogs send too.
 pub(super) fn s3_settings(options: &BTreeMap<String, String>) -> S3Settings {
     let get = |option: &str| options.get(option).filter(|value| !value.is_empty()).cloned();
-    let keys = get("s3.access-key-id").zip(get("s3.secret-access-key")).map(|(id, secret)| AwsKeys {
-        access_key_id: id,
-        secret_access_key: Secret::new(secret),
-        session_token: get("s3.session-token").map(Secret::new),
-    });
+    let keys =
+        get("s3.access-key-id").zip(get("s3.secret-access-key")).map(|(id, secret)| AwsKeys {
+            access_key_id: id,
+            secret_access_key: Secret::new(secret),
+            session_token: get("s3.session-token").map(Secret::new),
+        });
     let region = get("s3.region").or_else(|| get("region")).or_else(|| get("client.region"));
     S3Settings {
         aws: AwsSettings { region, endpoint: get("s3.endpoint"), keys },
@@ -231,11 +241,16 @@ fn main_spelling(option: &str) -> String {
         return option.to_owned();
     }
     let option = option.to_ascii_lowercase().replace('_', "-");
-    ALIASES.iter().find(|(alias, _)| *alias == option).map_or(option, |(_, main)| (*main).to_owned())
+    ALIASES
+        .iter()
+        .find(|(alias, _)| *alias == option)
+        .map_or(option, |(_, main)| (*main).to_owned())
 }
 
 fn is_known(option: &str) -> bool {
-    CatalogConfig::OPTIONS.contains(&option) || IGNORED.contains(&option) || option.starts_with("header.")
+    CatalogConfig::OPTIONS.contains(&option)
+        || IGNORED.contains(&option)
+        || option.starts_with("header.")
 }
 
 fn check_option(option: &str, spelt: &str, value: &str) -> Result<(), String> {
@@ -244,8 +259,13 @@ fn check_option(option: &str, spelt: &str, value: &str) -> Result<(), String> {
         let nearest = names.map(|name| (strsim::damerau_levenshtein(name, option), name)).min();
         let prefix = if spelt.starts_with("catalog.") { "catalog." } else { "" };
         return Err(match nearest {
-            Some((..=3, name)) => format!("a catalog has no option '{spelt}'. Did you mean '{prefix}{name}'?"),
-            _ => format!("a catalog has no option '{spelt}'. It has: {}.", CatalogConfig::OPTIONS.join(", ")),
+            Some((..=3, name)) => {
+                format!("a catalog has no option '{spelt}'. Did you mean '{prefix}{name}'?")
+            }
+            _ => format!(
+                "a catalog has no option '{spelt}'. It has: {}.",
+                CatalogConfig::OPTIONS.join(", ")
+            ),
         });
     }
     let is_flag = ["true", "false"].iter().any(|flag| value.eq_ignore_ascii_case(flag));
@@ -294,7 +314,8 @@ mod tests {
 
     #[test]
     fn both_spellings_and_a_url_name_the_same_catalog() {
-        let sink = [("catalog.type", "rest"), ("catalog.url", "http://c/x"), ("catalog.token", "a+b")];
+        let sink =
+            [("catalog.type", "rest"), ("catalog.url", "http://c/x"), ("catalog.token", "a+b")];
         let flink = [
             ("type", "iceberg"),
             ("catalog-type", "rest"),

@@ -24,7 +24,12 @@ pub(crate) fn connect(
         CatalogKind::Rest => Arc::new(RestCatalog::new(config, storage, env)?),
         CatalogKind::Sql => {
             let warehouse = Warehouse { root: root()?, storage: storage.clone(), env: env.clone() };
-            Arc::new(PointerCatalog::over(SqlPointers::new(config, warehouse)?, root()?, storage, env))
+            Arc::new(PointerCatalog::over(
+                SqlPointers::new(config, warehouse)?,
+                root()?,
+                storage,
+                env,
+            ))
         }
         CatalogKind::Glue if local_path(&root()?).is_some() => {
             return Err(Error::invalid(
@@ -32,6 +37,8 @@ pub(crate) fn connect(
                  catalog such a 'warehouse'.",
             ));
         }
-        CatalogKind::Glue => Arc::new(PointerCatalog::over(GluePointers::new(config), root()?, storage, env)),
+        CatalogKind::Glue => {
+            Arc::new(PointerCatalog::over(GluePointers::new(config), root()?, storage, env))
+        }
     })
 }

@@ -16,11 +16,18 @@ use crate::storage::Storage;
 
 pub(super) fn first_version(table: NewTable, location: String, env: &Env) -> Result<TableMetadata> {
     let NewTable { schema, partition_spec, sort_order, properties } = table;
-    TableMetadataBuilder::new(schema, partition_spec, sort_order, location, FormatVersion::V2, properties)
-        .and_then(|builder| dated(builder.assign_uuid(env.uuid()), env.now_ms(), 0, 0))
-        .and_then(TableMetadataBuilder::build)
-        .map(|built| built.metadata)
-        .or_invalid("Iceberg does not allow this table")
+    TableMetadataBuilder::new(
+        schema,
+        partition_spec,
+        sort_order,
+        location,
+        FormatVersion::V2,
+        properties,
+    )
+    .and_then(|builder| dated(builder.assign_uuid(env.uuid()), env.now_ms(), 0, 0))
+    .and_then(TableMetadataBuilder::build)
+    .map(|built| built.metadata)
+    .or_invalid("Iceberg does not allow this table")
 }
 
 pub(super) fn next_version(
@@ -51,7 +58,8 @@ pub(super) fn keep_time_rising(base: &TableMetadata, updates: &mut [TableUpdate]
         latest_ms = latest_ms.max(snapshot.timestamp_ms());
         if snapshot.timestamp_ms() < latest_ms {
             // A snapshot has no setters, and its JSON form keeps every field.
-            let mut json = serde_json::to_value(&*update).or_internal("cannot encode a snapshot")?;
+            let mut json =
+                serde_json::to_value(&*update).or_internal("cannot encode a snapshot")?;
             json["snapshot"]["timestamp-ms"] = latest_ms.into();
             *update = serde_json::from_value(json).or_internal("cannot redate a snapshot")?;
         }
@@ -92,7 +100,11 @@ pub(super) fn new_file_uri(location: &str, previous: Option<&str>, env: &Env) ->
     format!("{location}/metadata/{version:05}-{}.metadata.json", env.uuid())
 }
 
-pub(super) async fn write(storage: &dyn Storage, uri: &str, metadata: &TableMetadata) -> Result<()> {
+pub(super) async fn write(
+    storage: &dyn Storage,
+    uri: &str,
+    metadata: &TableMetadata,
+) -> Result<()> {
     let json = serde_json::to_vec(metadata).or_internal("cannot encode table metadata")?;
     storage.put(uri, json.into()).await
 }

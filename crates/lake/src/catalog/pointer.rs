@@ -107,7 +107,11 @@ impl<P: PointerStore> PointerCatalog<P> {
         Ok(uri)
     }
 
-    async fn try_commit(&self, base: &LoadedTable, updates: Vec<TableUpdate>) -> Result<CommitOutcome> {
+    async fn try_commit(
+        &self,
+        base: &LoadedTable,
+        updates: Vec<TableUpdate>,
+    ) -> Result<CommitOutcome> {
         let metadata = metadata::next_version(base, updates, self.warehouse.env.now_ms())?;
         let location = self.write(&metadata, Some(&base.metadata_location)).await?;
         let to = Pointer { location: &location, metadata: &metadata };
@@ -146,7 +150,8 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
         if let Some(existing) = self.load_table(name).await? {
             return Ok(existing);
         }
-        let metadata = metadata::first_version(table, self.warehouse.location(name), &self.warehouse.env)?;
+        let metadata =
+            metadata::first_version(table, self.warehouse.location(name), &self.warehouse.env)?;
         self.pointers.create_namespace(&name.namespace).await?;
         let location = self.write(&metadata, None).await?;
         if self.pointers.insert(name, Pointer { location: &location, metadata: &metadata }).await? {

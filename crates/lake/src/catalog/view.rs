@@ -13,9 +13,13 @@ pub(super) struct Definition {
 
 impl Definition {
     pub fn new(name: &TableName, view: &PublishedView, env: &Env) -> Result<Self> {
-        let mut schema = serde_json::to_value(&view.schema).or_internal("cannot encode a schema")?;
+        let mut schema =
+            serde_json::to_value(&view.schema).or_internal("cannot encode a schema")?;
         schema["schema-id"] = 0.into();
-        let texts = view.sql.iter().map(|(dialect, sql)| json!({"type": "sql", "sql": sql, "dialect": dialect}));
+        let texts = view
+            .sql
+            .iter()
+            .map(|(dialect, sql)| json!({"type": "sql", "sql": sql, "dialect": dialect}));
         let version = json!({
             "version-id": 1,
             "schema-id": 0,
@@ -30,7 +34,8 @@ impl Definition {
     pub fn is_current_in(&self, metadata: &Value) -> bool {
         let version = with_id(&metadata["versions"], "version-id", &metadata["current-version-id"]);
         let schema = with_id(&metadata["schemas"], "schema-id", &version["schema-id"]);
-        version["representations"] == self.version["representations"] && schema["fields"] == self.schema["fields"]
+        version["representations"] == self.version["representations"]
+            && schema["fields"] == self.schema["fields"]
     }
 
     /// The content of a metadata file that follows `old`. It keeps no earlier version: our views
@@ -68,7 +73,11 @@ impl Definition {
 
 fn next_version_id(old: Option<&Value>) -> i64 {
     let versions = old.and_then(|old| old["versions"].as_array()).into_iter().flatten();
-    versions.filter_map(|version| version["version-id"].as_i64()).max().unwrap_or(0).saturating_add(1)
+    versions
+        .filter_map(|version| version["version-id"].as_i64())
+        .max()
+        .unwrap_or(0)
+        .saturating_add(1)
 }
 
 fn with_id<'a>(list: &'a Value, field: &str, id: &Value) -> &'a Value {

@@ -120,8 +120,9 @@ fn draft_beside(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let folder = path.parent().ok_or(IoKind::InvalidInput)?;
     create_folder(folder)?;
     // Unlike an ordinary temporary file, this one gets the user's usual permissions.
-    let mut draft =
-        tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |path| File::create_new(path))?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .make_in(folder, |path| File::create_new(path))?;
     draft.write_all(content)?;
     draft.as_file().sync_all()?;
     Ok(draft)

@@ -59,7 +59,8 @@ impl Storage for MemoryStorage {
 
     async fn list(&self, folder: &str) -> Result<Vec<ObjectInfo>> {
         let objects = self.objects.lock();
-        let inside = objects.range(folder.to_owned()..).take_while(|(uri, _)| uri.starts_with(folder));
+        let inside =
+            objects.range(folder.to_owned()..).take_while(|(uri, _)| uri.starts_with(folder));
         let describe = |(uri, object): (&String, &Object)| ObjectInfo {
             uri: uri.clone(),
             size: object.content.len() as u64,

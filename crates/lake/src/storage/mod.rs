@@ -59,5 +59,7 @@ fn missing(uri: &str) -> Error {
 }
 
 fn unreachable_scheme(uri: &str) -> Error {
-    Error::invalid(format_args!("cannot reach {uri}: Frazil works with folders and s3:// locations"))
+    Error::invalid(format_args!(
+        "cannot reach {uri}: Frazil works with folders and s3:// locations"
+    ))
 }

@@ -23,15 +23,19 @@ pub(super) fn table_input(name: &TableName, to: Pointer<'_>, existing: &Value) -
             "iceberg.field.optional": (!field.required).to_string(),
             "iceberg.field.current": "true",
         });
-        let mut old_columns = existing["StorageDescriptor"]["Columns"].as_array().into_iter().flatten();
-        let old_comment = old_columns.find(|old| old["Name"] == column["Name"]).and_then(|old| old["Comment"].as_str());
+        let mut old_columns =
+            existing["StorageDescriptor"]["Columns"].as_array().into_iter().flatten();
+        let old_comment = old_columns
+            .find(|old| old["Name"] == column["Name"])
+            .and_then(|old| old["Comment"].as_str());
         if let Some(comment) = field.doc.as_deref().or(old_comment) {
             let one_line = comment.chars().filter(|c| !c.is_control());
             column["Comment"] = one_line.take(LONGEST_COMMENT).collect::<String>().into();
         }
         column
     };
-    let columns: Vec<_> = to.metadata.current_schema().as_struct().fields().iter().map(column).collect();
+    let columns: Vec<_> =
+        to.metadata.current_schema().as_struct().fields().iter().map(column).collect();
     let mut input = json!({
         "Name": name.name,
         "TableType": "EXTERNAL_TABLE",
@@ -76,16 +80,25 @@ fn hive_type(of: &Type) -> String {
     use PrimitiveType::*;
     match of {
         Type::Struct(inner) => {
-            let fields = inner.fields().iter().map(|field| format!("{}:{}", field.name, hive_type(&field.field_type)));
+            let fields = inner
+                .fields()
+                .iter()
+                .map(|field| format!("{}:{}", field.name, hive_type(&field.field_type)));
             format!("struct<{}>", fields.collect::<Vec<_>>().join(","))
         }
         Type::List(list) => format!("array<{}>", hive_type(&list.element_field.field_type)),
         Type::Map(map) => {
-            format!("map<{},{}>", hive_type(&map.key_field.field_type), hive_type(&map.value_field.field_type))
+            format!(
+                "map<{},{}>",
+                hive_type(&map.key_field.field_type),
+                hive_type(&map.value_field.field_type)
+            )
         }
         Type::Primitive(Decimal { precision, scale }) => format!("decimal({precision},{scale})"),
         Type::Primitive(Long) => "bigint".into(),
-        Type::Primitive(Timestamp | Timestamptz | TimestampNs | TimestamptzNs) => "timestamp".into(),
+        Type::Primitive(Timestamp | Timestamptz | TimestampNs | TimestamptzNs) => {
+            "timestamp".into()
+        }
         Type::Primitive(Fixed(_) | Binary) => "binary".into(),
         Type::Primitive(same @ (Boolean | Int | Float | Double | Date)) => same.to_string(),
         _ => "string".into(),
@@ -103,7 +116,11 @@ fn trino_type(of: &Type) -> String {
         }
         Type::List(list) => format!("array({})", trino_type(&list.element_field.field_type)),
         Type::Map(map) => {
-            format!("map({},{})", trino_type(&map.key_field.field_type), trino_type(&map.value_field.field_type))
+            format!(
+                "map({},{})",
+                trino_type(&map.key_field.field_type),
+                trino_type(&map.value_field.field_type)
+            )
         }
         Type::Primitive(Int) => "integer".into(),
         Type::Primitive(Float) => "real".into(),
@@ -147,7 +164,11 @@ mod tests {
             "Parameters": {"metadata_location": "old", "team": "data"},
             "StorageDescriptor": {"Columns": [{"Name": "total", "Comment": "in euros"}]},
         });
-        let input = table_input(&TableName::new("n", "t"), Pointer { location: "new", metadata: &metadata }, &existing);
+        let input = table_input(
+            &TableName::new("n", "t"),
+            Pointer { location: "new", metadata: &metadata },
+            &existing,
+        );
         let parameters = json!({
             "metadata_location": "new", "previous_metadata_location": "old", "table_type": "ICEBERG", "team": "data",
         });
@@ -161,7 +182,8 @@ mod tests {
     fn a_view_carries_its_query_and_trino_types() {
         let input = view_input(&TableName::new("n", "v"), &schema(), "SELECT 1");
         let encoded = input["ViewOriginalText"].as_str().unwrap().split(' ').nth(3).unwrap();
-        let view: Value = serde_json::from_slice(&base64_simd::STANDARD.decode_to_vec(encoded).unwrap()).unwrap();
+        let view: Value =
+            serde_json::from_slice(&base64_simd::STANDARD.decode_to_vec(encoded).unwrap()).unwrap();
         assert_eq!(view["originalSql"], "SELECT 1");
         let columns = json!([
             {"name": "total", "type": "decimal(12,2)"},

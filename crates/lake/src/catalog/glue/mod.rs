@@ -23,12 +23,18 @@ impl GluePointers {
     pub fn new(config: &CatalogConfig) -> Self {
         let option = |name| config.option(name).map(str::to_owned);
         let keys = config.s3_settings().aws.keys;
-        let aws = AwsClient::new(AwsSettings { region: option("region"), endpoint: option("uri"), keys });
+        let aws =
+            AwsClient::new(AwsSettings { region: option("region"), endpoint: option("uri"), keys });
         Self { aws, catalog_id: option("glue.id") }
     }
 
     /// `None` if Glue answers with one of the `expected` error codes.
-    async fn call(&self, operation: &str, mut input: Value, expected: &[&str]) -> Result<Option<Value>> {
+    async fn call(
+        &self,
+        operation: &str,
+        mut input: Value,
+        expected: &[&str],
+    ) -> Result<Option<Value>> {
         if let Some(id) = &self.catalog_id {
             input["CatalogId"] = id.as_str().into();
         }
@@ -43,7 +49,9 @@ impl GluePointers {
         let mut items = Vec::new();
         while let Some(page) = self.call(operation, input.clone(), &[MISSING]).await? {
             items.extend(page[member].as_array().into_iter().flatten().cloned());
-            let Some(token) = page["NextToken"].as_str().filter(|token| !token.is_empty()) else { break };
+            let Some(token) = page["NextToken"].as_str().filter(|token| !token.is_empty()) else {
+                break;
+            };
             input["NextToken"] = token.into();
         }
         Ok(items)
@@ -63,11 +71,12 @@ impl GluePointers {
     /// Returns `false` if the entry is no longer `old`.
     async fn update(&self, name: &TableName, old: &Value, table: Value) -> Result<bool> {
         let version = old["VersionId"].as_str().ok_or_else(|| {
-            Error::invalid(format_args!("this Glue gives {name} no VersionId, so a commit could overwrite another"))
+            Error::invalid(format_args!(
+                "this Glue gives {name} no VersionId, so a commit could overwrite another"
+            ))
         })?;
         // Archived versions count against a quota that a day of commits can fill.
-        let input =
-            json!({"DatabaseName": name.namespace, "TableInput": table, "VersionId": version, "SkipArchive": true});
+        let input = json!({"DatabaseName": name.namespace, "TableInput": table, "VersionId": version, "SkipArchive": true});
         Ok(self.call("UpdateTable", input, &[CHANGED, MISSING]).await?.is_some())
     }
 
@@ -120,24 +129,34 @@ impl PointerStore for GluePointers {
     async fn create_namespace(&self, namespace: &str) -> Result<()> {
         // Look first, so that a role needs no right to create a database that exists.
         if self.call("GetDatabase", json!({"Name": namespace}), &[MISSING]).await?.is_none() {
-            self.call("CreateDatabase", json!({"DatabaseInput": {"Name": namespace}}), &[EXISTS]).await?;
+            self.call("CreateDatabase", json!({"DatabaseInput": {"Name": namespace}}), &[EXISTS])
+                .await?;
         }
         Ok(())
     }
 
     async fn list_namespaces(&self) -> Result<Vec<String>> {
         let databases = self.list("GetDatabases", json!({}), "DatabaseList").await?;
-        Ok(databases.iter().filter_map(|database| database["Name"].as_str()).map(str::to_owned).collect())
+        Ok(databases
+            .iter()
+            .filter_map(|database| database["Name"].as_str())
+            .map(str::to_owned)
+            .collect())
     }
 
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>> {
-        let entries = self.list("GetTables", json!({"DatabaseName": namespace}), "TableList").await?;
+        let entries =
+            self.list("GetTables", json!({"DatabaseName": namespace}), "TableList").await?;
         let tables = entries.iter().filter(|entry| metadata_location(entry).is_some());
-        Ok(tables.filter_map(|table| Some(TableName::new(namespace, table["Name"].as_str()?))).collect())
+        Ok(tables
+            .filter_map(|table| Some(TableName::new(namespace, table["Name"].as_str()?)))
+            .collect())
     }
 
     async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool> {
-        let Some((_, sql)) = view.sql.iter().find(|(dialect, _)| dialect == "trino") else { return Ok(false) };
+        let Some((_, sql)) = view.sql.iter().find(|(dialect, _)| dialect == "trino") else {
+            return Ok(false);
+        };
         let wanted = athena::view_input(name, &view.schema, sql);
         for _ in 0..super::VIEW_ATTEMPTS {
             let published = match self.entry(name).await? {

@@ -38,15 +38,20 @@ impl Auth {
         let service = option("signing-name").or(service);
         if signs.unwrap_or(service.is_some()) {
             let keys = config.s3_settings().aws.keys;
-            let identity = AwsIdentity::new(AwsSettings { region: option("region").or(region), endpoint: None, keys });
+            let identity = AwsIdentity::new(AwsSettings {
+                region: option("region").or(region),
+                endpoint: None,
+                keys,
+            });
             // Iceberg's default, for a catalog behind API Gateway.
             let service = service.unwrap_or_else(|| "execute-api".to_owned());
             return Self::SigV4 { identity: Box::new(identity), service };
         }
         match (option("credential"), option("token")) {
             (Some(credential), _) => Self::OAuth2(OAuth2 {
-                endpoint: option("oauth2-server-uri")
-                    .unwrap_or_else(|| format!("{}/v1/oauth/tokens", uri.as_str().trim_end_matches('/'))),
+                endpoint: option("oauth2-server-uri").unwrap_or_else(|| {
+                    format!("{}/v1/oauth/tokens", uri.as_str().trim_end_matches('/'))
+                }),
                 credential: Secret::new(credential),
                 scope: option("scope").unwrap_or_else(|| "catalog".to_owned()),
                 token: Mutex::default(),
@@ -72,7 +77,9 @@ impl Auth {
             Self::SigV4 { identity, service } => {
                 let body = request.body().and_then(|body| body.as_bytes()).unwrap_or_default();
                 let digest = HeaderValue::from_str(&format!("{:x}", Sha256::digest(body)));
-                request.headers_mut().insert("x-amz-content-sha256", digest.or_internal("a digest")?);
+                request
+                    .headers_mut()
+                    .insert("x-amz-content-sha256", digest.or_internal("a digest")?);
                 identity.sign(request, service).await
             }
         }
@@ -93,7 +100,8 @@ impl OAuth2 {
         if let Some((token, _)) = cached.as_ref().filter(|(_, renew_at_ms)| now_ms < *renew_at_ms) {
             return Ok(token.clone());
         }
-        let (token, lifetime_s) = self.fetch(http).await.map_err(|error| error.during("cannot get an OAuth2 token"))?;
+        let (token, lifetime_s) =
+            self.fetch(http).await.map_err(|error| error.during("cannot get an OAuth2 token"))?;
         // Renew when four fifths of its life have passed.
         *cached = Some((token.clone(), now_ms.saturating_add(lifetime_s.saturating_mul(800))));
         Ok(token)
@@ -102,24 +110,44 @@ impl OAuth2 {
     async fn fetch(&self, http: &Http) -> Result<(Secret, i64)> {
         let credential = self.credential.expose();
         let (id, secret) = credential.split_once(':').unwrap_or(("", credential));
-        let form = [("grant_type", "client_credentials"), ("client_id", id), ("client_secret", secret), ("scope", &self.scope)];
+        let form = [
+            ("grant_type", "client_credentials"),
+            ("client_id", id),
+            ("client_secret", secret),
+            ("scope", &self.scope),
+        ];
         let form: Vec<_> = form.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        let request = http.client()?.post(&self.endpoint).form(&form).build().or_invalid("'oauth2-server-uri'")?;
+        let request = http
+            .client()?
+            .post(&self.endpoint)
+            .form(&form)
+            .build()
+            .or_invalid("'oauth2-server-uri'")?;
         let response = http.send(request).await.map_err(|silence| silence.error)?;
         let answer = response.json();
         if let Some(token) = answer["access_token"].as_str() {
-            return Ok((Secret::new(token), answer["expires_in"].as_i64().unwrap_or(DEFAULT_TOKEN_LIFETIME_S)));
+            return Ok((
+                Secret::new(token),
+                answer["expires_in"].as_i64().unwrap_or(DEFAULT_TOKEN_LIFETIME_S),
+            ));
         }
-        let cause = format!("the server answered {} {}", response.status.as_u16(), answer["error"].as_str().unwrap_or_default());
+        let cause = format!(
+            "the server answered {} {}",
+            response.status.as_u16(),
+            answer["error"].as_str().unwrap_or_default()
+        );
         Err(match error_kind(response.status.as_u16()) {
             ErrorKind::Unavailable => Error::unavailable(cause),
-            _ => Error::denied(format_args!("{cause}. Check 'credential', 'scope' and 'oauth2-server-uri'.")),
+            _ => Error::denied(format_args!(
+                "{cause}. Check 'credential', 'scope' and 'oauth2-server-uri'."
+            )),
         })
     }
 }
 
 fn set_bearer(request: &mut Request, token: &Secret) -> Result<()> {
-    let mut value = HeaderValue::from_str(&format!("Bearer {}", token.expose().trim())).or_invalid("the catalog's token")?;
+    let mut value = HeaderValue::from_str(&format!("Bearer {}", token.expose().trim()))
+        .or_invalid("the catalog's token")?;
     value.set_sensitive(true);
     request.headers_mut().insert(AUTHORIZATION, value);
     Ok(())

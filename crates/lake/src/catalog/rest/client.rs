@@ -60,7 +60,9 @@ impl Service {
     pub fn entry(&self, collection: &str, name: &TableName) -> Result<Url> {
         // A URL would read these as the folder itself, or the one above.
         if name.namespace.is_empty() || ["", ".", ".."].contains(&name.name.as_str()) {
-            return Err(Error::invalid(format_args!("a REST catalog cannot hold the name '{name}'")));
+            return Err(Error::invalid(format_args!(
+                "a REST catalog cannot hold the name '{name}'"
+            )));
         }
         Ok(self.namespace(&name.namespace, &[collection, &name.name]))
     }
@@ -68,8 +70,12 @@ impl Service {
 
 impl RestClient {
     pub fn new(config: &CatalogConfig, env: Env) -> Result<Self> {
-        let uri = Url::parse(config.option("uri").unwrap_or_default()).or_invalid("the catalog's 'uri'")?;
-        let mut headers = BTreeMap::from([("x-iceberg-access-delegation".to_owned(), "vended-credentials".to_owned())]);
+        let uri = Url::parse(config.option("uri").unwrap_or_default())
+            .or_invalid("the catalog's 'uri'")?;
+        let mut headers = BTreeMap::from([(
+            "x-iceberg-access-delegation".to_owned(),
+            "vended-credentials".to_owned(),
+        )]);
         headers.extend(config.options().iter().filter_map(|(option, value)| {
             Some((option.strip_prefix("header.")?.to_ascii_lowercase(), value.clone()))
         }));
@@ -110,8 +116,13 @@ impl RestClient {
             base.set_path(&format!("{}/{prefix}", base.path()));
         }
         let is_aws = matches!(self.auth.aws_service(), Some("glue" | "s3tables"));
-        let lists_views = |routes: Vec<String>| routes.iter().any(|route| route.ends_with("/views"));
-        Ok(Service { base, properties, may_have_views: !is_aws && config.endpoints.is_none_or(lists_views) })
+        let lists_views =
+            |routes: Vec<String>| routes.iter().any(|route| route.ends_with("/views"));
+        Ok(Service {
+            base,
+            properties,
+            may_have_views: !is_aws && config.endpoints.is_none_or(lists_views),
+        })
     }
 
     /// `None` for a 404.
@@ -126,7 +137,10 @@ impl RestClient {
         let mut page_url = url.clone();
         while let Some(page) = self.get::<Value>(page_url.clone()).await? {
             items.extend(page[member].as_array().into_iter().flatten().cloned());
-            let Some(token) = page["next-page-token"].as_str().filter(|token| !token.is_empty()) else { break };
+            let Some(token) = page["next-page-token"].as_str().filter(|token| !token.is_empty())
+            else {
+                break;
+            };
             let mut next_url = url.clone();
             next_url.query_pairs_mut().append_pair("pageToken", token);
             if std::mem::replace(&mut page_url, next_url) == page_url {
@@ -136,12 +150,22 @@ impl RestClient {
         Ok(items)
     }
 
-    pub async fn request(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Response> {
+    pub async fn request(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<&Value>,
+    ) -> Result<Response> {
         self.exchange(method, url, body).await.map_err(|silence| silence.error)
     }
 
     /// The last response, whatever its status.
-    pub async fn exchange(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Response, NoResponse> {
+    pub async fn exchange(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<&Value>,
+    ) -> Result<Response, NoResponse> {
         let only_reads = method == Method::GET;
         let mut renewed = false;
         let mut attempt = 1;
@@ -151,8 +175,13 @@ impl RestClient {
                 Ok(response) if matches!(response.status.as_u16(), 401 | 419) => {
                     !std::mem::replace(&mut renewed, true) && self.auth.renew().await
                 }
-                Ok(response) => is_told_to_wait(response) || (only_reads && response.status.is_server_error()),
-                Err(silence) => silence.error.kind() == ErrorKind::Unavailable && (only_reads || !silence.was_sent),
+                Ok(response) => {
+                    is_told_to_wait(response) || (only_reads && response.status.is_server_error())
+                }
+                Err(silence) => {
+                    silence.error.kind() == ErrorKind::Unavailable
+                        && (only_reads || !silence.was_sent)
+                }
             };
             if !again || attempt == ATTEMPTS {
                 return outcome;
@@ -162,7 +191,12 @@ impl RestClient {
         }
     }
 
-    async fn send(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Response, NoResponse> {
+    async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<&Value>,
+    ) -> Result<Response, NoResponse> {
         let prepare = async {
             let mut request = self.http.client()?.request(method, url);
             for (name, value) in &self.headers {
@@ -199,15 +233,28 @@ pub(super) fn decode<T: DeserializeOwned>(response: &Response) -> Result<T> {
 
 /// Fails unless the status is a success or one of `also`.
 pub(super) fn accept(response: &Response, also: &[u16]) -> Result<()> {
-    if response.status.is_success() || also.contains(&response.status.as_u16()) { Ok(()) } else { Err(refusal(response)) }
+    if response.status.is_success() || also.contains(&response.status.as_u16()) {
+        Ok(())
+    } else {
+        Err(refusal(response))
+    }
 }
 
 pub(super) fn refusal(response: &Response) -> Error {
     let status = response.status;
-    let kind = if is_told_to_wait(response) { ErrorKind::Unavailable } else { error_kind(status.as_u16()) };
+    let kind = if is_told_to_wait(response) {
+        ErrorKind::Unavailable
+    } else {
+        error_kind(status.as_u16())
+    };
     let body = response.json();
     let message = body["error"]["message"].as_str().or(body["message"].as_str());
-    let message = message.and_then(|text| text.lines().next()).unwrap_or("no details").trim_end_matches('.');
-    let remedy = if kind == ErrorKind::Denied { " Check its 'token' or 'credential', and their rights." } else { "" };
+    let message =
+        message.and_then(|text| text.lines().next()).unwrap_or("no details").trim_end_matches('.');
+    let remedy = if kind == ErrorKind::Denied {
+        " Check its 'token' or 'credential', and their rights."
+    } else {
+        ""
+    };
     Error::new(kind, format_args!("the catalog answered {status}: {message:.500}.{remedy}"))
 }

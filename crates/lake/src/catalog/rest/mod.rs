@@ -51,7 +51,12 @@ struct StorageCredential {
 impl LoadResponse {
     fn into_table(self, name: &TableName, storage: Arc<dyn Storage>) -> LoadedTable {
         let metadata_location = self.metadata_location.unwrap_or_default();
-        LoadedTable { name: name.clone(), metadata: Arc::new(self.metadata), metadata_location, storage }
+        LoadedTable {
+            name: name.clone(),
+            metadata: Arc::new(self.metadata),
+            metadata_location,
+            storage,
+        }
     }
 }
 
@@ -62,9 +67,14 @@ async fn load(client: &RestClient, name: &TableName) -> Result<Option<LoadRespon
 impl RestCatalog {
     pub fn new(config: &CatalogConfig, storage: Arc<dyn Storage>, env: Env) -> Result<Self> {
         let client = Arc::new(RestClient::new(config, env)?);
-        let through_glue = config.option("warehouse").is_some_and(|name| name.contains("s3tablescatalog/"));
+        let through_glue =
+            config.option("warehouse").is_some_and(|name| name.contains("s3tablescatalog/"));
         let is_s3_tables = through_glue || client.auth.aws_service() == Some("s3tables");
-        Ok(Self { storages: TableStorages::new(client.clone(), config, storage), client, is_s3_tables })
+        Ok(Self {
+            storages: TableStorages::new(client.clone(), config, storage),
+            client,
+            is_s3_tables,
+        })
     }
 
     async fn send_commit(&self, name: &TableName, body: &Value) -> Result<Response, NoResponse> {
@@ -82,7 +92,9 @@ impl RestCatalog {
         let same_table = TableRequirement::UuidMatch { uuid: table.metadata.uuid() };
         match self.commit(&table, vec![same_table], vec![upgrade]).await {
             CommitOutcome::Committed(table) => Ok(table),
-            CommitOutcome::Conflict => Err(Error::unavailable(format_args!("{} changed as it was made", table.name))),
+            CommitOutcome::Conflict => {
+                Err(Error::unavailable(format_args!("{} changed as it was made", table.name)))
+            }
             CommitOutcome::Unknown(error) | CommitOutcome::Rejected(error) => Err(error),
         }
     }
@@ -100,7 +112,9 @@ fn judge(base: &LoadedTable, answer: Result<Response, NoResponse>) -> CommitOutc
         404 | 409 => CommitOutcome::Conflict,
         400..=407 | 410..=498 => CommitOutcome::Rejected(refusal(&response)),
         _ => match decode::<LoadResponse>(&response) {
-            Ok(loaded) => CommitOutcome::Committed(loaded.into_table(&base.name, base.storage.clone())),
+            Ok(loaded) => {
+                CommitOutcome::Committed(loaded.into_table(&base.name, base.storage.clone()))
+            }
             Err(error) => CommitOutcome::Unknown(error),
         },
     }
@@ -150,8 +164,10 @@ impl Catalog for RestCatalog {
             return CommitOutcome::Rejected(error);
         }
         let TableName { namespace, name } = &base.name;
-        let identifier = json!({"namespace": namespace.split('.').collect::<Vec<_>>(), "name": name});
-        let body = json!({"identifier": identifier, "requirements": requirements, "updates": updates});
+        let identifier =
+            json!({"namespace": namespace.split('.').collect::<Vec<_>>(), "name": name});
+        let body =
+            json!({"identifier": identifier, "requirements": requirements, "updates": updates});
         judge(base, self.send_commit(&base.name, &body).await)
     }
 
@@ -172,7 +188,8 @@ impl Catalog for RestCatalog {
     }
 
     async fn list_namespaces(&self) -> Result<Vec<String>> {
-        let namespaces = self.client.list(self.client.service().await?.namespaces(), "namespaces").await?;
+        let namespaces =
+            self.client.list(self.client.service().await?.namespaces(), "namespaces").await?;
         let dotted = |levels: &Value| {
             Some(levels.as_array()?.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("."))
         };
@@ -182,7 +199,12 @@ impl Catalog for RestCatalog {
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>> {
         let url = self.client.service().await?.namespace(namespace, &["tables"]);
         let tables = self.client.list(url, "identifiers").await?;
-        Ok(sorted(tables.iter().filter_map(|table| Some(TableName::new(namespace, table["name"].as_str()?))).collect()))
+        Ok(sorted(
+            tables
+                .iter()
+                .filter_map(|table| Some(TableName::new(namespace, table["name"].as_str()?)))
+                .collect(),
+        ))
     }
 
     async fn publish_view(&self, name: &TableName, published: &PublishedView) -> Result<bool> {
@@ -219,7 +241,10 @@ impl Catalog for RestCatalog {
         if !service.may_have_views {
             return Ok(());
         }
-        accept(&self.client.request(Method::DELETE, service.entry("views", name)?, None).await?, &UNSUPPORTED)
+        accept(
+            &self.client.request(Method::DELETE, service.entry("views", name)?, None).await?,
+            &UNSUPPORTED,
+        )
     }
 
     fn capabilities(&self) -> Capabilities {

@@ -53,19 +53,28 @@ impl TableStorages {
         Self { client, user_options: config.options().clone(), plain, by_table: Mutex::default() }
     }
 
-    pub async fn for_table(&self, name: &TableName, response: &LoadResponse) -> Result<Arc<dyn Storage>> {
+    pub async fn for_table(
+        &self,
+        name: &TableName,
+        response: &LoadResponse,
+    ) -> Result<Arc<dyn Storage>> {
         let mut properties = properties(&self.client, response).await?;
         let own = s3_settings(&self.user_options);
-        let grant = Grant::within(&properties, self.client.env.now_ms()).filter(|_| own.aws.keys.is_none());
+        let grant =
+            Grant::within(&properties, self.client.env.now_ms()).filter(|_| own.aws.keys.is_none());
         properties.extend(self.user_options.clone());
         let mut settings = s3_settings(&properties);
         settings.aws.keys = own.aws.keys.clone();
-        if local_path(response.metadata.location()).is_some() || (settings == own && grant.is_none()) {
+        if local_path(response.metadata.location()).is_some()
+            || (settings == own && grant.is_none())
+        {
             return Ok(self.plain.clone());
         }
 
         let mut by_table = self.by_table.lock();
-        let fits = |access: &&Access| access.settings == settings && access.credentials.is_some() == grant.is_some();
+        let fits = |access: &&Access| {
+            access.settings == settings && access.credentials.is_some() == grant.is_some()
+        };
         if let Some(access) = by_table.get(name).filter(fits) {
             if let Some((vended, grant)) = access.credentials.as_ref().zip(grant) {
                 *vended.latest.lock() = grant;
@@ -73,7 +82,11 @@ impl TableStorages {
             return Ok(access.storage.clone());
         }
         let credentials = grant.map(|grant| {
-            Arc::new(Vended { client: self.client.clone(), table: name.clone(), latest: Mutex::new(grant) })
+            Arc::new(Vended {
+                client: self.client.clone(),
+                table: name.clone(),
+                latest: Mutex::new(grant),
+            })
         });
         let mut storage = S3Storage::new(settings.clone());
         if let Some(vended) = &credentials {
@@ -86,11 +99,18 @@ impl TableStorages {
 }
 
 /// The catalog's properties, then the table's, then those of the longest prefix that fits it.
-async fn properties(client: &RestClient, response: &LoadResponse) -> Result<BTreeMap<String, String>> {
+async fn properties(
+    client: &RestClient,
+    response: &LoadResponse,
+) -> Result<BTreeMap<String, String>> {
     let mut properties = client.service().await?.properties.clone();
     properties.extend(response.config.clone().unwrap_or_default());
     let folder = format!("{}/", response.metadata.location());
-    let fitting = response.storage_credentials.iter().flatten().filter(|entry| folder.starts_with(&entry.prefix));
+    let fitting = response
+        .storage_credentials
+        .iter()
+        .flatten()
+        .filter(|entry| folder.starts_with(&entry.prefix));
     if let Some(entry) = fitting.max_by_key(|entry| entry.prefix.len()) {
         properties.extend(entry.config.clone());
     }
@@ -99,7 +119,8 @@ async fn properties(client: &RestClient, response: &LoadResponse) -> Result<BTre
 
 impl Grant {
     fn within(properties: &BTreeMap<String, String>, now_ms: i64) -> Option<Self> {
-        let stated = properties.get("s3.session-token-expires-at-ms").and_then(|time| time.parse().ok());
+        let stated =
+            properties.get("s3.session-token-expires-at-ms").and_then(|time| time.parse().ok());
         let expires_at_ms = stated.unwrap_or(now_ms + SHORTEST_LIFETIME_MS);
         Some(Self { keys: s3_settings(properties).aws.keys?, expires_at_ms })
     }
@@ -111,9 +132,15 @@ impl CredentialSource for Vended {
         let now_ms = self.client.env.now_ms();
         let mut grant = self.latest.lock().clone();
         if now_ms + RENEW_BEFORE_EXPIRY_MS >= grant.expires_at_ms {
-            let none = || Error::denied(format_args!("the catalog gives no more credentials for {}", self.table));
+            let none = || {
+                Error::denied(format_args!(
+                    "the catalog gives no more credentials for {}",
+                    self.table
+                ))
+            };
             let response = load(&self.client, &self.table).await?.ok_or_else(none)?;
-            grant = Grant::within(&properties(&self.client, &response).await?, now_ms).ok_or_else(none)?;
+            grant = Grant::within(&properties(&self.client, &response).await?, now_ms)
+                .ok_or_else(none)?;
             *self.latest.lock() = grant.clone();
         }
         Ok(grant.keys.to_credentials())

@@ -69,7 +69,12 @@ impl Database {
             }
         };
         let options = AnyConnectOptions::from_str(url.as_str()).or_invalid("the catalog's URL")?;
-        Ok(Self { options: options.disable_statement_logging(), sqlite_file, label, open: OnceCell::new() })
+        Ok(Self {
+            options: options.disable_statement_logging(),
+            sqlite_file,
+            label,
+            open: OnceCell::new(),
+        })
     }
 
     /// For reading, which leaves no file behind: `None` if there is no SQLite file yet.
@@ -87,13 +92,19 @@ impl Database {
 
     async fn connect(&self) -> Result<Tables> {
         sqlx::any::install_default_drivers();
-        let mut pool = AnyPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT);
+        let mut pool =
+            AnyPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT);
         if let Some(folder) = self.sqlite_file.as_ref().and_then(|file| file.parent()) {
-            tokio::fs::create_dir_all(folder).await.or_invalid(format_args!("cannot create {}", self.label))?;
+            tokio::fs::create_dir_all(folder)
+                .await
+                .or_invalid(format_args!("cannot create {}", self.label))?;
             // Connections are all busy while another process has the file's lock.
-            pool = pool.acquire_timeout(STATEMENT_TIMEOUT).test_before_acquire(false).after_connect(
-                |connection, _| Box::pin(async move { connection.execute(SQLITE_SETTINGS).await.map(drop) }),
-            );
+            pool = pool
+                .acquire_timeout(STATEMENT_TIMEOUT)
+                .test_before_acquire(false)
+                .after_connect(|connection, _| {
+                    Box::pin(async move { connection.execute(SQLITE_SETTINGS).await.map(drop) })
+                });
         }
         let pool = bounded(&self.label, pool.connect_with(self.options.clone())).await?;
         let has_types = bounded(&self.label, find_or_create_tables(&pool)).await?;
@@ -142,11 +153,14 @@ async fn bounded<T>(label: &str, work: impl Future<Output = sqlx::Result<T>>) ->
 
 fn failure(label: &str, error: &sqlx::Error) -> Error {
     let (kind, cause) = match error {
-        sqlx::Error::Database(error) => (kind_of_code(&error.code().unwrap_or_default()), error.message().to_owned()),
-        sqlx::Error::Configuration(_) => (ErrorKind::Invalid, error.to_string()),
-        sqlx::Error::PoolTimedOut => {
-            (ErrorKind::Unavailable, "no answer. Check that it is running and within reach.".to_owned())
+        sqlx::Error::Database(error) => {
+            (kind_of_code(&error.code().unwrap_or_default()), error.message().to_owned())
         }
+        sqlx::Error::Configuration(_) => (ErrorKind::Invalid, error.to_string()),
+        sqlx::Error::PoolTimedOut => (
+            ErrorKind::Unavailable,
+            "no answer. Check that it is running and within reach.".to_owned(),
+        ),
         _ => (ErrorKind::Unavailable, error.to_string()),
     };
     Error::new(kind, format_args!("the catalog database {label}: {cause}"))

@@ -50,7 +50,8 @@ impl SqlPointers {
     async fn get_entry(&self, entry: Entry, name: &TableName) -> Result<Option<String>> {
         let Some(tables) = self.database.existing().await? else { return Ok(None) };
         let is_entry = entry.condition(tables);
-        let sql = format!("SELECT metadata_location FROM iceberg_tables WHERE {IS_NAMED} AND {is_entry}");
+        let sql =
+            format!("SELECT metadata_location FROM iceberg_tables WHERE {IS_NAMED} AND {is_entry}");
         Ok(tables.select(&sql, &self.values(name, &[])).await?.pop())
     }
 
@@ -78,7 +79,8 @@ impl SqlPointers {
 
     async fn remove_entry(&self, entry: Entry, name: &TableName) -> Result<()> {
         let Some(tables) = self.database.existing().await? else { return Ok(()) };
-        let sql = format!("DELETE FROM iceberg_tables WHERE {IS_NAMED} AND {}", entry.condition(tables));
+        let sql =
+            format!("DELETE FROM iceberg_tables WHERE {IS_NAMED} AND {}", entry.condition(tables));
         tables.change(&sql, &self.values(name, &[])).await.map(drop)
     }
 
@@ -87,7 +89,9 @@ impl SqlPointers {
         let Warehouse { storage, env, .. } = &self.warehouse;
         let from = self.get_entry(Entry::View, name).await?;
         let old = match &from {
-            Some(uri) => storage.get(uri).await?.map(|json| metadata::parse(uri, &json)).transpose()?,
+            Some(uri) => {
+                storage.get(uri).await?.map(|json| metadata::parse(uri, &json)).transpose()?
+            }
             None => None,
         };
         let wanted = view::Definition::new(name, published, env)?;
@@ -96,7 +100,9 @@ impl SqlPointers {
         }
         let location = self.warehouse.location(name);
         let to = metadata::new_file_uri(&location, from.as_deref(), env);
-        storage.put(&to, wanted.into_metadata(old.as_ref(), &location, env).to_string().into()).await?;
+        storage
+            .put(&to, wanted.into_metadata(old.as_ref(), &location, env).to_string().into())
+            .await?;
         match from {
             Some(from) => self.swap_entry(name, &from, &to).await,
             None => self.insert_entry(Entry::View, name, &to).await,

@@ -57,7 +57,9 @@ impl ProvideCredentials for Provider {
     where
         Self: 'a,
     {
-        future::ProvideCredentials::new(async { self.0.current().await.map_err(CredentialsError::provider_error) })
+        future::ProvideCredentials::new(async {
+            self.0.current().await.map_err(CredentialsError::provider_error)
+        })
     }
 }
 
@@ -67,8 +69,12 @@ pub(super) async fn start(
 ) -> aws_sdk_s3::Client {
     let identity = Arc::new(AwsIdentity::new(settings.aws.clone()));
     let endpoint = settings.aws.custom_endpoint("S3");
-    let retries = RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(Duration::from_millis(200));
-    let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(ATTEMPT_TIMEOUT);
+    let retries = RetryConfig::standard()
+        .with_max_attempts(ATTEMPTS)
+        .with_initial_backoff(Duration::from_millis(200));
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .operation_attempt_timeout(ATTEMPT_TIMEOUT);
     let mut config = aws_sdk_s3::Config::builder()
         .region(Region::new(identity.region().await.to_owned()))
         .credentials_provider(Provider(credentials.unwrap_or(identity)))
@@ -101,7 +107,8 @@ where
         let first: &(dyn std::error::Error + 'static) = &error;
         let mut causes = std::iter::successors(Some(first), |error| error.source());
         let ours = causes.find_map(|cause| cause.downcast_ref::<Error>().cloned());
-        let silence = || Error::unavailable(format_args!("no answer from S3: {}", root_cause(&error)));
+        let silence =
+            || Error::unavailable(format_args!("no answer from S3: {}", root_cause(&error)));
         return ours.unwrap_or_else(silence).during(activity);
     };
     let code = error.code().unwrap_or_default();

@@ -60,7 +60,9 @@ impl S3Storage {
     }
 
     async fn client(&self) -> &Client {
-        self.client.get_or_init(|| Box::pin(client::start(&self.settings, self.credentials.clone()))).await
+        self.client
+            .get_or_init(|| Box::pin(client::start(&self.settings, self.credentials.clone())))
+            .await
     }
 
     async fn download(&self, uri: &str, range: Option<String>) -> Result<Option<Bytes>> {
@@ -90,8 +92,10 @@ impl S3Storage {
         let delete = Delete::builder().set_objects(Some(objects)).quiet(true).build();
         let request = self.client().await.delete_objects().bucket(bucket);
         let sent = request.delete(delete.or_internal("the keys to delete")?).send().await;
-        let answer = sent.map_err(|error| failure("delete from", &format!("s3://{bucket}"), error))?;
-        let Some(refused) = answer.errors().iter().find(|error| error.code() != Some("NoSuchKey")) else {
+        let answer =
+            sent.map_err(|error| failure("delete from", &format!("s3://{bucket}"), error))?;
+        let Some(refused) = answer.errors().iter().find(|error| error.code() != Some("NoSuchKey"))
+        else {
             return Ok(());
         };
         let (key, code) = (refused.key().unwrap_or_default(), refused.code().unwrap_or_default());

@@ -32,7 +32,12 @@ pub(super) async fn upload(client: &Client, object: Object<'_>, content: Bytes) 
     outcome
 }
 
-async fn send_parts(client: &Client, object: Object<'_>, upload_id: &str, content: Bytes) -> Result<()> {
+async fn send_parts(
+    client: &Client,
+    object: Object<'_>,
+    upload_id: &str,
+    content: Bytes,
+) -> Result<()> {
     let Object { uri, bucket, key } = object;
     let send_part = |(start, number): (usize, i32)| {
         let body = content.slice(start..content.len().min(start + PART_BYTES));
