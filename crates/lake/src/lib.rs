@@ -1,6 +1,8 @@
 //! Storage, catalogs, commits, scans and the two change readers.
 
 pub mod catalog;
+#[cfg(test)]
+mod contract;
 mod lake;
 pub mod storage;
 
