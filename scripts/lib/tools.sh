@@ -51,6 +51,23 @@ use_terraform() {
   printf 'provider_installation {\n  filesystem_mirror { path = "%s" }\n}\n' "$TOOLS/terraform/plugins" >"$TF_CLI_CONFIG_FILE"
 }
 
+use_trino() {
+  conda_tool trino trino-server=434
+}
+
+use_superset() {
+  python_tool superset apache-superset==6.1.0 'trino[sqlalchemy]' rich cachetools flask-caching==2.3.1
+}
+
+# Builds the workspace, unless FRAZIL_BIN names a binary that has the functions' binaries beside it.
+use_built_frazil() {
+  if [[ -z "${FRAZIL_BIN:-}" ]]; then
+    cargo build --workspace --locked
+    FRAZIL_BIN="$(realpath "${CARGO_TARGET_DIR:-target}")/debug/frazil"
+  fi
+  export FRAZIL_BIN
+}
+
 # Puts cargo-zigbuild and its zig on the PATH: zig links against a glibc older than the host's.
 use_zig() {
   python_tool zig cargo-zigbuild==0.24.0 ziglang==0.15.2
