@@ -1,0 +1,18 @@
+"""Rules for every Python test: nothing reaches AWS, and slow tests run only on request."""
+
+import os
+
+import pytest
+
+from support.environment import isolate
+
+isolate(os.environ)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--heavy", action="store_true", help="also run the tests that start a JVM")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and not item.config.getoption("--heavy"):
+        pytest.skip("needs --heavy")
