@@ -15,7 +15,8 @@ from stack import services
 from stack.processes import Processes, free_port, wait_until
 
 BUCKET = "lake"
-TABLE_BUCKET = "tables"
+# SeaweedFS serves this table bucket whatever `warehouse` asks for; others need a `prefix`.
+TABLE_BUCKET = "warehouse"
 
 
 @dataclass(frozen=True)

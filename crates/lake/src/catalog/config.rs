@@ -65,6 +65,7 @@ impl CatalogConfig {
         "type",
         "uri",
         "warehouse",
+        "prefix",
         "catalog-name",
         "user",
         "password",

@@ -25,6 +25,7 @@ pub(super) struct RestClient {
     pub env: Env,
     uri: Url,
     warehouse: Option<String>,
+    prefix: Option<String>,
     headers: BTreeMap<String, String>,
     http: Http,
     service: OnceCell<Service>,
@@ -85,6 +86,7 @@ impl RestClient {
             env,
             uri,
             warehouse: config.option("warehouse").map(str::to_owned),
+            prefix: config.option("prefix").map(str::to_owned),
             headers,
             http: Http::default(),
             service: OnceCell::new(),
@@ -108,6 +110,7 @@ impl RestClient {
             ))
         })?;
         let mut properties = config.defaults.unwrap_or_default();
+        properties.extend(self.prefix.clone().map(|prefix| ("prefix".to_owned(), prefix)));
         properties.extend(config.overrides.unwrap_or_default());
         // The prefix comes percent-encoded already. A `uri` among the overrides is not followed:
         // credentials go only where the user sent them.
