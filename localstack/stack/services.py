@@ -31,7 +31,7 @@ def answers(url: str) -> bool:
         return False
 
 
-def seaweedfs(processes: Processes) -> str:
+def seaweedfs(processes: Processes, catalog_port: int = 0) -> str:
     data = processes.folder / "seaweedfs"
     data.mkdir()
     keys = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
@@ -47,7 +47,7 @@ def seaweedfs(processes: Processes) -> str:
         f"-dir={data}",
         *["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none"],
         *["-master.volumeSizeLimitMB=256", "-volume.max=200", "-filer", "-s3"],
-        *[f"-s3.port={port}", "-s3.port.iceberg=0", f"-s3.config={data}/identities.json"],
+        *[f"-s3.port={port}", f"-s3.port.iceberg={catalog_port}", f"-s3.config={data}/identities.json"],
         *[f"-{name}={free_port()}" for name in others],
     ]
     url = f"http://127.0.0.1:{port}"

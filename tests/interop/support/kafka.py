@@ -71,5 +71,7 @@ class Topic:
         self._admin.create_partitions([growth])[self.name].result(SECONDS)
 
     def delete_before(self, offset: int, partition: int = 0) -> None:
-        for done in self._admin.delete_records([TopicPartition(self.name, partition, offset)]).values():
+        for done in self._admin.delete_records(
+            [TopicPartition(self.name, partition, offset)]
+        ).values():
             done.result(SECONDS)
