@@ -1,1 +1,26 @@
 //! SQL statements to checked, stored definitions.
+//!
+//! [`syntax`] parses a script, a [`Draft`] applies it to a copy of the [`Definitions`], and the
+//! store keeps the result in the lake.
+
+mod draft;
+mod error;
+mod ingest_spec;
+mod jaas;
+mod model;
+mod report;
+mod show;
+mod store;
+mod suggest;
+pub mod syntax;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use draft::{Action, Change, Draft, Manner};
+pub use error::{Place, ScriptError, ScriptResult};
+pub use ingest_spec::IngestSpec;
+pub use model::*;
+pub use report::{Job, RunError, RunReport};
+pub use suggest::did_you_mean;
+pub use values::{parse_bytes, parse_duration_ms};

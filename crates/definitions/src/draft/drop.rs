@@ -1,0 +1,92 @@
+//! `DROP`. Dropping a pipeline, a source or a sink keeps its rows and its position.
+
+use frazil_base::Error;
+
+use super::{Action, Change, Draft, Manner};
+use crate::syntax::{Name, ObjectKind, Placed};
+use crate::{Definitions, ScriptResult, did_you_mean};
+
+impl Draft {
+    pub(super) fn drop_object(
+        &mut self,
+        kind: ObjectKind,
+        name: &Name,
+        if_exists: bool,
+    ) -> ScriptResult<Change> {
+        let kind = match kind {
+            ObjectKind::Table if self.is_named(ObjectKind::Source, name) => ObjectKind::Source,
+            ObjectKind::Table if self.is_named(ObjectKind::Sink, name) => ObjectKind::Sink,
+            ObjectKind::Namespace => {
+                return Err(name.place.invalid("namespaces cannot be dropped. Drop their tables."));
+            }
+            kind => kind,
+        };
+        let is_in_namespace =
+            matches!(kind, ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView);
+        let table = is_in_namespace.then(|| self.resolve_new(name)).transpose()?;
+        let key = table.as_ref().map_or_else(|| name.to_string(), ToString::to_string);
+        self.created.remove(&(kind, key.clone()));
+        let action =
+            if self.definitions.remove(kind, &key) { Action::Dropped } else { Action::Absent };
+        let mut change = Change::new(kind, Placed { value: key, place: name.place }, action);
+        match (kind, self.manner) {
+            (ObjectKind::Table, Manner::Interactive) => {
+                // Only the catalog knows whether the table exists.
+                change.action = if if_exists { action } else { Action::Dropped };
+                change.dropped_table = table;
+            }
+            (ObjectKind::Table, Manner::Apply) => change.warnings.push(format!(
+                "a file never drops rows. To drop those of {}, run DROP TABLE with `frazil sql`.",
+                change.name
+            )),
+            (_, Manner::Interactive) if action == Action::Absent && !if_exists => {
+                let hint = did_you_mean(&change.name, self.definitions.names(kind));
+                let message = format!("there is no {kind} named '{}'.{hint}", change.name);
+                return Err(name.place.blame(Error::not_found(message)));
+            }
+            _ => {}
+        }
+        Ok(change)
+    }
+
+    fn is_named(&self, kind: ObjectKind, name: &Name) -> bool {
+        name.qualifiers.is_empty() && self.definitions.names(kind).contains(&&name.last)
+    }
+}
+
+impl Definitions {
+    /// The names that objects of a kind are kept under.
+    pub fn names(&self, kind: ObjectKind) -> Vec<&String> {
+        match kind {
+            ObjectKind::Catalog => self.catalogs.keys().collect(),
+            ObjectKind::Connection => self.connections.keys().collect(),
+            ObjectKind::Source => self.sources.keys().collect(),
+            ObjectKind::Sink | ObjectKind::Table => self.sinks.keys().collect(),
+            ObjectKind::Pipeline => self.pipelines.keys().collect(),
+            ObjectKind::View => self.views.keys().collect(),
+            ObjectKind::MaterializedView => self.materialized_views.keys().collect(),
+            ObjectKind::Namespace | ObjectKind::Setting => Vec::new(),
+        }
+    }
+
+    fn remove(&mut self, kind: ObjectKind, name: &str) -> bool {
+        match kind {
+            ObjectKind::Catalog => self.catalogs.remove(name).is_some(),
+            ObjectKind::Connection => self.connections.remove(name).is_some(),
+            ObjectKind::Source => self.sources.remove(name).is_some(),
+            ObjectKind::Sink | ObjectKind::Table => self.sinks.remove(name).is_some(),
+            ObjectKind::View => self.views.remove(name).is_some(),
+            ObjectKind::MaterializedView => self.materialized_views.remove(name).is_some(),
+            ObjectKind::Namespace | ObjectKind::Setting => false,
+            ObjectKind::Pipeline => {
+                let Some(pipeline) = self.pipelines.remove(name) else { return false };
+                self.dropped_resets.extend(pipeline.reset.map(|reset| (pipeline.name, reset)));
+                let is_used = self.pipelines.values().any(|other| other.sink == pipeline.sink);
+                self.sinks.retain(|name, sink| {
+                    *name != pipeline.sink || is_used || !sink.is_undeclared()
+                });
+                true
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! `CREATE CONNECTION`, and tables whose connector is Kafka.
+
+use frazil_formats::FormatSettings;
+
+use super::cluster::{check_cluster, read_cluster};
+use super::options::{OptionReader, fold};
+use crate::model::whole_name;
+use crate::syntax::WrittenOption;
+use crate::values::parse_time_ms;
+use crate::{
+    Cluster, Connection, Definitions, Isolation, KafkaSource, Options, ScriptResult, Start, Topics,
+};
+
+const SOURCE: &str = "a Kafka source";
+
+const WITHOUT_EFFECT: &[&str] = &[
+    "scan.topic-partition-discovery.interval",
+    "scan.watermark.idle-timeout",
+    "scan.parallelism",
+    "event_time_field",
+    "watermark_field",
+    "idle_micros",
+];
+
+pub(super) fn read_connection(reader: &mut OptionReader) -> ScriptResult<Connection> {
+    reader.choice(&["type", "connector"], &[("kafka", ())])?;
+    let cluster = read_cluster(reader)?;
+    let registry = take_format_options(reader, is_registry_option);
+    let format_options = reader.delegate(&registry, |_| Ok(()))?;
+    reader.finish("a connection")?;
+    check_cluster(reader, &cluster, "a connection")?;
+    Ok(Connection { cluster, format_options, options: reader.written.clone() })
+}
+
+fn is_registry_option(name: &str) -> bool {
+    name.contains("registry") || name.contains("confluent.")
+}
+
+/// The options, renamed to the spelling that the decoder knows.
+fn take_format_options(reader: &mut OptionReader, wanted: fn(&str) -> bool) -> Vec<WrittenOption> {
+    let names: Vec<&str> =
+        FormatSettings::OPTIONS.iter().copied().filter(|name| wanted(name)).collect();
+    let mut options = reader.take_all(&names);
+    for option in options.iter_mut().filter(|option| !names.contains(&option.name.as_str())) {
+        if let Some(name) = names.iter().find(|name| fold(name) == fold(&option.name)) {
+            option.name = (*name).to_owned();
+        }
+    }
+    options
+}
+
+pub(super) fn read_kafka_source(
+    reader: &mut OptionReader,
+    definitions: &Definitions,
+    upsert: bool,
+) -> ScriptResult<KafkaSource> {
+    reader.choice(&["type"], &[("source", ())])?;
+    reader.ignore(WITHOUT_EFFECT);
+    let connection = reader.take(&["connection"])?;
+    let cluster = read_cluster(reader)?;
+    let topics = read_topics(reader)?;
+    let start = read_start(reader)?;
+    let levels = [
+        ("read_committed", Isolation::ReadCommitted),
+        ("read_uncommitted", Isolation::ReadUncommitted),
+    ];
+    let isolation = reader.choice(&["source.read_mode", "properties.isolation.level"], &levels)?;
+    let group_id = reader.text(&["group_id", "source.group_id", "properties.group.id"])?;
+    let excluded = reader.take(&["exclude_columns", "excluded_columns", "column.exclude.list"])?;
+    let format = take_format_options(reader, |_| true);
+    reader.finish(SOURCE)?;
+
+    let (connection, shared) = match connection {
+        Some(option) => find_connection(definitions, &option, &cluster)
+            .map(|(name, shared)| (Some(name), shared))?,
+        None => check_cluster(reader, &cluster, SOURCE).map(|()| (None, Options::default()))?,
+    };
+    let format_options = reader.delegate(&format, |own| {
+        let merged = shared.0.into_iter().chain(own.0.clone()).collect();
+        FormatSettings::from_options(&merged)
+            .map(drop)
+            .map_err(|error| (error.option.clone(), error.to_string()))
+    })?;
+    Ok(KafkaSource {
+        connection,
+        cluster,
+        topics: topics
+            .ok_or_else(|| reader.missing(SOURCE, "topic = '…' or topic_pattern = '…'"))?,
+        start,
+        isolation: isolation.unwrap_or_default(),
+        group_id,
+        upsert,
+        format_options,
+        excluded_columns: excluded.iter().flat_map(WrittenOption::list).map(String::from).collect(),
+    })
+}
+
+/// The connection's name and its registry's options.
+fn find_connection(
+    definitions: &Definitions,
+    option: &WrittenOption,
+    own: &Cluster,
+) -> ScriptResult<(String, Options)> {
+    let is_exact = definitions.connections.contains_key(&option.value);
+    let name = if is_exact { option.value.clone() } else { option.value.to_lowercase() };
+    let connection = definitions.connection(&name).map_err(|error| option.place.blame(error))?;
+    let is_access = |name: &String| {
+        ["bootstrap.", "security.", "sasl.", "ssl.", "enable.ssl."]
+            .iter()
+            .any(|stem| name.starts_with(stem))
+    };
+    if own.properties.keys().any(is_access) {
+        return Err(option.refuse(
+            "the connection gives the cluster's address and credentials, so the source may not.",
+        ));
+    }
+    Ok((name, connection.format_options.clone()))
+}
+
+fn read_topics(reader: &mut OptionReader) -> ScriptResult<Option<Topics>> {
+    let Some(option) = reader.take(&["topic", "topic_pattern"])? else { return Ok(None) };
+    let text = option.value.trim().to_owned();
+    if fold(&option.name) != "topic" {
+        whole_name(&text).map_err(|error| option.refuse(error))?;
+        return Ok(Some(Topics::Pattern(text)));
+    }
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if text.is_empty() || text.len() > 249 || !text.chars().all(is_legal) {
+        return Err(option.refuse(
+            "a topic's name has up to 249 letters, digits, '.', '_' and '-'. For several topics, \
+             use topic_pattern.",
+        ));
+    }
+    Ok(Some(Topics::One(text)))
+}
+
+pub(super) fn read_start(reader: &mut OptionReader) -> ScriptResult<Start> {
+    let modes = [
+        ("earliest", Some(Start::Earliest)),
+        ("latest", Some(Start::Latest)),
+        ("group", Some(Start::GroupOffsets)),
+        ("timestamp", None),
+        ("earliest-offset", Some(Start::Earliest)),
+        ("latest-offset", Some(Start::Latest)),
+        ("group-offsets", Some(Start::GroupOffsets)),
+    ];
+    let mode = reader.choice(&["source.offset", "scan.startup.mode"], &modes)?;
+    let fallback = reader.choice(&["properties.auto.offset.reset"], &modes[..2])?.flatten();
+    let time = reader.parse(&["source.timestamp", "scan.startup.timestamp-millis"], |text| {
+        // Fewer digits would be seconds, or a year.
+        let milliseconds = text.parse().ok().filter(|ms: &i64| *ms == 0 || *ms >= 100_000_000_000);
+        milliseconds.map_or_else(|| parse_time_ms(text), Ok)
+    })?;
+    match (mode, time) {
+        (None, None) => Ok(fallback.unwrap_or_default()),
+        (Some(Some(start)), None) => Ok(start),
+        (None | Some(None), Some(time)) => Ok(Start::TimestampMs(time)),
+        _ => Err(reader.place.invalid(
+            "to start at a time, give both 'source.offset' = 'timestamp' and 'source.timestamp'.",
+        )),
+    }
+}

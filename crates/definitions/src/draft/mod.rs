@@ -1,0 +1,296 @@
+//! Applies statements to a copy of the definitions, with no I/O.
+//!
+//! Invariant: applying a statement twice gives what applying it once gives, except for
+//! `RESET SOURCE`. After an error the draft is of no more use, so nothing partial is stored.
+
+mod change;
+mod cluster;
+mod drop;
+mod kafka;
+mod layout;
+mod options;
+mod pipeline;
+mod table;
+mod verify;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use change::{Action, Change};
+use options::OptionReader;
+use table::Declared;
+
+use crate::syntax::{
+    Body, Definition, Name, Object, ObjectKind, OnExisting, Placed, QueryText, Statement, Table,
+    Use, WrittenOption, parse_script,
+};
+use crate::{
+    Definitions, MaterializedView, PipelineState, Place, Schedule, Scope, ScriptResult, TableRef,
+    View,
+};
+
+/// How a statement treats what already exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// A file says how things should be: CREATE updates, DROP of what is missing does nothing,
+    /// and nothing drops rows or resets a source.
+    Apply,
+    /// Plain SQL: a CREATE that differs from what exists needs OR REPLACE.
+    Interactive,
+}
+
+#[derive(Clone)]
+pub struct Draft {
+    pub definitions: Definitions,
+    pub scope: Scope,
+    manner: Manner,
+    now_ms: i64,
+    presets: pipeline::Presets,
+    /// What this script has created so far.
+    created: BTreeSet<(ObjectKind, String)>,
+}
+
+impl Definitions {
+    /// What applying a script to an empty lake defines. Queries are not planned.
+    pub fn from_script(script: &str) -> ScriptResult<Self> {
+        let mut draft = Draft::new(Self::default(), Scope::default(), Manner::Apply, 0);
+        draft.apply(&parse_script(script)?)?;
+        Ok(draft.definitions)
+    }
+}
+
+impl Draft {
+    pub fn new(definitions: Definitions, scope: Scope, manner: Manner, now_ms: i64) -> Self {
+        let (presets, created) = Default::default();
+        Self { definitions, scope, manner, now_ms, presets, created }
+    }
+
+    /// Applies statements, and then checks that everything still fits together. Gives a change
+    /// for each statement that is no query and no refresh.
+    pub fn apply(&mut self, statements: &[Statement]) -> ScriptResult<Vec<Change>> {
+        let mut changes = Vec::new();
+        for statement in statements {
+            changes.push(match &statement.body {
+                Body::Define(definition) => self.define(definition)?,
+                Body::Use(choice) => self.use_scope(choice)?,
+                Body::Set(setting) => self.set(setting),
+                Body::Read(_) | Body::Refresh { .. } => continue,
+            });
+        }
+        verify::verify(&self.definitions, &changes)?;
+        Ok(changes)
+    }
+
+    fn define(&mut self, definition: &Definition) -> ScriptResult<Change> {
+        match definition {
+            Definition::Create { name, on_existing, object } => {
+                self.create(name, *on_existing, object)
+            }
+            Definition::Insert(insert) => self.insert(insert),
+            Definition::Drop { kind, name, if_exists } => self.drop_object(*kind, name, *if_exists),
+            Definition::Start(name) => self.set_state(name, PipelineState::Running),
+            Definition::Stop(name) => self.set_state(name, PipelineState::Stopped),
+            Definition::ResetSource { pipeline, start } => self.reset_source(pipeline, *start),
+        }
+    }
+
+    fn create(
+        &mut self,
+        name: &Name,
+        on_existing: OnExisting,
+        object: &Object,
+    ) -> ScriptResult<Change> {
+        match object {
+            Object::Catalog(options) => {
+                let mut reader = OptionReader::new(options, name.place)?;
+                let catalog = table::read_catalog(&mut reader)?;
+                let change =
+                    self.put(ObjectKind::Catalog, name.simple()?, on_existing, catalog, |all| {
+                        &mut all.catalogs
+                    })?;
+                Ok(change.with_warnings(reader.warnings))
+            }
+            Object::Connection(options) => {
+                let mut reader = OptionReader::new(options, name.place)?;
+                let connection = kafka::read_connection(&mut reader)?;
+                let change = self.put(
+                    ObjectKind::Connection,
+                    name.simple()?,
+                    on_existing,
+                    connection,
+                    |all| &mut all.connections,
+                )?;
+                Ok(change.with_warnings(reader.warnings))
+            }
+            Object::Namespace => {
+                let scope = self.scope_named(name)?;
+                let name = Placed { value: name.to_string(), place: name.place };
+                Ok(Change {
+                    namespace: Some(scope),
+                    ..Change::new(ObjectKind::Namespace, name, Action::Created)
+                })
+            }
+            Object::Table(table) => self.create_table(name, on_existing, table),
+            Object::Pipeline { options, paused, insert } => {
+                self.create_pipeline(name, on_existing, options, *paused, insert)
+            }
+            Object::View(query) => {
+                let table = self.resolve_new(name)?;
+                let key = Placed { value: table.to_string(), place: name.place };
+                let view = View { table, query: query.stored_text(), scope: self.scope.clone() };
+                Ok(self
+                    .put(ObjectKind::View, key, on_existing, view, |all| &mut all.views)?
+                    .with_query(query))
+            }
+            Object::MaterializedView { table, query } => {
+                self.create_materialized_view(name, on_existing, table, query)
+            }
+        }
+    }
+
+    fn create_table(
+        &mut self,
+        name: &Name,
+        on_existing: OnExisting,
+        table: &Table,
+    ) -> ScriptResult<Change> {
+        let mut reader = OptionReader::new(&table.options, name.place)?;
+        let placed = |value| Placed { value, place: name.place };
+        let change = match self.read_table(name, table, &mut reader)? {
+            Declared::Source(key, source) => {
+                self.put(ObjectKind::Source, placed(key), on_existing, *source, |all| {
+                    &mut all.sources
+                })
+            }
+            Declared::Sink(key, sink) => {
+                let kind = if key == name.last { ObjectKind::Sink } else { ObjectKind::Table };
+                self.put(kind, placed(key), on_existing, *sink, |all| &mut all.sinks)
+            }
+        };
+        Ok(change?.with_warnings(reader.warnings))
+    }
+
+    fn create_materialized_view(
+        &mut self,
+        name: &Name,
+        on_existing: OnExisting,
+        clauses: &Table,
+        query: &QueryText,
+    ) -> ScriptResult<Change> {
+        let mut reader = OptionReader::new(&clauses.options, name.place)?;
+        let view = MaterializedView {
+            table: self.resolve_new(name)?,
+            query: query.stored_text(),
+            scope: self.scope.clone(),
+            schedule: (reader.schedule(&["schedule", "refresh.schedule"])?)
+                .unwrap_or_else(Schedule::every_five_minutes),
+            layout: layout::read_layout(clauses, &mut reader, &["compaction.schedule"])?,
+            options: reader.written.clone(),
+        };
+        reader.finish("a materialized view")?;
+        if view.layout.settings.retention_ms.is_some() {
+            return Err(name.place.invalid(
+                "a materialized view always equals its query, so it has no retention. Filter in \
+                 the query, or give its input a retention.",
+            ));
+        }
+        let key = Placed { value: view.table.to_string(), place: name.place };
+        let change = self.put(ObjectKind::MaterializedView, key, on_existing, view, |all| {
+            &mut all.materialized_views
+        })?;
+        Ok(change.with_query(query).with_warnings(reader.warnings))
+    }
+
+    fn put<T: PartialEq>(
+        &mut self,
+        kind: ObjectKind,
+        name: Placed<String>,
+        on_existing: OnExisting,
+        object: T,
+        shelf: fn(&mut Definitions) -> &mut BTreeMap<String, T>,
+    ) -> ScriptResult<Change> {
+        let is_first_mention = self.created.insert((kind, name.value.clone()));
+        let may_update = self.manner == Manner::Apply && is_first_mention;
+        let shelf = shelf(&mut self.definitions);
+        let action = match (shelf.get(&name.value), on_existing) {
+            (None, _) => Action::Created,
+            (Some(old), _) if *old == object => Action::Unchanged,
+            (Some(_), OnExisting::Keep) => {
+                let warning = format!(
+                    "{kind} {} differs from this statement, and IF NOT EXISTS keeps it.",
+                    name.value
+                );
+                return Ok(Change::new(kind, name, Action::Unchanged).with_warnings(vec![warning]));
+            }
+            (Some(_), OnExisting::Unstated) if !may_update => {
+                let create = if kind == ObjectKind::Pipeline { " STREAMING PIPELINE" } else { "" };
+                return Err(name.place.invalid(format_args!(
+                    "{kind} {} already exists with another definition. Use another name, or \
+                     CREATE OR REPLACE{create}.",
+                    name.value
+                )));
+            }
+            (Some(_), _) => Action::Updated,
+        };
+        shelf.insert(name.value.clone(), object);
+        Ok(Change::new(kind, name, action))
+    }
+
+    fn use_scope(&mut self, choice: &Use) -> ScriptResult<Change> {
+        let (kind, name) = match choice {
+            Use::Catalog(name) => {
+                let catalog = self.definitions.resolve_catalog(&name.value);
+                self.scope = Scope {
+                    catalog: catalog.map_err(|error| name.place.blame(error))?,
+                    ..Scope::default()
+                };
+                (ObjectKind::Catalog, name.clone())
+            }
+            Use::Namespace(name) => {
+                self.scope = self.scope_named(name)?;
+                (ObjectKind::Namespace, Placed { value: name.to_string(), place: name.place })
+            }
+        };
+        Ok(Change::new(kind, name, Action::Using))
+    }
+
+    fn set(&mut self, setting: &WrittenOption) -> Change {
+        let name = Placed { value: setting.name.clone(), place: setting.place };
+        let warning =
+            (!self.presets.set(setting)).then(|| format!("'{}' has no effect.", setting.name));
+        Change::new(ObjectKind::Setting, name, Action::Using)
+            .with_warnings(warning.into_iter().collect())
+    }
+
+    /// Resolves `namespace` or `catalog.namespace`.
+    fn scope_named(&self, name: &Name) -> ScriptResult<Scope> {
+        let qualifiers = name.parts().into_iter().map(String::from).collect();
+        let table =
+            self.resolve_new(&Name { qualifiers, last: "table".into(), place: name.place })?;
+        Ok(Scope { catalog: table.catalog, namespace: table.name.namespace })
+    }
+
+    fn resolve_new(&self, name: &Name) -> ScriptResult<TableRef> {
+        let table = self.definitions.resolve_exactly(&self.scope, &name.parts());
+        let table = table.map_err(|error| name.place.blame(error))?;
+        check_table_name(&table, name.place).map(|()| table)
+    }
+}
+
+/// A name becomes a folder of the lake, so it must not be able to lead anywhere else.
+fn check_table_name(table: &TableRef, place: Place) -> ScriptResult<()> {
+    let name = table.name.name.replace("{table}", "t").replace("{topic}", "t");
+    let is_plain = |part: &str| {
+        (1..=200).contains(&part.len())
+            && part.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c))
+    };
+    if is_plain(&name)
+        && table.name.namespace.split('.').all(is_plain)
+        && table.name.namespace != "_frazil"
+    {
+        return Ok(());
+    }
+    Err(place.invalid(format_args!(
+        "'{}' cannot name a table. Use up to 200 letters, digits, '_' and '-' in each part.",
+        table.name.to_string().escape_debug()
+    )))
+}

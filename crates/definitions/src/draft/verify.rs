@@ -1,0 +1,192 @@
+//! Checks that definitions fit together, after a run of statements that may have changed any.
+
+use super::{Action, Change};
+use crate::syntax::ObjectKind;
+use crate::{
+    Connector, Definitions, IngestSpec, Mode, ScriptError, ScriptResult, TableRef, Topics,
+};
+
+/// What is wrong, and the names of the objects that it involves.
+struct Fault {
+    message: String,
+    involved: Vec<String>,
+}
+
+fn fault<T>(involved: &[&str], message: String) -> Result<T, Fault> {
+    Err(Fault { message, involved: involved.iter().map(|name| (*name).to_owned()).collect() })
+}
+
+/// Blames the last statement that touched an object which the fault involves.
+pub(super) fn verify(all: &Definitions, changes: &[Change]) -> ScriptResult<()> {
+    let changed = || changes.iter().rev().filter(|change| change.action != Action::Using);
+    if changed().next().is_none() {
+        return Ok(());
+    }
+    let dropped = changes.iter().filter_map(|change| change.dropped_table.as_ref());
+    let checked = (check_references(all))
+        .and_then(|()| check_names(all))
+        .and_then(|()| check_pipelines(all, &dropped.collect::<Vec<_>>()));
+    checked.map_err(|Fault { message, involved }| {
+        let culprit = changed().find(|change| involved.contains(&change.name)).or(changed().next());
+        ScriptError {
+            error: frazil_base::Error::invalid(message),
+            place: culprit.map(|change| change.place),
+        }
+    })
+}
+
+fn check_references(all: &Definitions) -> Result<(), Fault> {
+    let require = |kind: ObjectKind, name: &String, exists: bool, user: &str| match exists {
+        true => Ok(()),
+        false => fault(&[name], format!("{kind} {name} is still used by {user}. Drop that first.")),
+    };
+    let require_catalog = |catalog: &Option<String>, user: &str| match catalog {
+        Some(name) => require(ObjectKind::Catalog, name, all.catalog_options(name).is_some(), user),
+        None => Ok(()),
+    };
+    for (name, pipeline) in &all.pipelines {
+        let user = format!("pipeline {name}");
+        require(
+            ObjectKind::Source,
+            &pipeline.source,
+            all.sources.contains_key(&pipeline.source),
+            &user,
+        )?;
+        require(ObjectKind::Sink, &pipeline.sink, all.sinks.contains_key(&pipeline.sink), &user)?;
+    }
+    for (name, source) in &all.sources {
+        let user = format!("source {name}");
+        match &source.connector {
+            Connector::Kafka(kafka) => kafka.connection.iter().try_for_each(|connection| {
+                require(
+                    ObjectKind::Connection,
+                    connection,
+                    all.connections.contains_key(connection),
+                    &user,
+                )
+            })?,
+            Connector::Iceberg(iceberg) => require_catalog(&iceberg.table.catalog, &user)?,
+        }
+    }
+    all.defined_tables().try_for_each(|table| require_catalog(&table.catalog, &table.to_string()))
+}
+
+fn check_names(all: &Definitions) -> Result<(), Fault> {
+    if let Some(name) = all.sources.keys().find(|name| all.sinks.contains_key(*name)) {
+        return fault(&[name], format!("'{name}' would name both a source and a sink."));
+    }
+    let sinks = all.sinks.iter().map(|(name, sink)| (name, &sink.own_catalog));
+    let sources = all.sources.iter().map(|(name, source)| (name, &source.own_catalog));
+    if let Some((name, _)) =
+        sinks.chain(sources).find(|(name, own)| own.is_some() && all.catalogs.contains_key(*name))
+    {
+        return fault(
+            &[name],
+            format!(
+                "'{name}' would name two catalogs: a table that describes its own catalog gives it its name."
+            ),
+        );
+    }
+    let views = all.views.values().map(|view| &view.table);
+    for view in views.chain(all.materialized_views.values().map(|view| &view.table)) {
+        if all.defined_tables().filter(|table| *table == view).count() > 1 {
+            let name = view.to_string();
+            return fault(
+                &[&name],
+                format!("{name} is already the name of another table or view."),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_pipelines(all: &Definitions, dropped: &[&TableRef]) -> Result<(), Fault> {
+    let specs: Vec<IngestSpec> =
+        all.pipelines.keys().filter_map(|name| all.ingest_spec(name).ok()).collect();
+    let keyed: Vec<&IngestSpec> = specs.iter().filter(|spec| spec.is_keyed()).collect();
+    for spec in &specs {
+        let pipeline = &spec.pipeline;
+        let is_dropped = |table: &&&TableRef| {
+            [spec.table(), &spec.table().with_suffix("_changelog")].contains(*table)
+                || table_read(spec) == Some(*table)
+        };
+        if let Some(table) = dropped
+            .iter()
+            .find(is_dropped)
+            .filter(|table| !all.sinks.contains_key(&table.to_string()))
+        {
+            let table = table.to_string();
+            return fault(
+                &[&table],
+                format!(
+                    "table {table} is still used by pipeline {}. Drop that first.",
+                    pipeline.name
+                ),
+            );
+        }
+        if let Some(why) = misfit(all, spec, &specs, &keyed) {
+            let involved = [pipeline.name.as_str(), &pipeline.source, &pipeline.sink];
+            return fault(&involved, format!("pipeline {}: {why}", pipeline.name));
+        }
+    }
+    Ok(())
+}
+
+fn table_read(spec: &IngestSpec) -> Option<&TableRef> {
+    match &spec.source.connector {
+        Connector::Iceberg(iceberg) => Some(&iceberg.table),
+        Connector::Kafka(_) => None,
+    }
+}
+
+fn misfit(
+    all: &Definitions,
+    spec: &IngestSpec,
+    specs: &[IngestSpec],
+    keyed: &[&IngestSpec],
+) -> Option<String> {
+    let is_pattern = spec.kafka().is_some_and(|kafka| matches!(kafka.topics, Topics::Pattern(_)));
+    let (table, is_keyed) = (spec.table(), keyed.contains(&spec));
+    let companions = [table.with_suffix("_changelog"), table.with_suffix("_live")];
+    if is_pattern && !spec.has_topic_pattern() {
+        Some(
+            "a topic pattern makes a table for each topic. Give the sink table = '{table}'.".into(),
+        )
+    } else if spec.has_topic_pattern() && !is_pattern {
+        Some("its sink needs table = '…'.".into())
+    } else if let (Some(Mode::Push), Some(why)) = (spec.pipeline.settings.mode, spec.why_not_push())
+    {
+        Some(format!("Lambda's trigger {why}. Use mode = 'pull'."))
+    } else if is_keyed
+        && !is_pattern
+        && !spec.sink.append_only
+        && spec.sink.layout.settings.retention_ms.is_some()
+    {
+        Some("'retention' is for append tables. A keyed table has 'changelog.retention'.".into())
+    } else if let Some(taken) =
+        all.defined_tables().find(|other| is_keyed && companions.contains(other))
+    {
+        Some(format!("its keyed table needs the name {taken}, which is taken."))
+    } else if let Some(other) =
+        keyed.iter().find(|other| !is_keyed && spec.kafka().is_some() && other.table() == table)
+    {
+        Some(format!("it appends to {table}, which pipeline {} keeps by key.", other.pipeline.name))
+    } else {
+        feeds_itself(spec, specs)
+            .then(|| format!("what it writes to {table} would reach it again, without end."))
+    }
+}
+
+fn feeds_itself(spec: &IngestSpec, specs: &[IngestSpec]) -> bool {
+    let mut reached = vec![spec.table()];
+    let mut next = 0;
+    while let Some(&table) = reached.get(next) {
+        for reader in specs.iter().filter(|reader| table_read(reader) == Some(table)) {
+            if !reached.contains(&reader.table()) {
+                reached.push(reader.table());
+            }
+        }
+        next += 1;
+    }
+    table_read(spec).is_some_and(|table| reached.contains(&table))
+}

@@ -1,0 +1,212 @@
+//! A pipeline with its source, connection and sink put together: all that ingest needs.
+
+use arrow::datatypes::Field;
+use frazil_base::{Error, Result};
+use frazil_formats::{FormatSettings, SourceSpec};
+
+use crate::model::{
+    Column, Connector, Definitions, Isolation, KafkaSource, Mode, Options, Pipeline, Sink, Source,
+    TableRef, Target, Topics,
+};
+
+/// Two equal specs behave alike, so a warm process keeps its plan while the spec stays the same.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IngestSpec {
+    /// `pipeline.query` calls the source `pipeline.source`.
+    pub pipeline: Pipeline,
+    pub source: Source,
+    pub sink: Sink,
+}
+
+impl Definitions {
+    pub fn ingest_spec(&self, pipeline: &str) -> Result<IngestSpec> {
+        let mut pipeline = self.pipeline(pipeline)?.clone();
+        let mut source = self.source(&pipeline.source)?.clone();
+        let start = match &mut source.connector {
+            Connector::Kafka(kafka) => {
+                self.merge_connection(kafka)?;
+                kafka.group_id.get_or_insert_with(|| format!("frazil-{}", pipeline.name));
+                &mut kafka.start
+            }
+            Connector::Iceberg(iceberg) => &mut iceberg.start,
+        };
+        if let Some(reset) = pipeline.reset {
+            *start = reset.start;
+        }
+        let sink = self.sink(&pipeline.sink)?.clone();
+        for policy in [sink.dead_letters, source.dead_letters, pipeline.dead_letters] {
+            let settings = &mut pipeline.settings;
+            settings.bad_data = policy.bad_data.unwrap_or(settings.bad_data);
+            settings.dead_letter_retention_ms =
+                policy.retention_ms.unwrap_or(settings.dead_letter_retention_ms);
+        }
+        let spec = IngestSpec { pipeline, source, sink };
+        Ok(match spec.kafka().map(|kafka| &kafka.topics) {
+            Some(Topics::One(topic)) => spec.for_topic(topic),
+            _ => spec,
+        })
+    }
+
+    pub(crate) fn merge_connection(&self, kafka: &mut KafkaSource) -> Result<()> {
+        let Some(name) = &kafka.connection else { return Ok(()) };
+        let connection = self.connection(name)?;
+        let fill = |own: &mut Options, shared: &Options| {
+            for (name, value) in shared.iter() {
+                own.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+        };
+        fill(&mut kafka.cluster.properties, &connection.cluster.properties);
+        fill(&mut kafka.format_options, &connection.format_options);
+        let (own, shared) = (&mut kafka.cluster, connection.cluster.clone());
+        own.msk_iam = own.msk_iam.take().or(shared.msk_iam);
+        own.msk_cluster_arn = own.msk_cluster_arn.take().or(shared.msk_cluster_arn);
+        Ok(())
+    }
+}
+
+impl IngestSpec {
+    pub fn kafka(&self) -> Option<&KafkaSource> {
+        match &self.source.connector {
+            Connector::Kafka(kafka) => Some(kafka),
+            Connector::Iceberg(_) => None,
+        }
+    }
+
+    /// The table written. For a topic pattern, ask [`Self::for_topic`] first.
+    pub fn table(&self) -> &TableRef {
+        self.sink.target.table()
+    }
+
+    /// How the pipeline runs on AWS.
+    pub fn mode(&self) -> Mode {
+        let default = if self.why_not_push().is_some() { Mode::Pull } else { Mode::Push };
+        self.pipeline.settings.mode.unwrap_or(default)
+    }
+
+    pub(crate) fn why_not_push(&self) -> Option<&'static str> {
+        match self.kafka() {
+            None => Some("reads only Kafka"),
+            Some(_) if self.has_topic_pattern() => Some("takes one topic, not a pattern"),
+            Some(kafka) if kafka.isolation == Isolation::ReadCommitted => {
+                Some("cannot promise read_committed")
+            }
+            Some(_) => None,
+        }
+    }
+
+    pub fn has_topic_pattern(&self) -> bool {
+        matches!(self.sink.target, Target::PerTopic(_))
+    }
+
+    /// The source's declared columns that come from a record's value.
+    pub fn value_fields(&self) -> Vec<Field> {
+        let values = self.source.columns.iter().filter(|column| column.metadata.is_none());
+        values.map(Column::to_field).collect()
+    }
+
+    pub fn metadata_columns(&self) -> impl Iterator<Item = &Column> {
+        self.source.columns.iter().filter(|column| column.metadata.is_some())
+    }
+
+    /// The sink's declared columns. Empty when the query gives them.
+    pub fn sink_fields(&self) -> Vec<Field> {
+        self.sink.columns.iter().map(Column::to_field).collect()
+    }
+
+    /// Whether the source is a change format or `upsert-kafka`.
+    pub fn is_keyed(&self) -> bool {
+        let is_change_format = |kafka: &KafkaSource| {
+            FormatSettings::from_options(&kafka.format_options).is_ok_and(|f| f.is_change_format())
+        };
+        self.kafka().is_some_and(|kafka| kafka.upsert || is_change_format(kafka))
+    }
+
+    /// What the decoder needs, with references left as they are: enough to check a pipeline.
+    pub fn unresolved_source_spec(&self) -> Result<SourceSpec> {
+        self.source_spec_with(&self.kafka_or_error()?.format_options)
+    }
+
+    /// What the decoder needs, with the registry's secrets fetched.
+    pub async fn source_spec(&self) -> Result<SourceSpec> {
+        self.source_spec_with(&self.kafka_or_error()?.format_options.resolved().await?)
+    }
+
+    /// The pipeline of one topic of a pattern: one topic, one table, its own excluded columns.
+    pub fn for_topic(&self, topic: &str) -> Self {
+        let mut spec = self.clone();
+        if let (Connector::Kafka(kafka), Target::PerTopic(template)) =
+            (&mut spec.source.connector, &self.sink.target)
+        {
+            let part = kafka.topics.table_part(topic);
+            let mut table = template.clone();
+            table.name.name = (template.name.name.replace("{table}", &table_word(part)))
+                .replace("{topic}", &table_word(topic));
+            kafka.excluded_columns = excluded_from(topic, part, &kafka.excluded_columns);
+            kafka.topics = Topics::One(topic.into());
+            spec.sink.target = Target::Table(table);
+        }
+        spec
+    }
+
+    /// [`Self::for_topic`] for each of a cluster's topics that the source reads. Topics that would
+    /// share a table get an error, since their keys would overwrite each other.
+    pub fn for_topics(&self, all: &[String]) -> Vec<(String, Result<Self>)> {
+        let topics = self.kafka().map(|kafka| kafka.topics.select(all)).unwrap_or_default();
+        let specs: Vec<_> =
+            topics.into_iter().map(|topic| (topic, self.for_topic(topic))).collect();
+        let checked = |topic: &String, spec: &Self| match specs
+            .iter()
+            .find(|(other, its)| *other != topic && its.table() == spec.table())
+        {
+            None => Ok(spec.clone()),
+            Some((other, _)) => Err(Error::needs_repair(format_args!(
+                "the topics '{topic}' and '{other}' would both be written to {}. Narrow the \
+                     pattern, or name the tables with table = '{{topic}}'.",
+                spec.table()
+            ))),
+        };
+        specs.iter().map(|(topic, spec)| ((*topic).clone(), checked(topic, spec))).collect()
+    }
+
+    fn kafka_or_error(&self) -> Result<&KafkaSource> {
+        self.kafka().ok_or_else(|| {
+            Error::invalid(format_args!(
+                "pipeline '{}' reads an Iceberg table, so it takes no records.",
+                self.pipeline.name
+            ))
+        })
+    }
+
+    fn source_spec_with(&self, format_options: &Options) -> Result<SourceSpec> {
+        let kafka = self.kafka_or_error()?;
+        let settings = FormatSettings::from_options(format_options).map_err(|error| {
+            Error::invalid(format_args!("option '{}': {}", error.option, error.message))
+        })?;
+        Ok(SourceSpec {
+            settings,
+            columns: self.value_fields(),
+            primary_key: self.source.primary_key.clone(),
+            upsert: kafka.upsert,
+            excluded: kafka.excluded_columns.clone(),
+        })
+    }
+}
+
+/// Every catalog accepts lower-case letters, digits and underscores.
+fn table_word(text: &str) -> String {
+    text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
+/// Keeps bare columns, and those qualified by this table or by the end of this topic's name.
+fn excluded_from(topic: &str, table: &str, excluded: &[String]) -> Vec<String> {
+    let topic = format!(".{}", topic.to_lowercase());
+    let is_this = |qualifier: &str| {
+        table_word(qualifier) == table_word(table)
+            || topic.ends_with(&format!(".{}", qualifier.to_lowercase()))
+    };
+    let column = |entry: &String| match entry.rsplit_once('.') {
+        Some((qualifier, column)) => is_this(qualifier).then(|| column.to_owned()),
+        None => Some(entry.clone()),
+    };
+    excluded.iter().filter_map(column).collect()
+}

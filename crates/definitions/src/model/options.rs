@@ -1,0 +1,106 @@
+//! Option maps, which may hold secrets and so never print them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use serde::{Deserialize, Serialize};
+
+const HIDDEN: &str = "<secret>";
+
+/// An option is secret when its name, with `-` and `_` read as `.`, holds one of these.
+const SECRET_WORDS: [&str; 10] = [
+    "password",
+    "secret",
+    "token",
+    "credential",
+    "jaas",
+    "key.pem",
+    "keystore.key",
+    "user.info",
+    "authorization",
+    "api.key",
+];
+
+/// Values keep their `${env:…}` and `${secret:…}` references until [`Options::resolved`].
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Options(pub BTreeMap<String, String>);
+
+impl Options {
+    /// The options as they may be shown: references stay, literal secrets do not.
+    pub fn redacted(&self) -> BTreeMap<String, String> {
+        let shown = |name: &str, value: &str| match holds_literal_secret(name, value) {
+            true => HIDDEN.to_owned(),
+            false => value.to_owned(),
+        };
+        self.iter().map(|(name, value)| (name.clone(), shown(name, value))).collect()
+    }
+
+    pub fn literal_secrets(&self) -> impl Iterator<Item = &str> {
+        let secrets = self.iter().filter(|(name, value)| holds_literal_secret(name, value));
+        secrets.map(|(name, _)| name.as_str())
+    }
+
+    /// The names of the options that refer to an environment variable or a stored secret.
+    pub fn with_references(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter(|(_, value)| value.contains("${")).map(|(name, _)| name.as_str())
+    }
+
+    /// The options with each reference replaced by its value.
+    pub async fn resolved(&self) -> frazil_base::Result<Self> {
+        let mut resolved = Self::default();
+        for (name, value) in self.iter() {
+            let value = frazil_base::resolve_references(value).await;
+            let value = value.map_err(|error| error.during(format_args!("option '{name}'")))?;
+            resolved.insert(name.clone(), value);
+        }
+        Ok(resolved)
+    }
+}
+
+fn holds_literal_secret(name: &str, value: &str) -> bool {
+    let name = name.to_lowercase().replace(['-', '_'], ".");
+    if name.contains("jaas") {
+        return crate::jaas::field(value, "password").is_none_or(|text| !is_reference(&text));
+    }
+    let is_address = name.ends_with(".arn") || name.ends_with(".url") || name.ends_with(".uri");
+    let is_secret = name.contains("header.") || SECRET_WORDS.iter().any(|word| name.contains(word));
+    (is_secret && !is_address && !ends_in_reference(value)) || has_password_in_url(value)
+}
+
+fn is_reference(text: &str) -> bool {
+    text.starts_with("${") && text.find('}') == Some(text.len() - 1)
+}
+
+/// Also true for `client:${env:SECRET}` and `Bearer ${env:TOKEN}`.
+fn ends_in_reference(value: &str) -> bool {
+    value.rfind("${").is_some_and(|start| is_reference(&value[start..]))
+}
+
+fn has_password_in_url(value: &str) -> bool {
+    let Some((_, address)) = value.split_once("://") else { return false };
+    let in_user = address.rsplit_once('@').map(|(user, _)| user).filter(|user| user.contains(':'));
+    let in_query = address.split_once("password=").and_then(|(_, rest)| rest.split('&').next());
+    in_user.into_iter().chain(in_query).any(|password| !ends_in_reference(password))
+}
+
+impl Deref for Options {
+    type Target = BTreeMap<String, String>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Options {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.redacted().fmt(formatter)
+    }
+}

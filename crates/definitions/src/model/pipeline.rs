@@ -1,0 +1,101 @@
+//! Pipelines: one source, one query, one sink.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Options, Schedule, Start};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pipeline {
+    pub name: String,
+    pub source: String,
+    pub sink: String,
+    /// The SELECT. It names the source by its bare name.
+    pub query: String,
+    /// The column list of the INSERT, or none.
+    pub insert_columns: Vec<String>,
+    pub state: PipelineState,
+    pub reset: Option<Reset>,
+    /// In an ingest spec, the source's and the sink's dead letter policy is merged in.
+    pub settings: PipelineSettings,
+    pub dead_letters: DeadLetterPolicy,
+    /// As written, for `SHOW CREATE`.
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PipelineState {
+    Running,
+    Stopped,
+}
+
+/// The last `ALTER PIPELINE … RESET SOURCE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reset {
+    /// 1 for the first reset. Each generation has positions of its own.
+    pub generation: u32,
+    pub start: Start,
+    pub at_ms: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PipelineSettings {
+    /// The longest wait before a commit.
+    pub checkpoint_interval_ms: u64,
+    /// The most readers at once.
+    pub parallelism: Option<u32>,
+    pub bad_data: BadData,
+    pub dead_letter_retention_ms: u64,
+    /// How the pipeline runs on AWS, if declared. `IngestSpec::mode` knows the default.
+    pub mode: Option<Mode>,
+    /// When it runs on AWS in pull mode.
+    pub schedule: Schedule,
+}
+
+impl Default for PipelineSettings {
+    fn default() -> Self {
+        Self {
+            checkpoint_interval_ms: 10_000,
+            parallelism: None,
+            bad_data: BadData::DeadLetter,
+            dead_letter_retention_ms: 30 * 24 * 3_600_000,
+            mode: None,
+            schedule: Schedule::every_minute(),
+        }
+    }
+}
+
+/// What one statement declares. The pipeline's word counts first, then the source's, then the sink's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetterPolicy {
+    pub bad_data: Option<BadData>,
+    pub retention_ms: Option<u64>,
+}
+
+/// What becomes of a record that cannot become a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BadData {
+    DeadLetter,
+    Fail,
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Lambda's Kafka trigger delivers batches.
+    Push,
+    /// A schedule starts a run that reads for itself. The default for `read_committed` sources,
+    /// topic patterns and Iceberg sources.
+    Pull,
+}
+
+impl Pipeline {
+    pub fn generation(&self) -> u32 {
+        self.reset.map_or(0, |reset| reset.generation)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state == PipelineState::Running
+    }
+}

@@ -1,0 +1,159 @@
+//! Sources, and the connections that they share.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Column, DeadLetterPolicy, Options, TableRef};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// In declared order, `METADATA` columns among them.
+    pub columns: Vec<Column>,
+    pub primary_key: Vec<String>,
+    pub connector: Connector,
+    pub dead_letters: DeadLetterPolicy,
+    /// From `catalog.*` options.
+    pub own_catalog: Option<Options>,
+    /// As written, for `SHOW CREATE`.
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Connector {
+    Kafka(KafkaSource),
+    Iceberg(IcebergSource),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KafkaSource {
+    pub connection: Option<String>,
+    /// In an ingest spec, the connection's settings are merged in.
+    pub cluster: Cluster,
+    pub topics: Topics,
+    /// In an ingest spec, the point of the last reset takes its place.
+    pub start: Start,
+    pub isolation: Isolation,
+    /// An ingest spec always has one: `frazil-PIPELINE` by default.
+    pub group_id: Option<String>,
+    /// The connector is `upsert-kafka`.
+    pub upsert: bool,
+    /// What `FormatSettings::from_options` reads. In an ingest spec, the connection's registry is
+    /// merged in.
+    pub format_options: Options,
+    /// `column`, or for a topic pattern also `table.column`.
+    pub excluded_columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IcebergSource {
+    pub table: TableRef,
+    /// Never `GroupOffsets`.
+    pub start: Start,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topics {
+    One(String),
+    /// A regular expression for the whole name. Each topic gets a table of its own.
+    Pattern(String),
+}
+
+/// Where a partition is read from while the table has no position for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+    GroupOffsets,
+    TimestampMs(i64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// Not declared: pulling reads committed records, and a trigger's batches are accepted.
+    #[default]
+    Unspecified,
+    /// Declared, so push mode is refused.
+    ReadCommitted,
+    ReadUncommitted,
+}
+
+/// How to reach a Kafka cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    /// librdkafka's: `bootstrap.servers`, `security.protocol`, `sasl.mechanism`, `sasl.username`,
+    /// `sasl.password`, `ssl.*` and any other that the user passed on. None of them concerns
+    /// groups, offsets or isolation.
+    pub properties: Options,
+    /// The properties then say `SASL_SSL` and `OAUTHBEARER`, and the client supplies tokens.
+    pub msk_iam: Option<MskIam>,
+    /// For Lambda's trigger on MSK.
+    pub msk_cluster_arn: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MskIam {
+    /// `None` is the region of the process.
+    pub region: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Connection {
+    pub cluster: Cluster,
+    /// The schema registry, as format options.
+    pub format_options: Options,
+    /// As written, for `SHOW CREATE`.
+    pub options: Options,
+}
+
+impl Cluster {
+    pub fn bootstrap_servers(&self) -> Option<&str> {
+        self.properties.get("bootstrap.servers").map(String::as_str)
+    }
+}
+
+impl Isolation {
+    /// The value of `isolation.level`.
+    pub fn level(self) -> &'static str {
+        match self {
+            Self::Unspecified | Self::ReadCommitted => "read_committed",
+            Self::ReadUncommitted => "read_uncommitted",
+        }
+    }
+}
+
+impl Topics {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::One(text) | Self::Pattern(text) => text,
+        }
+    }
+
+    /// Those of `topics` that this source reads. A pattern never matches Kafka's own topics.
+    pub fn select<T: AsRef<str>>(&self, topics: impl IntoIterator<Item = T>) -> Vec<T> {
+        let topics = topics.into_iter();
+        match self {
+            Self::One(name) => topics.filter(|topic| topic.as_ref() == name).collect(),
+            Self::Pattern(pattern) => {
+                let Ok(pattern) = whole_name(pattern) else { return Vec::new() };
+                let wanted = |topic: &str| !topic.starts_with("__") && pattern.is_match(topic);
+                topics.filter(|topic| wanted(topic.as_ref())).collect()
+            }
+        }
+    }
+
+    /// The part of a topic's name that names its table: the pattern's group `table`, or else
+    /// what follows the last dot.
+    pub(crate) fn table_part<'a>(&self, topic: &'a str) -> &'a str {
+        let captured = || whole_name(self.as_str()).ok()?.captures(topic)?.name("table");
+        captured().map(|part| part.as_str()).or(topic.rsplit('.').next()).unwrap_or(topic)
+    }
+}
+
+pub(crate) fn whole_name(pattern: &str) -> Result<regex::Regex, regex::Error> {
+    regex::Regex::new(pattern)?;
+    regex::Regex::new(&format!("^(?:{pattern})$"))
+}

@@ -1,0 +1,142 @@
+//! Tells statements apart by their first words, and parses the short ones.
+
+use super::tokens::Cursor;
+use super::{Body, Definition, Name, ObjectKind, QueryText, Read, Statement, Use, create};
+use crate::values::parse_time_ms;
+use crate::{ScriptResult, Start};
+
+type Parse = fn(&mut Cursor) -> ScriptResult<Body>;
+
+const QUERY_WORDS: [&str; 4] = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
+
+const COMMANDS: [(&str, Parse); 13] = [
+    ("CREATE", |cursor| create::create(cursor).map(define)),
+    ("INSERT", |cursor| create::insert(cursor).map(Definition::Insert).map(define)),
+    ("DROP", drop),
+    ("ALTER", alter),
+    ("START", |cursor| pipeline_name(cursor).map(Definition::Start).map(define)),
+    ("RESUME", |cursor| pipeline_name(cursor).map(Definition::Start).map(define)),
+    ("STOP", |cursor| pipeline_name(cursor).map(Definition::Stop).map(define)),
+    ("USE", use_scope),
+    ("SET", |cursor| create::option(cursor).map(Body::Set)),
+    ("SHOW", show),
+    ("DESCRIBE", describe),
+    ("DESC", describe),
+    ("REFRESH", refresh),
+];
+
+pub(super) const KINDS: [(&str, ObjectKind); 12] = [
+    ("TABLE", ObjectKind::Table),
+    ("STREAMING PIPELINE", ObjectKind::Pipeline),
+    ("PIPELINE", ObjectKind::Pipeline),
+    ("VIEW", ObjectKind::View),
+    ("MATERIALIZED VIEW", ObjectKind::MaterializedView),
+    ("CATALOG", ObjectKind::Catalog),
+    ("CONNECTION", ObjectKind::Connection),
+    ("SOURCE", ObjectKind::Source),
+    ("SINK", ObjectKind::Sink),
+    ("NAMESPACE", ObjectKind::Namespace),
+    ("DATABASE", ObjectKind::Namespace),
+    ("SCHEMA", ObjectKind::Namespace),
+];
+
+/// `None` for an empty statement, and for the brackets of Flink's statement sets.
+pub(super) fn parse(mut cursor: Cursor) -> ScriptResult<Option<Statement>> {
+    cursor.eat_any(&["EXECUTE STATEMENT SET BEGIN", "BEGIN STATEMENT SET", "END"]);
+    if cursor.peek(0).is_none() {
+        return Ok(None);
+    }
+    let place = cursor.place();
+    let body = if cursor.at_symbol('(') || QUERY_WORDS.iter().any(|word| cursor.at(word)) {
+        Body::Read(Read::Query(QueryText::rest_of(&mut cursor)?))
+    } else if let Some((_, parse)) = COMMANDS.iter().find(|(word, _)| cursor.eat(word)) {
+        parse(&mut cursor)?
+    } else {
+        let words = QUERY_WORDS.into_iter().chain(COMMANDS.iter().map(|(word, _)| *word));
+        return Err(cursor.expected_one_of(&words.collect::<Vec<_>>()));
+    };
+    cursor.expect_end()?;
+    Ok(Some(Statement { place, body }))
+}
+
+fn define(definition: Definition) -> Body {
+    Body::Define(Box::new(definition))
+}
+
+fn pipeline_name(cursor: &mut Cursor) -> ScriptResult<Name> {
+    cursor.eat("STREAMING");
+    cursor.choose(&[("PIPELINE", ())])?;
+    cursor.name("a pipeline's name")
+}
+
+fn drop(cursor: &mut Cursor) -> ScriptResult<Body> {
+    cursor.eat("TEMPORARY");
+    let kind = cursor.choose(&KINDS)?;
+    let if_exists = cursor.eat("IF EXISTS");
+    Ok(define(Definition::Drop { kind, name: cursor.name("a name")?, if_exists }))
+}
+
+fn alter(cursor: &mut Cursor) -> ScriptResult<Body> {
+    let pipeline = pipeline_name(cursor)?;
+    cursor.expect("RESET SOURCE TO")?;
+    let points =
+        [("EARLIEST", Some(Start::Earliest)), ("LATEST", Some(Start::Latest)), ("TIMESTAMP", None)];
+    let start = match cursor.choose(&points)? {
+        Some(start) => start,
+        None => {
+            let time = cursor.text("a time in quotes")?;
+            Start::TimestampMs(parse_time_ms(&time.value).map_err(|why| time.place.invalid(why))?)
+        }
+    };
+    Ok(define(Definition::ResetSource { pipeline, start }))
+}
+
+fn use_scope(cursor: &mut Cursor) -> ScriptResult<Body> {
+    if cursor.peek(1).is_some() && cursor.eat("CATALOG") {
+        return Ok(Body::Use(Use::Catalog(cursor.identifier("a catalog's name")?)));
+    }
+    if cursor.peek(1).is_some() {
+        cursor.eat_any(&["DATABASE", "SCHEMA", "NAMESPACE"]);
+    }
+    Ok(Body::Use(Use::Namespace(cursor.name("a namespace")?)))
+}
+
+fn show(cursor: &mut Cursor) -> ScriptResult<Body> {
+    if cursor.eat("CREATE") {
+        let kind = cursor.choose(&KINDS)?;
+        return Ok(Body::Read(Read::ShowCreate { kind, name: cursor.name("a name")? }));
+    }
+    if cursor.eat_any(&["COLUMNS FROM", "COLUMNS IN"]) {
+        return Ok(Body::Read(Read::Describe { kind: None, name: cursor.name("a table")? }));
+    }
+    let kind = cursor.choose(&[
+        ("TABLES", ObjectKind::Table),
+        ("PIPELINES", ObjectKind::Pipeline),
+        ("STREAMING PIPELINES", ObjectKind::Pipeline),
+        ("VIEWS", ObjectKind::View),
+        ("MATERIALIZED VIEWS", ObjectKind::MaterializedView),
+        ("CATALOGS", ObjectKind::Catalog),
+        ("CONNECTIONS", ObjectKind::Connection),
+        ("SOURCES", ObjectKind::Source),
+        ("SINKS", ObjectKind::Sink),
+        ("NAMESPACES", ObjectKind::Namespace),
+        ("DATABASES", ObjectKind::Namespace),
+        ("SCHEMAS", ObjectKind::Namespace),
+    ])?;
+    let can_narrow = matches!(kind, ObjectKind::Table | ObjectKind::Namespace);
+    let within = (can_narrow && cursor.eat_any(&["FROM", "IN"])).then(|| cursor.name("a name"));
+    Ok(Body::Read(Read::Show { kind, within: within.transpose()? }))
+}
+
+fn describe(cursor: &mut Cursor) -> ScriptResult<Body> {
+    // A table may be named `source`, or be in a namespace named `catalog`.
+    let has_kind = cursor.peek(1).is_some_and(|token| token.identifier().is_some());
+    let kind = has_kind.then(|| cursor.choose(&KINDS)).transpose()?;
+    Ok(Body::Read(Read::Describe { kind, name: cursor.name("a name")? }))
+}
+
+fn refresh(cursor: &mut Cursor) -> ScriptResult<Body> {
+    cursor.eat_any(&["MATERIALIZED VIEW", "VIEW"]);
+    let view = cursor.name("a materialized view's name")?;
+    Ok(Body::Refresh { view, full: cursor.eat("FULL") })
+}
