@@ -2,12 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from benches.harness.lake import Lake
 from benches.harness.measure import Usage, median
+from stack.processes import Processes
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "frazil/benches"
@@ -34,6 +36,15 @@ class Bench:
         lake = Lake(self.binary, self.folder())
         lake.apply(definitions)
         return lake
+
+    @contextmanager
+    def servers(self) -> Iterator[Processes]:
+        """Where servers are started, so that they end with the block."""
+        processes = Processes(self.folder())
+        try:
+            yield processes
+        finally:
+            processes.stop_all()
 
     def repeated(self, run: Callable[[], Usage]) -> Usage:
         """The median of the timed runs."""

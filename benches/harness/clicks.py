@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from benches.harness.agreement import Rows
+from benches.harness.agreement import Rows, require_agreement
 from benches.harness.inputs import generated, one_of, random_below
-from benches.harness.peers import duckdb_session, quoted
+from benches.harness.lake import Lake
+from benches.harness.peers import duckdb_session, quoted, read_back
 
 PIPELINE = "clicks_in"
 TABLE = "bench.clicks"
@@ -32,10 +33,11 @@ EVENT_TYPES = ["page_view", "page_view", "click", "click", "search", "add_to_car
 REFERRERS = ["search.example", "social.example", "mail.example", "news.example"]
 
 
-def definitions(broker: str = "127.0.0.1:9") -> str:
+def definitions(broker: str = "127.0.0.1:9", topic: str = "clicks") -> str:
     return f"""
         CREATE TABLE clicks_source ({COLUMN_LIST})
-        WITH (connector = 'kafka', bootstrap_servers = '{broker}', topic = 'clicks', format = 'json');
+        WITH (connector = 'kafka', bootstrap_servers = '{broker}', topic = '{topic}',
+              format = 'json');
         CREATE TABLE clicks_sink
         WITH (connector = 'iceberg', namespace = 'bench', table = 'clicks', infer_schema = 'true');
         CREATE STREAMING PIPELINE {PIPELINE} AS INSERT INTO clicks_sink SELECT * FROM clicks_source;
@@ -72,3 +74,9 @@ def json_scan(path: Path) -> str:
 def checksum_of(scan: str) -> Rows:
     with duckdb_session() as session:
         return session.execute(CHECKSUM.format(table=scan)).fetchall()
+
+
+def require_stored(lake: Lake, path: Path) -> None:
+    """Fails unless the lake's table holds exactly the events in the file."""
+    stored = read_back(lake.metadata_location(TABLE), CHECKSUM)
+    require_agreement({"the input": checksum_of(json_scan(path)), "Frazil": stored})

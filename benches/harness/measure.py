@@ -22,7 +22,8 @@ import os, sys, time
 started = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
 with open(sys.argv[1], "w") as report:
-    print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=report)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    print(time.perf_counter() - started, cpu_seconds, usage.ru_maxrss, file=report)
 sys.exit(status != 0)
 """
 

@@ -65,7 +65,8 @@ def final_rows(files: list[Path], query: str = CHECKSUM) -> Rows:
     table = f"""(
         SELECT after.* FROM (
             FROM read_json([{", ".join(map(quoted, files))}], columns = {envelope})
-            QUALIFY row_number() OVER (PARTITION BY coalesce(after.id, before.id) ORDER BY ts_ms DESC) = 1
+            QUALIFY row_number() OVER (
+                PARTITION BY coalesce(after.id, before.id) ORDER BY ts_ms DESC) = 1
         ) WHERE op <> 'd')"""
     with duckdb_session() as session:
         return session.execute(query.format(table=table)).fetchall()

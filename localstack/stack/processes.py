@@ -97,13 +97,13 @@ class Processes:
     def running(self) -> list[str]:
         """Names, the newest first."""
         records = sorted(self.folder.glob("*.pid"), key=lambda path: -path.stat().st_mtime_ns)
-        return [record.stem for record in records if self._pid(record.stem)]
+        return [record.stem for record in records if self.pid(record.stem)]
 
     def stop(self, name: str) -> None:
-        if pid := self._pid(name):
+        if pid := self.pid(name):
             os.killpg(pid, signal.SIGTERM)
             with contextlib.suppress(StackError):
-                wait_until(name, lambda: not self._pid(name), seconds=5)
+                wait_until(name, lambda: not self.pid(name), seconds=5)
             # Children, such as the emulator's functions, may outlast the leader of the group.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
@@ -112,6 +112,6 @@ class Processes:
         for name in self.running():
             self.stop(name)
 
-    def _pid(self, name: str) -> int | None:
+    def pid(self, name: str) -> int | None:
         pid, started_at = (self.folder / f"{name}.pid").read_text().split(maxsplit=1)
         return int(pid) if _started_at(int(pid)) == started_at else None

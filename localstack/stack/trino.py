@@ -1,15 +1,17 @@
 """A one-node Trino with the Iceberg plugin alone, which starts several times faster."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 
-from .processes import TOOLS, Processes, free_port
+from .processes import TOOLS, Processes, StackError, free_port
 from .services import ACCESS_KEY, REGION, SECRET_KEY
 
 HOME = TOOLS / "trino/opt/trino-server"
+QUICK_START = ("-Xmx2G", "-XX:TieredStopAtLevel=1")
 
 
 def postgres_catalog(url: str, s3: str, warehouse: str) -> dict[str, str]:
@@ -34,7 +36,9 @@ def postgres_catalog(url: str, s3: str, warehouse: str) -> dict[str, str]:
     }
 
 
-def start(processes: Processes, catalog: Mapping[str, str]) -> str:
+def start(
+    processes: Processes, catalog: Mapping[str, str], jvm: Sequence[str] = QUICK_START
+) -> str:
     """Serves `catalog` under the name `iceberg`, and returns HOST:PORT."""
     folder = processes.folder / "trino"
     (folder / "plugin").mkdir(parents=True)
@@ -56,12 +60,43 @@ def start(processes: Processes, catalog: Mapping[str, str]) -> str:
     )
     command = [
         TOOLS / "trino/bin/java",
-        *["-Xmx2G", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true"],
+        *[*jvm, "-Djdk.attach.allowAttachSelf=true"],
         *["-cp", HOME / "lib/*", f"-Dconfig={folder}/config.properties"],
         "io.trino.server.TrinoServer",
     ]
     processes.start("trino", command, ready=lambda: _has_started(port))
     return f"127.0.0.1:{port}"
+
+
+def folder_catalog(folder: Path) -> dict[str, str]:
+    """The properties of an empty catalog, in which `register` opens tables on the local disk."""
+    return {
+        "iceberg.catalog.type": "TESTING_FILE_METASTORE",
+        "hive.metastore.catalog.dir": folder.as_uri(),
+        "iceberg.register-table-procedure.enabled": "true",
+    }
+
+
+def register(address: str, table: str, metadata_location: str) -> None:
+    """Makes `namespace.table` the version of a table that has this metadata file."""
+    namespace, name = table.split(".")
+    location, _, file = metadata_location.rpartition("/metadata/")
+    query(address, f"CREATE SCHEMA IF NOT EXISTS {namespace}")
+    query(address, f"CALL system.register_table('{namespace}', '{name}', '{location}', '{file}')")
+
+
+def query(address: str, sql: str) -> list[list[Any]]:
+    """The rows of a statement in the catalog `iceberg`."""
+    headers = {"X-Trino-User": "frazil", "X-Trino-Catalog": "iceberg", "X-Trino-Time-Zone": "UTC"}
+    url = f"http://{address}/v1/statement"
+    page = requests.post(url, sql.encode(), headers=headers, timeout=600).json()
+    rows = page.get("data", [])
+    while "nextUri" in page:
+        page = requests.get(page["nextUri"], headers=headers, timeout=600).json()
+        rows += page.get("data", [])
+    if "error" in page:
+        raise StackError(f"Trino refused {sql}: {page['error']['message']}")
+    return list(rows)
 
 
 def _write(file: Path, properties: Mapping[str, object]) -> None:

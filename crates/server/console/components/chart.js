@@ -12,14 +12,17 @@ function horizontalScale({ axis, series }, chart) {
   const common = { grid: { display: false }, ticks: { maxRotation: 0 }, stacked: chart === "bar" && axis === "time" };
   if (axis === "category") return { ...common, type: "category", ticks: { maxRotation: 45 } };
   if (axis === "number") return { ...common, type: "linear", bounds: "data" };
-  const times = series.flatMap(({ points }) => [points[0].x, points.at(-1).x]);
-  const [first, last] = [Math.min(...times), Math.max(...times)];
+  const times = [...new Set(series.flatMap(({ points }) => points.map((point) => point.x)))].sort((a, b) => a - b);
+  const [first, last] = [times[0], times.at(-1)];
+  const halfABar = (last - first) / (times.length - 1) / 2;
+  const margin = first === last ? 60_000 : chart === "bar" ? halfABar : 0;
   const ticksOf = (scale) => timeTicks(scale.min, scale.max, Math.max(3, scale.chart.width / PIXELS_A_TICK));
   return {
     ...common,
     type: "linear",
-    bounds: "data",
-    ...(first === last && { min: first - 60_000, max: last + 60_000 }),
+    offset: false,
+    min: first - margin,
+    max: last + margin,
     afterBuildTicks: (scale) => Object.assign(scale, { ticks: ticksOf(scale) }),
     afterTickToLabelConversion: (scale) => Object.assign(scale, { ticks: ticksOf(scale) }),
   };

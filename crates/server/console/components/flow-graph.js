@@ -3,6 +3,7 @@ import { html } from "../vendor/preact.js";
 import { ago, compact, KINDS, perSecond } from "../lib/format.js";
 import { layOut } from "../lib/graph-layout.js";
 import { link } from "../lib/route.js";
+import { splitName } from "../lib/sql.js";
 import { HealthBadge, healthOf } from "./health.js";
 
 // Across, units are hundredths of a column. Down, they are pixels.
@@ -42,6 +43,13 @@ function describe(node, status, rates) {
   };
 }
 
+/** Where room is short the namespace gives way, since it tells the least. */
+function nameOf({ kind, name }) {
+  if (kind === "topic" || kind === "pipeline") return html`<strong>${name}</strong>`;
+  const [namespace, table] = splitName(name);
+  return html`<span>${namespace}.</span><strong>${table}</strong>`;
+}
+
 function curve({ from, to }) {
   const [start, end] = [from.column * COLUMN + NODE_WIDTH, to.column * COLUMN];
   const [y1, y2] = [from, to].map((node) => node.row * ROW + NODE_HEIGHT / 2);
@@ -67,7 +75,7 @@ export function FlowGraph({ graph, status, rates }) {
     };
     return html`<a key=${node.id} class="node ${node.kind} ${tone || ""}" href=${href} style=${box}>
       <span class="kind">${kind}</span>
-      <strong title=${node.name}>${node.name}</strong>
+      <span class="name" title=${node.name}>${nameOf(node)}</span>
       <span class="detail">${detail}</span>
     </a>`;
   }
