@@ -1,0 +1,104 @@
+"""Catalogs that Frazil shares with other engines."""
+
+import dataclasses
+import json
+import os
+import sqlite3
+import sys
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import boto3
+import pyarrow as pa
+import pytest
+
+from stack.processes import run
+from support import events
+
+
+@pytest.mark.parametrize("older_layout", [False, True])
+def test_a_catalog_that_pyiceberg_made_is_read_and_written(lake, older_layout):
+    Path(lake.location).mkdir()
+    catalog = lake.catalog()
+    catalog.create_namespace("theirs")
+    rows = pa.table({"id": [1, 2, 3]})
+    catalog.create_table("theirs.numbers", rows.schema).append(rows)
+    if older_layout:
+        with closing(sqlite3.connect(f"{lake.location}/catalog.db")) as database:
+            database.execute("ALTER TABLE iceberg_tables DROP COLUMN iceberg_type")
+
+    assert lake.sql("SELECT sum(id) AS total FROM theirs.numbers") == [{"total": 6}]
+    events.define(lake)
+    lake.run("sql", "CREATE VIEW app.recent AS SELECT id FROM app.events")
+    lake.run(*events.delivery(lake, range(3)))
+    assert events.ids(lake) == [0, 1, 2]
+    assert lake.catalog().list_tables("app") == [("app", "events")]
+
+
+@pytest.mark.parametrize("name", ["é 🧊", "100%", "a%20b", "what?", "#1", "it's"])
+def test_a_lake_in_an_awkward_folder_opens_in_other_engines(lake, name):
+    lake = dataclasses.replace(
+        lake,
+        location=str(lake.folder / name),
+        catalog_url=f"sqlite:///{lake.folder}/catalog.db",
+    )
+    table = events.define(lake)
+    lake.run(*events.delivery(lake, range(3)))
+    assert events.ids(lake) == [0, 1, 2]
+    assert lake.duckdb(table, "SELECT sum(id) AS total FROM {table}") == [{"total": 3}]
+
+
+def test_glue_lists_the_columns_for_athena(glue_lake, aws):
+    namespace = f"app_{uuid.uuid4().hex[:12]}"
+    events.define(glue_lake, namespace)
+    glue_lake.run(*events.delivery(glue_lake, range(3)))
+    table = boto3.client("glue", endpoint_url=aws).get_table(DatabaseName=namespace, Name="events")
+    columns = {c["Name"]: c["Type"] for c in table["Table"]["StorageDescriptor"]["Columns"]}
+    assert columns == {
+        "id": "bigint",
+        "_source": "string",
+        "_partition": "int",
+        "_offset": "bigint",
+        "_ingested_at": "timestamp",
+    }
+
+
+def test_a_catalogs_address_can_come_from_secrets_manager(lake, aws, postgres):
+    secrets = boto3.client("secretsmanager", endpoint_url=aws)
+    secret = secrets.create_secret(Name=uuid.uuid4().hex, SecretString=json.dumps({"url": postgres}))
+    by_secret = dataclasses.replace(lake, aws_endpoint=aws, catalog_url=f"${{secret:{secret['ARN']}#url}}")
+    events.define(by_secret)
+    by_secret.run(*events.delivery(by_secret, range(3)))
+    assert events.ids(dataclasses.replace(lake, catalog_url=postgres)) == [0, 1, 2]
+
+
+def test_a_catalog_that_refuses_the_login_is_named_without_the_password(lake, postgres):
+    wrong = dataclasses.replace(lake, catalog_url=postgres.replace("frazil@", "nobody:hunter2@"))
+    message = wrong.fail("sql", "SELECT * FROM app.events")
+    assert postgres.partition("@")[2] in message
+    assert "hunter2" not in message
+
+
+@pytest.mark.heavy
+def test_spark_maintains_a_table_through_the_same_sql_catalog(lake, postgres, pytestconfig):
+    lake = dataclasses.replace(lake, catalog_url=postgres)
+    events.define(lake)
+    lake.run("sql", "CREATE VIEW app.total AS SELECT sum(id) AS total FROM app.events")
+    for offsets in (range(5), range(5, 10)):
+        lake.run(*events.delivery(lake, offsets))
+
+    statements = [
+        "CALL frazil.system.rewrite_data_files('app.events', options => map('rewrite-all', 'true'))",
+        "CALL frazil.system.expire_snapshots('app.events', TIMESTAMP '2200-01-01 00:00:00')",
+        "CREATE TABLE frazil.app.theirs USING iceberg AS SELECT id FROM frazil.app.events",
+        "SELECT * FROM frazil.app.total",
+    ]
+    path = os.pathsep.join(map(str, pytestconfig.getini("pythonpath")))
+    output = run([sys.executable, "-m", "support.spark", postgres, lake.location, *statements], {"PYTHONPATH": path})
+    assert json.loads(output.splitlines()[-1]) == [[45]]
+    assert len(lake.table("app.events").snapshots()) == 1
+
+    lake.run(*events.delivery(lake, range(5, 15)))
+    assert events.ids(lake) == list(range(15))
+    assert lake.sql("SELECT sum(id) AS total FROM app.theirs") == [{"total": 45}]

@@ -1,0 +1,121 @@
+"""Pulling from a broker that has transactions, compression, new partitions and retention."""
+
+import json
+from decimal import Decimal
+
+import pytest
+
+from support import events
+from support.lake import Lake, finish
+
+PULL = ("ingest", events.PIPELINE)
+
+
+@pytest.fixture
+def pulling(lake, topic):
+    events.define(lake, broker=topic.broker, topic=topic.name)
+    return lake
+
+
+def test_four_orders_give_two_rows_through_a_broker_s3_and_a_rest_catalog(
+    tmp_path, s3_location, seaweedfs, topic
+):
+    lake = Lake(tmp_path, str(tmp_path / "lake"), aws_endpoint=seaweedfs.s3)
+    rest = f"""'catalog.type' = 'rest', 'catalog.url' = '{seaweedfs.catalog}',
+               'catalog.warehouse' = '{seaweedfs.warehouse}'"""
+    lake.apply(f"""
+        CREATE TABLE orders_source (order_id BIGINT, customer_id BIGINT, amount DOUBLE, status TEXT)
+        WITH (connector = 'kafka', type = 'source', bootstrap_servers = '{topic.broker}',
+              topic = '{topic.name}', format = 'json',
+              'source.offset' = 'earliest', 'source.read_mode' = 'read_committed');
+        CREATE TABLE paid_orders_sink
+        WITH (connector = 'iceberg', type = 'sink', {rest}, namespace = 'analytics',
+              table = 'paid_orders', append_only = 'true', infer_schema = 'true');
+        CREATE STREAMING PIPELINE orders_to_iceberg
+        WITH (parallelism = 4, checkpoint_interval = '10 seconds')
+        AS INSERT INTO paid_orders_sink
+        SELECT order_id, customer_id, amount, amount * 1.10 AS amount_with_tax
+        FROM orders_source WHERE status = 'paid' AND amount > 0;
+        CREATE CATALOG warehouse WITH ('catalog-type' = 'rest', 'uri' = '{seaweedfs.catalog}');
+    """)
+    (described,) = lake.sql("DESCRIBE PIPELINE orders_to_iceberg")
+    assert json.loads(described["result"])["state"] == "Running"
+
+    orders = [(1, 20, "paid"), (2, 30, "pending"), (3, 40, "paid"), (4, -5, "paid")]
+    topic.produce(
+        {"order_id": order, "customer_id": 100 + order, "amount": amount, "status": status}
+        for order, amount, status in orders
+    )
+    lake.run("ingest", "orders_to_iceberg")
+
+    query = "SELECT order_id, customer_id, amount, amount_with_tax FROM {table} ORDER BY order_id"
+    outside = Lake(tmp_path, s3_location, seaweedfs.catalog, seaweedfs.s3)
+    for rows in (
+        lake.sql(query.format(table="warehouse.analytics.paid_orders")),
+        outside.duckdb("analytics.paid_orders", query),
+    ):
+        assert [tuple(map(Decimal, row.values())) for row in rows] == [(1, 101, 20, 22), (3, 103, 40, 44)]
+
+
+def test_every_codec_is_read(pulling, topic):
+    for start, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
+        producer = topic.producer(compression_type=codec, linger_ms=200)
+        topic.produce(events.records(range(start * 200, start * 200 + 200)), producer=producer)
+    pulling.run(*PULL)
+    assert events.ids(pulling) == list(range(1000))
+
+
+def test_only_committed_transactions_land_and_an_open_one_holds_up_no_run(pulling, topic):
+    producer = topic.producer(transactional_id=topic.name, transaction_timeout_ms=600_000)
+    producer.init_transactions()
+
+    def transact(numbers, end):
+        producer.begin_transaction()
+        topic.produce(events.records(numbers), producer=producer)
+        end()
+
+    transact([1, 2], producer.commit_transaction)
+    transact([3, 4], producer.abort_transaction)
+    transact([5], end=lambda: None)
+    pulling.run(*PULL)
+    assert events.ids(pulling) == [1, 2]
+
+    producer.commit_transaction()
+    transact([6], producer.abort_transaction)
+    for _ in range(2):
+        pulling.run(*PULL)
+    assert events.ids(pulling) == [1, 2, 5]
+
+
+def test_a_partition_added_later_is_read_from_its_start(pulling, topic):
+    topic.produce(events.records([1]))
+    pulling.run(*PULL)
+    assert events.ids(pulling) == [1]
+    topic.grow(3)
+    topic.produce(events.records([2, 3]), partition=2)
+    pulling.run(*PULL)
+    assert events.ids(pulling) == [1, 2, 3]
+
+
+def test_racing_pulls_land_each_record_once(pulling, topic):
+    topic.produce(events.records(range(5000)))
+    results = [finish(process) for process in [pulling.start(*PULL) for _ in range(4)]]
+    assert [result.stderr for result in results if result.returncode] == []
+    assert events.ids(pulling) == list(range(5000))
+
+
+def test_records_lost_to_retention_stop_the_run_until_the_loss_is_accepted(pulling, topic):
+    topic.produce(events.records(range(5)))
+    pulling.run(*PULL)
+    topic.produce(events.records(range(5, 10)))
+    topic.produce(events.records(range(10, 15)))
+    topic.delete_before(10)
+
+    message = pulling.fail(*PULL)
+    assert "retention" in message
+    assert "RESET SOURCE" in message
+    assert events.ids(pulling) == list(range(5))
+
+    pulling.run("sql", f"ALTER PIPELINE {events.PIPELINE} RESET SOURCE TO EARLIEST")
+    pulling.run(*PULL)
+    assert events.ids(pulling) == [*range(5), *range(10, 15)]
