@@ -66,8 +66,12 @@ def test_glue_lists_the_columns_for_athena(glue_lake, aws):
 
 def test_a_catalogs_address_can_come_from_secrets_manager(lake, aws, postgres):
     secrets = boto3.client("secretsmanager", endpoint_url=aws)
-    secret = secrets.create_secret(Name=uuid.uuid4().hex, SecretString=json.dumps({"url": postgres}))
-    by_secret = dataclasses.replace(lake, aws_endpoint=aws, catalog_url=f"${{secret:{secret['ARN']}#url}}")
+    secret = secrets.create_secret(
+        Name=uuid.uuid4().hex, SecretString=json.dumps({"url": postgres})
+    )
+    by_secret = dataclasses.replace(
+        lake, aws_endpoint=aws, catalog_url=f"${{secret:{secret['ARN']}#url}}"
+    )
     events.define(by_secret)
     by_secret.run(*events.delivery(by_secret, range(3)))
     assert events.ids(dataclasses.replace(lake, catalog_url=postgres)) == [0, 1, 2]
@@ -89,13 +93,16 @@ def test_spark_maintains_a_table_through_the_same_sql_catalog(lake, postgres, py
         lake.run(*events.delivery(lake, offsets))
 
     statements = [
-        "CALL frazil.system.rewrite_data_files('app.events', options => map('rewrite-all', 'true'))",
+        "CALL frazil.system.rewrite_data_files('app.events', options => map('rewrite-all','true'))",
         "CALL frazil.system.expire_snapshots('app.events', TIMESTAMP '2200-01-01 00:00:00')",
         "CREATE TABLE frazil.app.theirs USING iceberg AS SELECT id FROM frazil.app.events",
         "SELECT * FROM frazil.app.total",
     ]
     path = os.pathsep.join(map(str, pytestconfig.getini("pythonpath")))
-    output = run([sys.executable, "-m", "support.spark", postgres, lake.location, *statements], {"PYTHONPATH": path})
+    output = run(
+        [sys.executable, "-m", "support.spark", postgres, lake.location, *statements],
+        {"PYTHONPATH": path},
+    )
     assert json.loads(output.splitlines()[-1]) == [[45]]
     assert len(lake.table("app.events").snapshots()) == 1
 

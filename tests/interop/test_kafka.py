@@ -54,7 +54,10 @@ def test_four_orders_give_two_rows_through_a_broker_s3_and_a_rest_catalog(
         lake.sql(query.format(table="warehouse.analytics.paid_orders")),
         outside.duckdb("analytics.paid_orders", query),
     ):
-        assert [tuple(map(Decimal, row.values())) for row in rows] == [(1, 101, 20, 22), (3, 103, 40, 44)]
+        assert [tuple(map(Decimal, row.values())) for row in rows] == [
+            (1, 101, 20, 22),
+            (3, 103, 40, 44),
+        ]
 
 
 def test_every_codec_is_read(pulling, topic):

@@ -44,7 +44,9 @@ def define(lake, columns, layout=""):
 
 
 def load(lake, records):
-    lake.run("ingest", "rows_in", "--file", lake.file("".join(json.dumps(r) + "\n" for r in records)))
+    lake.run(
+        "ingest", "rows_in", "--file", lake.file("".join(json.dumps(r) + "\n" for r in records))
+    )
 
 
 def ids(rows):
@@ -57,7 +59,9 @@ def test_every_type_reads_back_the_same(lake):
     load(lake, [{"id": 1, **{name: value for name, _, value, _ in TYPES}}, {"id": 2}])
     expected = [{name: value for name, *_, value in TYPES}, dict.fromkeys(names)]
 
-    assert lake.duckdb("app.rows", f"SELECT {', '.join(names)} FROM {{table}} ORDER BY id") == expected
+    assert (
+        lake.duckdb("app.rows", f"SELECT {', '.join(names)} FROM {{table}} ORDER BY id") == expected
+    )
     arrow = lake.table("app.rows").scan().to_arrow().sort_by("id").select(names)
     assert arrow.to_pylist(maps_as_pydicts="strict") == expected
 

@@ -52,11 +52,16 @@ def set_up(resources: ExitStack, full_disk: bool) -> tuple[str, list[Lake], Outa
     if full_disk:
         resources.enter_context(faults.small_disk(disk))
         outages["full disks"] = lambda: faults.full(disk)
-    lakes = [Lake(folder, f"s3://{servers.BUCKET}/soak", postgres, s3), Lake(folder, f"{disk}/lake")]
+    lakes = [
+        Lake(folder, f"s3://{servers.BUCKET}/soak", postgres, s3),
+        Lake(folder, f"{disk}/lake"),
+    ]
     return services.broker(processes), lakes, outages
 
 
-def soak(workload: Workload, lakes: list[Lake], outages: Outages, seconds: float, seed: int, log: Path) -> faults.Tally:
+def soak(
+    workload: Workload, lakes: list[Lake], outages: Outages, seconds: float, seed: int, log: Path
+) -> faults.Tally:
     stop, tally, chance = threading.Event(), faults.Tally(), random.Random(seed)
 
     def produce() -> None:
@@ -76,7 +81,9 @@ def soak(workload: Workload, lakes: list[Lake], outages: Outages, seconds: float
         tasks = [pool.submit(produce), pool.submit(disturb)]
         for number, (lake, command) in enumerate(runs):
             own_chance = random.Random(f"{seed}/{number}")
-            tasks.append(pool.submit(faults.keep_running, lake, command, own_chance, stop, tally, log))
+            tasks.append(
+                pool.submit(faults.keep_running, lake, command, own_chance, stop, tally, log)
+            )
         try:
             wait(tasks, seconds, FIRST_EXCEPTION)
         finally:
@@ -102,7 +109,9 @@ def main() -> int:
             print(f"{what}: {count}", flush=True)
 
         # With the faults over, one run of each command must succeed and leave nothing behind.
-        problems = [f"too short: no {what}" for what in [*outages, "runs killed"] if not tally.counts[what]]
+        problems = [
+            f"too short: no {what}" for what in [*outages, "runs killed"] if not tally.counts[what]
+        ]
         for lake in lakes:
             for command in COMMANDS:
                 lake.run(*command)

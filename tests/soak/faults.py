@@ -75,7 +75,12 @@ def full(disk: Path) -> Iterator[None]:
 
 
 def keep_running(
-    lake: Lake, command: Sequence[str], chance: random.Random, stop: threading.Event, tally: Tally, log: Path
+    lake: Lake,
+    command: Sequence[str],
+    chance: random.Random,
+    stop: threading.Event,
+    tally: Tally,
+    log: Path,
 ) -> None:
     """Repeats a command, and kills some runs at a random point. Runs may fail, but not crash."""
     usual_seconds = 1.0

@@ -96,7 +96,9 @@ class Workload:
         differences = []
         for table, (columns, rows) in expected.items():
             found = lake.pyiceberg(f"soak.{table}", *columns)
-            differences += _difference(table, [tuple(row[c] for c in columns) for row in found], rows)
+            differences += _difference(
+                table, [tuple(row[c] for c in columns) for row in found], rows
+            )
         letters = lake.jsonl("dlq", "list", "events_in", "--limit", self.records)
         places = [(letter["partition"], letter["offset"]) for letter in letters]
         return differences + _difference("dead letters", places, self._broken)

@@ -10,13 +10,17 @@ PIPELINE = "events_in"
 NO_BROKER = "127.0.0.1:9"
 
 
-def define(lake: Lake, namespace: str = "app", broker: str = NO_BROKER, topic: str = "events") -> str:
+def define(
+    lake: Lake, namespace: str = "app", broker: str = NO_BROKER, topic: str = "events"
+) -> str:
     """Returns the table's name."""
     lake.apply(f"""
         CREATE TABLE events_source (id BIGINT)
-        WITH (connector = 'kafka', bootstrap_servers = '{broker}', topic = '{topic}', format = 'json');
+        WITH (connector = 'kafka', bootstrap_servers = '{broker}', topic = '{topic}',
+              format = 'json');
         CREATE TABLE events_sink
-        WITH (connector = 'iceberg', namespace = '{namespace}', table = 'events', infer_schema = 'true');
+        WITH (connector = 'iceberg', namespace = '{namespace}', table = 'events',
+              infer_schema = 'true');
         CREATE STREAMING PIPELINE {PIPELINE} AS INSERT INTO events_sink SELECT * FROM events_source;
     """)
     return f"{namespace}.events"

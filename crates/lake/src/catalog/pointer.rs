@@ -62,8 +62,15 @@ pub(super) struct Warehouse {
 }
 
 impl Warehouse {
-    pub fn location(&self, name: &TableName) -> String {
-        format!("{}/{}/{}", self.root, path_segment(&name.namespace), path_segment(&name.name))
+    /// `{root}/{namespace}/{name}`, with a suffix if a dropped table or another catalog's has
+    /// files there. Were two tables to share a folder, each one's cleanup would delete the other.
+    pub async fn unused_location(&self, name: &TableName) -> Result<String> {
+        let (namespace, name) = (path_segment(&name.namespace), path_segment(&name.name));
+        let usual = format!("{}/{namespace}/{name}", self.root);
+        if self.storage.list(&format!("{usual}/metadata/")).await?.is_empty() {
+            return Ok(usual);
+        }
+        Ok(format!("{usual}.{:012x}", self.env.random() >> 16))
     }
 }
 
@@ -150,8 +157,8 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
         if let Some(existing) = self.load_table(name).await? {
             return Ok(existing);
         }
-        let metadata =
-            metadata::first_version(table, self.warehouse.location(name), &self.warehouse.env)?;
+        let folder = self.warehouse.unused_location(name).await?;
+        let metadata = metadata::first_version(table, folder, &self.warehouse.env)?;
         self.pointers.create_namespace(&name.namespace).await?;
         let location = self.write(&metadata, None).await?;
         if self.pointers.insert(name, Pointer { location: &location, metadata: &metadata }).await? {

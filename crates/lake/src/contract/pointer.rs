@@ -7,9 +7,11 @@ use iceberg::TableUpdate;
 use iceberg::spec::ViewMetadata;
 
 use super::catalog::view;
-use super::{ManualClock, append, append_at, committed, create, describe, history, reload};
+use super::{
+    ManualClock, append, append_at, committed, create, describe, history, new_table, reload,
+};
 use crate::Lake;
-use crate::catalog::{Catalog, MemoryPointers, PointerCatalog, TableName};
+use crate::catalog::{Catalog, MemoryCatalog, MemoryPointers, PointerCatalog, TableName};
 use crate::storage::{MemoryStorage, Storage};
 
 const YEAR_MS: i64 = 365 * 86_400_000;
@@ -57,6 +59,18 @@ async fn an_unchanged_pointer_is_not_read_again_and_a_lost_file_is_reported() {
         process().load_table(&table.name).await.err().unwrap().kind(),
         ErrorKind::NeedsRepair
     );
+}
+
+#[tokio::test]
+async fn two_catalogs_on_one_root_never_give_their_tables_the_same_folder() {
+    let storage = Arc::new(MemoryStorage::new(Env::system()));
+    let create = async || {
+        let catalog = MemoryCatalog::new("memory://lake", storage.clone(), Env::system());
+        let table = catalog.create_table(&TableName::new("a", "b"), new_table()).await.unwrap();
+        table.metadata.location().to_owned()
+    };
+    assert_eq!(create().await, "memory://lake/a/b");
+    assert!(create().await.starts_with("memory://lake/a/b."));
 }
 
 #[tokio::test]

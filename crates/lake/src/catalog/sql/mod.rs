@@ -98,7 +98,10 @@ impl SqlPointers {
         if old.as_ref().is_some_and(|old| wanted.is_current_in(old)) {
             return Ok(true);
         }
-        let location = self.warehouse.location(name);
+        let location = match old.as_ref().and_then(|old| old["location"].as_str()) {
+            Some(location) => location.to_owned(),
+            None => self.warehouse.unused_location(name).await?,
+        };
         let to = metadata::new_file_uri(&location, from.as_deref(), env);
         storage
             .put(&to, wanted.into_metadata(old.as_ref(), &location, env).to_string().into())
