@@ -6,6 +6,12 @@ locals {
   glue_arn           = "arn:${local.partition}:glue:${local.region}:${local.account}"
   ingest_arn_pattern = "arn:${local.partition}:lambda:${local.region}:${local.account}:function:${var.name}-ingest-*"
 
+  # Secrets Manager adds six characters to the name of a secret.
+  secret_arns = {
+    for id in toset(flatten([local.manifest.catalog_secrets, values(local.manifest.pipelines)[*].secrets])) :
+    id => startswith(id, "arn:") ? id : "arn:${local.partition}:secretsmanager:${local.region}:${local.account}:secret:${id}-??????"
+  }
+
   glue_resources = concat(
     ["${local.glue_arn}:catalog"],
     [for name in local.databases : "${local.glue_arn}:database/${name}"],
@@ -19,7 +25,7 @@ locals {
     { Sid = "ReadAndWrite", Action = ["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload"], Resource = ["${local.lake_arn}/*"] },
     { Sid = "Tidy", Action = ["s3:DeleteObject"], Resource = ["${local.lake_arn}/_frazil/*", "${local.lake_arn}/*/metadata/*"] },
     { Sid = "BucketKey", Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = compact([var.kms_key_arn]) },
-    { Sid = "CatalogSecrets", Action = ["secretsmanager:GetSecretValue"], Resource = local.manifest.catalog_secrets },
+    { Sid = "CatalogSecrets", Action = ["secretsmanager:GetSecretValue"], Resource = [for id in local.manifest.catalog_secrets : local.secret_arns[id]] },
     {
       Sid      = "Commit"
       Action   = ["glue:GetDatabase", "glue:GetDatabases", "glue:GetTable", "glue:GetTables", "glue:CreateTable", "glue:UpdateTable"]
@@ -32,7 +38,7 @@ locals {
   # What a Kafka client in the function needs. The API has it too, for lag and for `doctor`.
   client_grants = {
     for name, pipeline in local.pipelines : name => {
-      secrets    = pipeline.secrets
+      secrets    = [for id in pipeline.secrets : local.secret_arns[id]]
       registries = pipeline.glue_registry ? ["*"] : []
       clusters   = pipeline.auth == "iam" ? compact([pipeline.msk_cluster_arn]) : []
       topic      = coalesce(pipeline.topic, "*")

@@ -83,7 +83,7 @@ resource "aws_lambda_event_source_mapping" "kafka" {
       error_message = "Pipeline ${each.key} reads committed records only, and Lambda's trigger does not promise to hide aborted ones. Give it mode = 'pull'."
     }
     precondition {
-      condition     = !contains(keys(local.trigger_secret_types), each.value.auth) || each.value.credentials_secret_arn != null
+      condition     = each.value.auth == null || each.value.auth == "iam" || each.value.credentials_secret_arn != null
       error_message = "The trigger of pipeline ${each.key} needs its credentials in Secrets Manager. Refer to the secret in the SQL file, or set credentials_secret_arn in `pipelines`."
     }
     precondition {

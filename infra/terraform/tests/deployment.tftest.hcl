@@ -28,7 +28,7 @@ override_data {
             "read_committed": false, "starting_position": "TRIM_HORIZON", "starting_timestamp": null,
             "batch_window_seconds": 10, "schedules": [], "shards": 1, "period_seconds": 60, "secrets": ["arn:aws:secretsmanager:eu-west-1:111122223333:secret:kafka-AbCdEf"], "glue_registry": false},
           "shop.payments from the gateway": {"mode": "pull", "paused": false, "topic": null, "consumer_group_id": null, "bootstrap_servers": ["b:9092"],
-            "msk_cluster_arn": null, "auth": "none", "credentials_secret_arn": null,
+            "msk_cluster_arn": null, "auth": null, "credentials_secret_arn": null,
             "read_committed": true, "starting_position": "TRIM_HORIZON", "starting_timestamp": null,
             "batch_window_seconds": 60, "schedules": ["cron(*/5 * * * ? *)"], "shards": 4, "period_seconds": 300, "secrets": [], "glue_registry": false}
         }}

@@ -20,7 +20,7 @@ override_data {
       manifest = <<-JSON
         {"format": 1, "namespaces": ["shop"], "catalog_secrets": [], "pipelines": {
           "orders_in": {"mode": "push", "paused": false, "topic": "orders", "consumer_group_id": null, "bootstrap_servers": ["b:9092"],
-            "msk_cluster_arn": null, "auth": "none", "credentials_secret_arn": null,
+            "msk_cluster_arn": null, "auth": null, "credentials_secret_arn": null,
             "read_committed": false, "starting_position": "TRIM_HORIZON", "starting_timestamp": null,
             "batch_window_seconds": 60, "schedules": [], "shards": 1, "period_seconds": 60, "secrets": [], "glue_registry": false}
         }}
@@ -122,7 +122,7 @@ run "read_committed_in_push_mode" {
         manifest = <<-JSON
           {"format": 1, "namespaces": ["shop"], "catalog_secrets": [], "pipelines": {
             "orders_in": {"mode": "push", "paused": false, "topic": "orders", "consumer_group_id": null, "bootstrap_servers": ["b:9092"],
-              "msk_cluster_arn": null, "auth": "none", "credentials_secret_arn": null,
+              "msk_cluster_arn": null, "auth": null, "credentials_secret_arn": null,
               "read_committed": true, "starting_position": "TRIM_HORIZON", "starting_timestamp": null,
               "batch_window_seconds": 60, "schedules": [], "shards": 1, "period_seconds": 60, "secrets": [], "glue_registry": false}
           }}

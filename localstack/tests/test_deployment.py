@@ -1,0 +1,178 @@
+"""One deployment from apply to destroy. The tests run in order, each on what the last one left."""
+
+import json
+
+import pytest
+import requests
+from confluent_kafka import Producer
+
+from stack import policies
+from stack.processes import wait_until
+
+# Scheduler fires once a minute, and a view needs a compaction before its refresh.
+THREE_FIRINGS_SECONDS = 240
+
+
+def by(column, rows, columns):
+    return sorted(({name: row[name] for name in columns} for row in rows), key=lambda r: r[column])
+
+
+def orders(aws):
+    return by("id", aws.read("shop.orders"), ["id", "status", "total"])
+
+
+def assert_each_change_lands_once(aws, shop):
+    wait_until("the changes", lambda: len(aws.read("shop.orders_changelog")) >= shop.changes)
+    places = [(row["_partition"], row["_offset"]) for row in aws.read("shop.orders_changelog")]
+    assert len(places) == len(set(places)) == shop.changes
+
+
+def trigger_state(aws):
+    uuid = aws.outputs["triggers"]["orders_in"]
+    return aws.client("lambda").get_event_source_mapping(UUID=uuid)["State"]
+
+
+def test_apply_creates_the_tables_in_glue(aws):
+    tables = aws.client("glue").get_tables(DatabaseName="shop")["TableList"]
+    expected = {"orders", "orders_changelog", "orders_live", "payments", "revenue"}
+    assert expected <= {table["Name"] for table in tables}
+
+
+def test_the_trigger_feeds_the_function_which_commits_through_glue(aws, shop):
+    shop.send("not a change event")
+    shop.change(1000)
+    assert_each_change_lands_once(aws, shop)
+    assert aws.sql("SELECT id, status, total FROM shop.orders_live ORDER BY id") == shop.rows()
+    assert "not a change event" in json.dumps(
+        aws.api("GET", "/v1/pipelines/orders_in/dead-letters")
+    )
+
+
+def test_the_schedule_pulls_committed_records_on_two_invocations(aws, brokers):
+    producer = Producer({"bootstrap.servers": brokers, "transactional.id": "payments"})
+    producer.init_transactions()
+    for ids, end in (
+        (range(100, 130), producer.abort_transaction),
+        (range(30), producer.commit_transaction),
+    ):
+        producer.begin_transaction()
+        for number in ids:
+            producer.produce("payments", json.dumps({"id": number}), partition=number % 3)
+        producer.flush()
+        end()
+    wait_until("the pull", lambda: len(aws.read("shop.payments")) >= 30, THREE_FIRINGS_SECONDS)
+    assert sorted(row["id"] for row in aws.read("shop.payments")) == list(range(30))
+    role = aws.outputs["roles"]["ingest/payments_in"]
+    assert (role, "lambda:InvokeFunction") in {(c["role"], c["action"]) for c in aws.calls()}
+
+
+def test_the_schedules_compact_and_refresh(aws, shop):
+    def revenue():
+        return by("status", aws.read("shop.revenue"), ["status", "orders", "total"])
+
+    wait_until("compaction", lambda: orders(aws) == shop.rows(), THREE_FIRINGS_SECONDS)
+    wait_until("the refresh", lambda: revenue() == shop.revenue(), THREE_FIRINGS_SECONDS)
+    assert aws.sql("SELECT * FROM shop.revenue ORDER BY status") == shop.revenue()
+
+
+@pytest.mark.parametrize("committed", [False, True], ids=["before_its_commit", "after_its_commit"])
+def test_a_function_killed_at_its_timeout_loses_and_doubles_nothing(aws, shop, committed):
+    def log():
+        return (aws.folder / "emulator.log").read_text()
+
+    lambdas, name = aws.client("lambda"), aws.outputs["functions"]["ingest/orders_in"]
+    usual = lambdas.get_function_configuration(FunctionName=name)["Timeout"]
+    lambdas.update_function_configuration(FunctionName=name, Timeout=8)
+    stall = {"role": name, "action": "glue:UpdateTable", "done": committed}
+    requests.post(f"{aws.endpoint}/_frazil/stall", json=stall, timeout=10).raise_for_status()
+
+    shop.change(300)
+    wait_until("the stall", lambda: "stalled" in log().rpartition("will stall")[2])
+    wait_until("the timeout", lambda: "Sandbox.Timedout" in log().rpartition("stalled")[2])
+    lambdas.update_function_configuration(FunctionName=name, Timeout=usual)
+    shop.change(100)
+    assert_each_change_lands_once(aws, shop)
+    assert aws.sql("SELECT id, status, total FROM shop.orders_live ORDER BY id") == shop.rows()
+
+
+def test_stop_switches_the_trigger_off_and_a_second_plan_is_empty(aws, shop):
+    aws.sql("STOP PIPELINE orders_in")
+    assert trigger_state(aws) == "Disabled"
+    shop.change(100)
+    assert "No changes" in aws.terraform("plan", "-detailed-exitcode")
+    assert len(aws.read("shop.orders_changelog")) == shop.changes - 100
+
+
+def test_start_from_the_cli_reaches_the_trigger_through_the_schedule(aws, shop):
+    aws.cli("sql", "START PIPELINE orders_in")
+    wait_until("the trigger", lambda: trigger_state(aws) == "Enabled", THREE_FIRINGS_SECONDS)
+    assert_each_change_lands_once(aws, shop)
+    wait_until("a second compaction", lambda: orders(aws) == shop.rows(), THREE_FIRINGS_SECONDS)
+
+
+def test_the_api_makes_and_drops_a_view(aws, shop):
+    aws.sql(
+        "CREATE MATERIALIZED VIEW shop.mean AS SELECT count(*) n, avg(total) a FROM shop.orders"
+    )
+    aws.api("POST", "/v1/views/shop.mean/refresh")
+    assert aws.sql("SELECT n FROM shop.mean") == [{"n": len(shop.orders)}]
+    aws.sql("DROP MATERIALIZED VIEW shop.mean")
+    assert [view["name"] for view in aws.api("GET", "/v1/status")["views"]] == ["shop.revenue"]
+
+
+def test_the_functions_emit_the_metrics_that_the_alarms_watch(aws):
+    emitted = set()
+    for function in aws.outputs["functions"]:
+        for line in (json.loads(line) for line in aws.logs(function) if '"_aws"' in line):
+            for group in line["_aws"]["CloudWatchMetrics"]:
+                emitted |= {
+                    (metric["Name"], frozenset((name, line[name]) for name in dimensions))
+                    for metric in group["Metrics"]
+                    for dimensions in group["Dimensions"]
+                }
+    watched = {
+        (alarm["MetricName"], frozenset((d["Name"], d["Value"]) for d in alarm["Dimensions"]))
+        for alarm in aws.client("cloudwatch").describe_alarms()["MetricAlarms"]
+        if alarm["Namespace"] == "Frazil"
+    }
+    assert len(watched) == 4
+    assert watched <= emitted
+
+
+def test_every_recorded_call_is_allowed_by_its_role(aws):
+    calls = aws.calls()
+    assert {call["role"] for call in calls} == set(aws.outputs["roles"].values())
+    assert sorted(set(policies.refusals(calls, aws.client("iam")))) == []
+    print(f"{len(calls)} calls: {sorted({call['action'] for call in calls})}")
+
+
+@pytest.mark.parametrize(
+    ("action", "resource"),
+    [
+        ("s3:DeleteObject", "{lake}/shop/orders/data/file.parquet"),
+        ("s3:PutObject", "{lake}/_frazil/definitions/00000000000000000009.json"),
+        ("glue:DeleteTable", "arn:aws:glue:us-east-1:000000000000:table/shop/orders"),
+        ("glue:GetTable", "arn:aws:glue:us-east-1:000000000000:table/payroll/salaries"),
+    ],
+)
+def test_the_same_check_refuses_what_ingest_has_no_need_of(aws, action, resource):
+    resource = resource.format(lake=aws.outputs["lake"].replace("s3://", "arn:aws:s3:::"))
+    role = aws.outputs["roles"]["ingest/orders_in"]
+    call = {"role": role, "action": action, "resources": [resource], "context": {}}
+    assert list(policies.refusals([call], aws.client("iam")))
+
+
+def test_destroy_removes_what_runs_and_keeps_the_data(aws, shop):
+    assert "Kept the database shop" in aws.terraform("destroy", "-auto-approve", status=1)
+    assert aws.client("lambda").list_functions()["Functions"] == []
+    assert orders(aws) == shop.rows()
+    aws.client("s3").get_public_access_block(Bucket=aws.outputs["bucket"])
+
+
+def test_a_later_apply_finds_the_data_and_destroy_data_deletes_it(aws, shop):
+    aws.terraform("apply", "-auto-approve", "-var=destroy_data=true")
+    shop.change(50)
+    assert_each_change_lands_once(aws, shop)
+    aws.terraform("destroy", "-auto-approve", "-var=destroy_data=true")
+    assert aws.client("s3").list_buckets().get("Buckets", []) == []
+    assert aws.client("glue").get_databases()["DatabaseList"] == []
