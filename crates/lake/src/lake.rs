@@ -8,8 +8,8 @@ use std::sync::Arc;
 use frazil_base::{Env, Error, Result, resolve_references};
 use parking_lot::Mutex;
 
-use crate::catalog::{Catalog, CatalogConfig, MemoryCatalog, connect};
-use crate::storage::{MemoryStorage, Router, S3Settings, Storage, local_path, root_uri};
+use crate::catalog::{Catalog, CatalogConfig, MemoryCatalog, Rehearsal, connect};
+use crate::storage::{Confined, MemoryStorage, Router, S3Settings, Storage, local_path, root_uri};
 
 /// Under the root, this folder holds everything that is not a table.
 pub(crate) const INTERNAL_FOLDER: &str = "_frazil";
@@ -26,6 +26,8 @@ struct Shared {
     storage: Arc<dyn Storage>,
     env: Env,
     catalogs: Mutex<BTreeMap<CatalogConfig, Arc<dyn Catalog>>>,
+    /// Set in a rehearsal, with the lake that it reads through to.
+    rehearsed: Option<(Rehearsal, Lake)>,
 }
 
 impl Lake {
@@ -60,7 +62,13 @@ impl Lake {
     ) -> Self {
         let root = root.into().trim_end_matches('/').to_owned();
         Self {
-            shared: Arc::new(Shared { root, storage, env, catalogs: Mutex::default() }),
+            shared: Arc::new(Shared {
+                root,
+                storage,
+                env,
+                catalogs: Mutex::default(),
+                rehearsed: None,
+            }),
             catalog,
         }
     }
@@ -100,21 +108,44 @@ impl Lake {
     /// The same lake, with its tables in another catalog.
     pub async fn with_catalog(&self, config: &CatalogConfig) -> Result<Self> {
         // Clients are kept by resolved options, so that a rotated secret starts a new one.
-        let config = config.resolved().await?;
-        let mut catalogs = self.shared.catalogs.lock();
-        let catalog = match catalogs.get(&config) {
-            Some(catalog) => catalog.clone(),
-            None => {
-                let storage = match config.s3_settings() {
-                    settings if settings == S3Settings::default() => self.storage().clone(),
-                    settings => Arc::new(Router::new(settings)),
-                };
-                let catalog = connect(&config, self.root(), storage, self.env())?;
-                catalogs.insert(config, catalog.clone());
-                catalog
-            }
-        };
+        let catalog = self.connected(config.resolved().await?)?;
         Ok(Self { shared: self.shared.clone(), catalog })
+    }
+
+    fn connected(&self, config: CatalogConfig) -> Result<Arc<dyn Catalog>> {
+        let mut catalogs = self.shared.catalogs.lock();
+        if let Some(catalog) = catalogs.get(&config) {
+            return Ok(catalog.clone());
+        }
+        let catalog = match &self.shared.rehearsed {
+            Some((rehearsal, real)) => rehearsal.catalog(real.connected(config.clone())?),
+            None => connect(&config, self.root(), self.storage_of(&config), self.env())?,
+        };
+        catalogs.insert(config, catalog.clone());
+        Ok(catalog)
+    }
+
+    fn storage_of(&self, config: &CatalogConfig) -> Arc<dyn Storage> {
+        let storage = match config.s3_settings() {
+            settings if settings == S3Settings::default() => self.storage().clone(),
+            settings => Arc::new(Router::new(settings)),
+        };
+        if config.is_confined() { Arc::new(Confined(storage)) } else { storage }
+    }
+
+    /// This lake as it is, in every catalog, except that whatever is written stays in memory.
+    pub fn rehearsal(&self) -> Self {
+        let rehearsal = Rehearsal::new(self.env().clone());
+        Self {
+            catalog: rehearsal.catalog(self.catalog.clone()),
+            shared: Arc::new(Shared {
+                root: self.root().to_owned(),
+                storage: rehearsal.storage(self.storage().clone()),
+                env: self.env().clone(),
+                catalogs: Mutex::default(),
+                rehearsed: Some((rehearsal, self.clone())),
+            }),
+        }
     }
 }
 

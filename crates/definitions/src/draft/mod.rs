@@ -10,6 +10,7 @@ mod kafka;
 mod layout;
 mod options;
 mod pipeline;
+mod restrict;
 mod table;
 mod verify;
 
@@ -43,6 +44,7 @@ pub struct Draft {
     pub definitions: Definitions,
     pub scope: Scope,
     manner: Manner,
+    is_restricted: bool,
     now_ms: i64,
     presets: pipeline::Presets,
     /// What this script has created so far.
@@ -61,12 +63,18 @@ impl Definitions {
 impl Draft {
     pub fn new(definitions: Definitions, scope: Scope, manner: Manner, now_ms: i64) -> Self {
         let (presets, created) = Default::default();
-        Self { definitions, scope, manner, now_ms, presets, created }
+        Self { definitions, scope, manner, is_restricted: false, now_ms, presets, created }
+    }
+
+    /// For statements from a remote client, which may reach no file and no secret.
+    pub fn restricted(self) -> Self {
+        Self { is_restricted: true, ..self }
     }
 
     /// Applies statements, and then checks that everything still fits together. Gives a change
     /// for each statement that is no query and no refresh.
     pub fn apply(&mut self, statements: &[Statement]) -> ScriptResult<Vec<Change>> {
+        let before = self.is_restricted.then(|| self.definitions.clone());
         let mut changes = Vec::new();
         for statement in statements {
             changes.push(match &statement.body {
@@ -75,6 +83,9 @@ impl Draft {
                 Body::Set(setting) => self.set(setting),
                 Body::Read(_) | Body::Refresh { .. } => continue,
             });
+        }
+        if let Some(before) = before {
+            restrict::check(&before, &self.definitions, &changes)?;
         }
         verify::verify(&self.definitions, &changes)?;
         Ok(changes)
@@ -102,7 +113,7 @@ impl Draft {
         match object {
             Object::Catalog(options) => {
                 let mut reader = OptionReader::new(options, name.place)?;
-                let catalog = table::read_catalog(&mut reader)?;
+                let catalog = self.confined(&name.last, table::read_catalog(&mut reader)?);
                 let change =
                     self.put(ObjectKind::Catalog, name.simple()?, on_existing, catalog, |all| {
                         &mut all.catalogs

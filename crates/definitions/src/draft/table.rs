@@ -101,6 +101,7 @@ impl Draft {
         });
         let own_catalog =
             (!inline.is_empty()).then(|| checked_catalog(reader, &inline)).transpose()?;
+        let own_catalog = own_catalog.map(|catalog| self.confined(&name.last, catalog));
         let catalog = match (named, &own_catalog) {
             (Some(named), Some(_)) => {
                 return Err(named.refuse("name a catalog or describe one, not both."));

@@ -1,6 +1,7 @@
 mod changes;
 mod errors;
 mod mutations;
+mod restricted;
 mod spellings;
 mod storage;
 

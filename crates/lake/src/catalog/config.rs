@@ -60,6 +60,10 @@ const SECRETS: &[&str] =
     &["token", "credential", "password", "s3.secret-access-key", "s3.session-token"];
 
 impl CatalogConfig {
+    /// Set on a catalog that a remote client defined. It gets no local files, and this process's
+    /// AWS identity goes to no address that it names.
+    pub const CONFINED: &str = "confined";
+
     /// Every option in its main spelling. Each may also start with `catalog.`, and use `_` for `-`.
     pub const OPTIONS: &[&str] = &[
         "type",
@@ -77,6 +81,7 @@ impl CatalogConfig {
         "signing-name",
         "region",
         "glue.id",
+        Self::CONFINED,
         "s3.endpoint",
         "s3.region",
         "s3.path-style-access",
@@ -168,6 +173,10 @@ impl CatalogConfig {
     /// The value of an option, by its main spelling.
     pub fn option(&self, option: &str) -> Option<&str> {
         self.options.get(option).map(String::as_str)
+    }
+
+    pub(crate) fn is_confined(&self) -> bool {
+        self.option(Self::CONFINED) == Some("true")
     }
 
     pub(super) fn options(&self) -> &BTreeMap<String, String> {

@@ -6,6 +6,7 @@ mod glue;
 mod memory;
 mod metadata;
 mod pointer;
+mod rehearsal;
 mod rest;
 mod sql;
 mod view;
@@ -26,6 +27,7 @@ pub use config::{CatalogConfig, CatalogKind, OptionError};
 pub(crate) use connect::connect;
 pub use memory::{MemoryCatalog, MemoryPointers};
 pub use pointer::{Pointer, PointerCatalog, PointerStore};
+pub(crate) use rehearsal::Rehearsal;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {

@@ -2,6 +2,7 @@
 //!
 //! An object appears whole or not at all, and is durable when its put returns.
 
+mod confined;
 mod folder;
 mod memory;
 mod router;
@@ -14,6 +15,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use frazil_base::{Error, Result};
 
+pub(crate) use confined::Confined;
 pub use folder::FolderStorage;
 pub use memory::MemoryStorage;
 pub(crate) use router::Router;

@@ -36,7 +36,7 @@ impl Auth {
         let (service, region) = aws_endpoint(uri).unzip();
         let signs = config.option("sigv4").map(|flag| flag.eq_ignore_ascii_case("true"));
         let service = option("signing-name").or(service);
-        if signs.unwrap_or(service.is_some()) {
+        if signs.unwrap_or(service.is_some()) && !config.is_confined() {
             let keys = config.s3_settings().aws.keys;
             let identity = AwsIdentity::new(AwsSettings {
                 region: option("region").or(region),

@@ -26,6 +26,7 @@ pub(super) struct TableStorages {
     user_options: BTreeMap<String, String>,
     /// For tables about which the catalog says nothing.
     plain: Arc<dyn Storage>,
+    is_confined: bool,
     by_table: Mutex<BTreeMap<TableName, Access>>,
 }
 
@@ -50,7 +51,8 @@ struct Grant {
 
 impl TableStorages {
     pub fn new(client: Arc<RestClient>, config: &CatalogConfig, plain: Arc<dyn Storage>) -> Self {
-        Self { client, user_options: config.options().clone(), plain, by_table: Mutex::default() }
+        let (user_options, is_confined) = (config.options().clone(), config.is_confined());
+        Self { client, user_options, plain, is_confined, by_table: Mutex::default() }
     }
 
     pub async fn for_table(
@@ -65,6 +67,10 @@ impl TableStorages {
         properties.extend(self.user_options.clone());
         let mut settings = s3_settings(&properties);
         settings.aws.keys = own.aws.keys.clone();
+        // Without keys of the catalog's own, requests are signed with this process's.
+        if self.is_confined && grant.is_none() && own.aws.keys.is_none() {
+            return Ok(self.plain.clone());
+        }
         if local_path(response.metadata.location()).is_some()
             || (settings == own && grant.is_none())
         {
