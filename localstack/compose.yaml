@@ -109,6 +109,7 @@ services:
       FRAZIL_LAKE: s3://warehouse/lake
       FRAZIL_CATALOG: http://lakekeeper:8181/catalog?warehouse=warehouse&s3.endpoint=http://seaweedfs:8333&s3.region=us-east-1&s3.path-style-access=true&s3.access-key-id=test&s3.secret-access-key=test
       FRAZIL_BROKERS: *brokers
+      FRAZIL_DEMO_BROKERS: *brokers
     depends_on:
       deploy: { condition: service_completed_successfully }
 

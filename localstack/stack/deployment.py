@@ -44,6 +44,7 @@ class Addresses:
             "FRAZIL_LAKE": f"s3://{BUCKET}/lake",
             "FRAZIL_CATALOG": self.catalog + separator + urlencode(storage, safe=":/"),
             "FRAZIL_BROKERS": self.brokers,
+            "FRAZIL_DEMO_BROKERS": self.brokers,
         }
 
 

@@ -1,5 +1,6 @@
 """Prepares a new Lakekeeper, the catalog of the compose file."""
 
+from typing import Any
 from urllib.parse import urljoin
 
 import requests
@@ -29,7 +30,8 @@ def create_warehouse(addresses: Addresses) -> None:
             "aws-secret-access-key": SECRET_KEY,
         },
     }
-    for path, body in (("bootstrap", {"accept-terms-of-use": True}), ("warehouse", warehouse)):
+    steps: dict[str, Any] = {"bootstrap": {"accept-terms-of-use": True}, "warehouse": warehouse}
+    for path, body in steps.items():
         url = urljoin(addresses.catalog, f"/management/v1/{path}")
         reply = requests.post(url, json=body, timeout=60)
         if not reply.ok:

@@ -47,7 +47,11 @@ def seaweedfs(processes: Processes, catalog_port: int = 0) -> str:
         f"-dir={data}",
         *["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none"],
         *["-master.volumeSizeLimitMB=256", "-volume.max=200", "-filer", "-s3"],
-        *[f"-s3.port={port}", f"-s3.port.iceberg={catalog_port}", f"-s3.config={data}/identities.json"],
+        *[
+            f"-s3.port={port}",
+            f"-s3.port.iceberg={catalog_port}",
+            f"-s3.config={data}/identities.json",
+        ],
         *[f"-{name}={free_port()}" for name in others],
     ]
     url = f"http://127.0.0.1:{port}"

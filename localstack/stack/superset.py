@@ -1,4 +1,4 @@
-"""Starts Superset, imports dashboards.json through its API, and checks that every chart has data."""
+"""Starts Superset, imports dashboards.json by its API, and checks that every chart has data."""
 
 import json
 import secrets
@@ -46,7 +46,7 @@ class Api:
         self._session.headers["Authorization"] = f"Bearer {token}"
         self._session.headers["X-CSRFToken"] = self.call("GET", "security/csrf_token/")["result"]
 
-    def call(self, method: str, path: str, body: object = None) -> Any:
+    def call(self, method: str, path: str, body: Any = None) -> Any:
         reply = self._session.request(method, f"{self._url}/api/v1/{path}", json=body, timeout=300)
         if not reply.ok:
             raise StackError(f"Superset answered {method} {path} with {reply.text[:1000]}")
