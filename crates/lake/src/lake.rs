@@ -9,6 +9,7 @@ use frazil_base::{Env, Error, Result, resolve_references};
 use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, CatalogConfig, MemoryCatalog, Rehearsal, connect};
+use crate::manifests::ManifestCache;
 use crate::storage::{Confined, MemoryStorage, Router, S3Settings, Storage, local_path, root_uri};
 
 /// Under the root, this folder holds everything that is not a table.
@@ -25,6 +26,7 @@ struct Shared {
     root: String,
     storage: Arc<dyn Storage>,
     env: Env,
+    manifests: ManifestCache,
     catalogs: Mutex<BTreeMap<CatalogConfig, Arc<dyn Catalog>>>,
     /// Set in a rehearsal, with the lake that it reads through to.
     rehearsed: Option<(Rehearsal, Lake)>,
@@ -66,6 +68,7 @@ impl Lake {
                 root,
                 storage,
                 env,
+                manifests: ManifestCache::default(),
                 catalogs: Mutex::default(),
                 rehearsed: None,
             }),
@@ -78,6 +81,10 @@ impl Lake {
         let storage = Arc::new(MemoryStorage::new(env.clone()));
         let catalog = Arc::new(MemoryCatalog::new(root, storage.clone(), env.clone()));
         Self::from_parts(root, storage, catalog, env)
+    }
+
+    pub(crate) fn manifest_cache(&self) -> &ManifestCache {
+        &self.shared.manifests
     }
 
     pub fn env(&self) -> &Env {
@@ -142,6 +149,7 @@ impl Lake {
                 root: self.root().to_owned(),
                 storage: rehearsal.storage(self.storage().clone()),
                 env: self.env().clone(),
+                manifests: ManifestCache::default(),
                 catalogs: Mutex::default(),
                 rehearsed: Some((rehearsal, self.clone())),
             }),

@@ -1,9 +1,31 @@
 //! Storage, catalogs, commits, scans and the two change readers.
 
+mod ancestry;
 pub mod catalog;
+pub mod columns;
+mod commit;
 #[cfg(test)]
 mod contract;
+mod holds;
 mod lake;
+mod manifests;
+mod position;
+mod scan;
+pub mod schema;
+pub mod settings;
 pub mod storage;
+mod table;
+mod write;
 
+pub use commit::{Advance, Appending, Batch, InputAdvance, Operation, Rewrite, Rewriting};
+pub use holds::Hold;
 pub use lake::Lake;
+pub use position::{
+    Cursor, Offsets, PartialRead, PartitionPosition, Position, each_offset, offset_of, raise_offset,
+};
+pub use scan::{
+    Appended, BatchStream, Bounds, DeleteFile, Difference, OpenFile, Read, ScanFile, Slice,
+};
+pub use settings::TableKind;
+pub use table::Table;
+pub use write::{DataWriter, NewFile, PortableFile};

@@ -1,0 +1,75 @@
+//! Finds the position that belongs to a snapshot.
+//!
+//! The newest ancestor that carries one is the truth, so a rollback rewinds it. The table property
+//! mirrors the last commit, and counts only where expiry has cut the ancestry.
+
+use frazil_base::Result;
+use frazil_base::stored::Stored;
+use iceberg::spec::{Operation, SnapshotRef, TableMetadata};
+
+use crate::position::{Position, each_offset, offset_of, raise_offset};
+
+/// The key in both the snapshot summary and the table properties.
+pub(crate) const POSITION_KEY: &str = "frazil.position";
+
+/// `None` when a rollback and an expiry together have made the position unknowable.
+pub(crate) fn position_at(
+    metadata: &TableMetadata,
+    head: Option<&SnapshotRef>,
+) -> Result<Option<Position>> {
+    let parse = |json: &String| Position::from_json(json.as_bytes());
+    let mirror = metadata.properties().get(POSITION_KEY).map(parse).transpose()?;
+    let mut foreign = Vec::new();
+    let mut own = None;
+    let ancestors = std::iter::successors(head, |child| {
+        child.parent_snapshot_id().and_then(|parent| metadata.snapshot_by_id(parent))
+    });
+    for snapshot in ancestors.take(metadata.snapshots().len()) {
+        match snapshot.summary().additional_properties.get(POSITION_KEY) {
+            Some(json) => {
+                own = Some(parse(json)?);
+                break;
+            }
+            None => foreign.push(snapshot),
+        }
+    }
+
+    let mut hidden_writes = None;
+    let mut position = match (own, &mirror, foreign.last()) {
+        (Some(own), ..) => own,
+        (None, Some(mirror), Some(oldest)) if oldest.sequence_number() > mirror.first_sequence => {
+            let next_in_line = oldest.sequence_number() == mirror.sequence + 1;
+            let has_other_parent =
+                oldest.parent_snapshot_id().is_some_and(|id| id != mirror.snapshot);
+            if oldest.sequence_number() < mirror.sequence || (next_in_line && has_other_parent) {
+                return Ok(None);
+            }
+            hidden_writes = (!next_in_line).then(|| oldest.sequence_number());
+            mirror.clone()
+        }
+        _ => Position::default(),
+    };
+
+    let foreign_write = foreign.iter().find(|s| s.summary().operation != Operation::Replace);
+    if let Some(sequence) = foreign_write.map(|s| s.sequence_number()).or(hidden_writes) {
+        position.epoch = sequence;
+    }
+    let is_current = head.map(|s| s.snapshot_id()) == metadata.current_snapshot_id();
+    if let Some(mirror) = mirror.filter(|mirror| is_current && mirror.sequence > position.sequence)
+    {
+        note_rollback(&mut position, &mirror, metadata.next_sequence_number());
+    }
+    Ok(Some(position))
+}
+
+fn note_rollback(position: &mut Position, last_committed: &Position, next_sequence: i64) {
+    position.epoch = next_sequence;
+    let (now, before) = (position.offsets(), last_committed.offsets());
+    for (source, partition, highest) in
+        each_offset(&before).chain(each_offset(&last_committed.rolled_back_from))
+    {
+        if highest > offset_of(&now, source, partition) {
+            raise_offset(&mut position.rolled_back_from, source, partition, highest);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The columns that Frazil adds to a query's own.
+
+pub const SOURCE: &str = "_source";
+pub const PARTITION: &str = "_partition";
+pub const OFFSET: &str = "_offset";
+pub const INGESTED_AT: &str = "_ingested_at";
+
+pub const OP: &str = "_op";
+pub const VERSION: &str = "_version";
+pub const EVENT_TIME: &str = "_event_time";
+pub const LOG_POSITION: &str = "_log_position";
+pub const UNCHANGED: &str = "_unchanged";
+pub const OTHER_KEY: &str = "_other_key";
+
+/// Where a row of an append table or a changelog came from.
+pub const ORIGIN: [&str; 4] = [SOURCE, PARTITION, OFFSET, INGESTED_AT];
+/// What a changelog has besides.
+pub const CHANGE: [&str; 6] = [OP, VERSION, EVENT_TIME, LOG_POSITION, UNCHANGED, OTHER_KEY];
+
+/// A row's place in its file. A read adds it on request; it is never stored.
+pub const ROW_POSITION: &str = "_pos";
+
+pub const CHANGELOG_SUFFIX: &str = "_changelog";
+pub const LIVE_SUFFIX: &str = "_live";
+
+pub fn is_bookkeeping(name: &str) -> bool {
+    ORIGIN.contains(&name) || CHANGE.contains(&name)
+}

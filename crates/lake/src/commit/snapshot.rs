@@ -1,0 +1,194 @@
+//! Makes one attempt at a snapshot: its manifests, its list, its position, and the catalog's answer.
+//!
+//! Manifests merge as they go, eight of a size into one, so that a commit costs the same however
+//! many came before it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use frazil_base::Result;
+use frazil_base::stored::Stored;
+use futures::future::try_join_all;
+use iceberg::TableUpdate;
+use iceberg::spec::{
+    DataContentType, MAIN_BRANCH, ManifestContentType, ManifestFile, Operation, Snapshot,
+    SnapshotReference, SnapshotRetention,
+};
+
+use super::Sent;
+use super::summary::Tally;
+use crate::ancestry::POSITION_KEY;
+use crate::manifests::{Draft, Line, Upload, live_count};
+use crate::{NewFile, Position, Table};
+
+const MERGE_FAN_IN: u64 = 8;
+/// A manifest with this many files is left alone.
+const FULL_MANIFEST: u64 = 512;
+
+pub(super) struct Change {
+    pub position: Position,
+    pub added: Vec<NewFile>,
+    pub removed: BTreeSet<String>,
+    pub keeps_rows: bool,
+    /// For added data files, where it is not the commit's own.
+    pub data_sequence: Option<i64>,
+}
+
+impl Change {
+    pub(super) fn append(position: Position) -> Self {
+        Self {
+            position,
+            added: Vec::new(),
+            removed: BTreeSet::new(),
+            keeps_rows: false,
+            data_sequence: None,
+        }
+    }
+}
+
+/// A manifest holds data files or delete files, of one partition spec.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Shelf {
+    spec_id: i32,
+    holds_deletes: bool,
+}
+
+impl Shelf {
+    fn of(manifest: &ManifestFile) -> Self {
+        let holds_deletes = manifest.content == ManifestContentType::Deletes;
+        Self { spec_id: manifest.partition_spec_id, holds_deletes }
+    }
+}
+
+#[derive(Default)]
+struct Layout {
+    untouched: Vec<ManifestFile>,
+    to_write: Vec<(Shelf, Vec<Line>)>,
+}
+
+impl Table {
+    pub(super) fn new_snapshot_id(&self) -> i64 {
+        (self.env().random() >> 1).max(1) as i64
+    }
+
+    pub(super) async fn commit_snapshot(&self, snapshot_id: i64, change: Change) -> Result<Sent> {
+        let metadata = self.metadata();
+        let draft = Draft { snapshot_id, sequence: metadata.next_sequence_number() };
+        let layout = self.lay_out(&change).await?;
+        let tally = Tally::of(layout.to_write.iter().flat_map(|(_, lines)| lines));
+        let (manifests, mut uploads) = self.encode(draft, layout).await?;
+        let mut summary = tally.summary(change.keeps_rows, &manifests, self.snapshot());
+        let list = self.encode_manifest_list(draft, manifests).await?;
+        let list_uri = list.uri.clone();
+        uploads.push(list);
+        let puts = try_join_all(
+            uploads.iter().map(|file| self.storage().put(&file.uri, file.content.clone())),
+        );
+        let (_, expired) = futures::try_join!(puts, self.snapshots_to_thin())?;
+
+        let mut position = change.position;
+        if self.kind().is_log()
+            && matches!(summary.operation, Operation::Overwrite | Operation::Delete)
+        {
+            position.epoch = draft.sequence;
+        }
+        if position.first_sequence == 0 {
+            position.first_sequence = draft.sequence;
+        }
+        (position.sequence, position.snapshot) = (draft.sequence, snapshot_id);
+        let position = position.to_json()?;
+        summary.additional_properties.insert(POSITION_KEY.to_owned(), position.clone());
+        let snapshot = Snapshot::builder()
+            .with_snapshot_id(snapshot_id)
+            .with_parent_snapshot_id(metadata.current_snapshot_id())
+            .with_sequence_number(draft.sequence)
+            .with_timestamp_ms(
+                self.env().now_ms().max(self.snapshot().map_or(0, |s| s.timestamp_ms())),
+            )
+            .with_manifest_list(list_uri)
+            .with_summary(summary)
+            .with_schema_id(metadata.current_schema_id())
+            .build();
+        let reference =
+            SnapshotReference::new(snapshot_id, SnapshotRetention::branch(None, None, None));
+        let mut updates = vec![
+            TableUpdate::AddSnapshot { snapshot },
+            TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.to_owned(), reference },
+            TableUpdate::SetProperties { updates: [(POSITION_KEY.to_owned(), position)].into() },
+        ];
+        updates.extend(super::expiry::removals(expired));
+        self.send(self.requirements(), updates).await
+    }
+
+    async fn lay_out(&self, change: &Change) -> Result<Layout> {
+        let mut layout = Layout::default();
+        let mut added: BTreeMap<Shelf, Vec<Line>> = BTreeMap::new();
+        for NewFile { file, spec_id, .. } in &change.added {
+            let holds_deletes = file.content_type() != DataContentType::Data;
+            let sequence = change.data_sequence.filter(|_| !holds_deletes);
+            let shelf = Shelf { spec_id: *spec_id, holds_deletes };
+            added.entry(shelf).or_default().push(Line::Added(Box::new(file.clone()), sequence));
+        }
+        layout.to_write.extend(added);
+
+        let mut by_size: BTreeMap<(Shelf, u32), Vec<ManifestFile>> = BTreeMap::new();
+        let mut losing_files: BTreeMap<Shelf, Vec<ManifestFile>> = BTreeMap::new();
+        for manifest in self.manifests_of(self.snapshot()).await?.iter().cloned() {
+            let loses_files = !change.removed.is_empty()
+                && self
+                    .entries_of(&manifest)
+                    .await?
+                    .iter()
+                    .any(|e| change.removed.contains(e.file.file_path()));
+            let shelf = Shelf::of(&manifest);
+            match live_count(&manifest) {
+                _ if loses_files => losing_files.entry(shelf).or_default().push(manifest),
+                Some(0) => {}
+                Some(count @ ..FULL_MANIFEST) => {
+                    by_size.entry((shelf, count.ilog(MERGE_FAN_IN))).or_default().push(manifest)
+                }
+                _ => layout.untouched.push(manifest),
+            }
+        }
+        let mut to_merge = Vec::from_iter(losing_files);
+        for ((shelf, _), manifests) in by_size {
+            match manifests.len() as u64 >= MERGE_FAN_IN {
+                true => to_merge.push((shelf, manifests)),
+                false => layout.untouched.extend(manifests),
+            }
+        }
+        for (shelf, manifests) in to_merge {
+            let entries = self.all_entries(manifests).await?;
+            let (gone, kept): (Vec<_>, Vec<_>) = entries
+                .into_iter()
+                .partition(|entry| change.removed.contains(entry.file.file_path()));
+            // Removals get manifests of their own, which the next commit drops unread.
+            layout.to_write.push((shelf, gone.into_iter().map(Line::Removed).collect()));
+            for part in kept.chunks(4 * FULL_MANIFEST as usize) {
+                layout.to_write.push((shelf, part.iter().cloned().map(Line::Kept).collect()));
+            }
+        }
+        Ok(layout)
+    }
+
+    async fn encode(
+        &self,
+        draft: Draft,
+        layout: Layout,
+    ) -> Result<(Vec<ManifestFile>, Vec<Upload>)> {
+        let (mut manifests, mut uploads) = (Vec::new(), Vec::new());
+        for (shelf, lines) in layout.to_write.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+            let content = if shelf.holds_deletes {
+                ManifestContentType::Deletes
+            } else {
+                ManifestContentType::Data
+            };
+            let (manifest, upload) =
+                self.encode_manifest(draft, shelf.spec_id, content, lines).await?;
+            manifests.push(manifest);
+            uploads.push(upload);
+        }
+        manifests.extend(layout.untouched);
+        manifests.sort_by_key(|manifest| std::cmp::Reverse(manifest.sequence_number));
+        Ok((manifests, uploads))
+    }
+}

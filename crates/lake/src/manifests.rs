@@ -1,0 +1,238 @@
+//! Reads and writes manifests and manifest lists. They never change, so recent ones are cached.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use frazil_base::{Context, Result};
+use iceberg::io::FileIO;
+use iceberg::spec::{
+    DataFile, Manifest, ManifestContentType, ManifestFile, ManifestList, ManifestListWriter,
+    ManifestStatus, ManifestWriterBuilder, PartitionSpec, SchemaRef, SnapshotRef,
+};
+use parking_lot::Mutex;
+
+use crate::Table;
+
+/// A live file, with what it inherits from its manifest filled in.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub file: DataFile,
+    pub spec_id: i32,
+    pub snapshot_id: i64,
+    pub sequence: i64,
+    pub file_sequence: i64,
+}
+
+/// What a manifest about to be written says of a file.
+pub(crate) enum Line {
+    /// With the data sequence number, where it is not the commit's own.
+    Added(Box<DataFile>, Option<i64>),
+    Kept(Arc<Entry>),
+    Removed(Arc<Entry>),
+}
+
+/// The snapshot that manifests are being written for.
+#[derive(Clone, Copy)]
+pub(crate) struct Draft {
+    pub snapshot_id: i64,
+    pub sequence: i64,
+}
+
+pub(crate) struct Upload {
+    pub uri: String,
+    pub content: Bytes,
+}
+
+#[derive(Default)]
+pub(crate) struct ManifestCache {
+    lists: Recent<ManifestFile, 4_000>,
+    manifests: Recent<Arc<Entry>, 8_000>,
+}
+
+/// Holds between one and two times `ITEMS` items, of the lists used most recently.
+struct Recent<T, const ITEMS: usize>(Mutex<Generations<T>>);
+
+struct Generations<T> {
+    young: HashMap<String, Arc<[T]>>,
+    young_items: usize,
+    old: HashMap<String, Arc<[T]>>,
+}
+
+impl<T, const ITEMS: usize> Default for Recent<T, ITEMS> {
+    fn default() -> Self {
+        Self(Mutex::new(Generations { young: HashMap::new(), young_items: 0, old: HashMap::new() }))
+    }
+}
+
+impl<T, const ITEMS: usize> Recent<T, ITEMS> {
+    fn get(&self, uri: &str) -> Option<Arc<[T]>> {
+        let mut cache = self.0.lock();
+        if let Some(items) = cache.young.get(uri) {
+            return Some(items.clone());
+        }
+        let items = cache.old.remove(uri)?;
+        drop(cache);
+        Some(self.put(uri, items))
+    }
+
+    fn put(&self, uri: &str, items: Arc<[T]>) -> Arc<[T]> {
+        let mut cache = self.0.lock();
+        if cache.young_items > ITEMS {
+            cache.old = std::mem::take(&mut cache.young);
+            cache.young_items = 0;
+        }
+        cache.young_items += items.len() + 1;
+        cache.young.insert(uri.to_owned(), items.clone());
+        items
+    }
+}
+
+pub(crate) fn live_count(manifest: &ManifestFile) -> Option<u64> {
+    Some(u64::from(manifest.added_files_count?) + u64::from(manifest.existing_files_count?))
+}
+
+impl Table {
+    pub(crate) async fn manifests_of(
+        &self,
+        snapshot: Option<&SnapshotRef>,
+    ) -> Result<Arc<[ManifestFile]>> {
+        let Some(uri) = snapshot.map(|snapshot| snapshot.manifest_list()) else {
+            return Ok(Arc::default());
+        };
+        let cache = &self.lake().manifest_cache().lists;
+        if let Some(manifests) = cache.get(uri) {
+            return Ok(manifests);
+        }
+        let content = self.storage().get_existing(uri).await?;
+        let list = ManifestList::parse_with_version(&content, self.metadata().format_version())
+            .or_internal(format_args!("cannot read the manifest list {uri}"))?;
+        Ok(cache.put(uri, list.consume_entries().into_iter().collect()))
+    }
+
+    pub(crate) async fn entries_of(&self, manifest: &ManifestFile) -> Result<Arc<[Arc<Entry>]>> {
+        if live_count(manifest) == Some(0) {
+            return Ok(Arc::default());
+        }
+        let cache = &self.lake().manifest_cache().manifests;
+        if let Some(entries) = cache.get(&manifest.manifest_path) {
+            return Ok(entries);
+        }
+        let content = self.storage().get_existing(&manifest.manifest_path).await?;
+        let parent = manifest.clone();
+        let entries = self.env().compute(move || parse_manifest(&content, &parent)).await?;
+        Ok(cache.put(&manifest.manifest_path, entries))
+    }
+
+    /// Encodes a manifest. The caller uploads it.
+    pub(crate) async fn encode_manifest(
+        &self,
+        draft: Draft,
+        spec_id: i32,
+        content: ManifestContentType,
+        lines: Vec<Line>,
+    ) -> Result<(ManifestFile, Upload)> {
+        const FAILED: &str = "cannot write a manifest";
+        let uri = self.uri(format_args!("metadata/{}-m0.avro", self.env().uuid()));
+        let (schema, spec) = self.schema_for_spec(spec_id)?;
+        let scratch = FileIO::new_with_memory();
+        let output = scratch.new_output(&uri).or_internal(FAILED)?;
+        let builder = ManifestWriterBuilder::new(output, Some(draft.snapshot_id), schema, spec);
+        let mut writer = match content {
+            ManifestContentType::Data => builder.build_v2_data(),
+            ManifestContentType::Deletes => builder.build_v2_deletes(),
+        };
+        let mut live = Vec::new();
+        for line in lines {
+            match line {
+                Line::Added(file, sequence) => {
+                    let file = *file;
+                    live.push(Arc::new(Entry {
+                        file: file.clone(),
+                        spec_id,
+                        snapshot_id: draft.snapshot_id,
+                        sequence: sequence.unwrap_or(draft.sequence),
+                        file_sequence: draft.sequence,
+                    }));
+                    writer.add_file(file, sequence.unwrap_or(-1))
+                }
+                Line::Kept(entry) => {
+                    live.push(entry.clone());
+                    let Entry { snapshot_id, sequence, file_sequence, .. } = *entry;
+                    writer.add_existing_file(
+                        entry.file.clone(),
+                        snapshot_id,
+                        sequence,
+                        Some(file_sequence),
+                    )
+                }
+                Line::Removed(entry) => writer.add_delete_file(
+                    entry.file.clone(),
+                    entry.sequence,
+                    Some(entry.file_sequence),
+                ),
+            }
+            .or_internal(FAILED)?;
+        }
+        let mut manifest = writer.write_manifest_file().await.or_internal(FAILED)?;
+        manifest.sequence_number = draft.sequence;
+        manifest.min_sequence_number =
+            live.iter().map(|e| e.sequence).min().unwrap_or(draft.sequence);
+        self.lake().manifest_cache().manifests.put(&uri, live.into());
+        let content = read_scratch(&scratch, &uri).await.or_internal(FAILED)?;
+        Ok((manifest, Upload { uri, content }))
+    }
+
+    pub(crate) async fn encode_manifest_list(
+        &self,
+        draft: Draft,
+        manifests: Vec<ManifestFile>,
+    ) -> Result<Upload> {
+        let Draft { snapshot_id, sequence } = draft;
+        let uri =
+            self.uri(format_args!("metadata/snap-{snapshot_id}-1-{}.avro", self.env().uuid()));
+        let scratch = FileIO::new_with_memory();
+        let content = async {
+            let output = scratch.new_output(&uri)?.writer().await?;
+            let parent = self.metadata().current_snapshot_id();
+            let mut writer = ManifestListWriter::v2(output, snapshot_id, parent, sequence);
+            writer.add_manifests(manifests.iter().cloned())?;
+            writer.close().await?;
+            read_scratch(&scratch, &uri).await
+        };
+        let content = content.await.or_internal("cannot write a manifest list")?;
+        self.lake().manifest_cache().lists.put(&uri, manifests.into());
+        Ok(Upload { uri, content })
+    }
+
+    /// The newest schema that still has the columns of a partition spec.
+    fn schema_for_spec(&self, spec_id: i32) -> Result<(SchemaRef, PartitionSpec)> {
+        let metadata = self.metadata();
+        let found = metadata.partition_spec_by_id(spec_id).and_then(|spec| {
+            let fitting =
+                metadata.schemas_iter().filter(|schema| spec.partition_type(schema).is_ok());
+            let rank = |id| (id == metadata.current_schema_id(), id);
+            let schema = fitting.max_by_key(|schema| rank(schema.schema_id()))?;
+            Some((schema.clone(), (**spec).clone()))
+        });
+        found.ok_or_else(|| frazil_base::Error::internal("a manifest's partition spec is unknown"))
+    }
+}
+
+async fn read_scratch(scratch: &FileIO, uri: &str) -> iceberg::Result<Bytes> {
+    scratch.new_input(uri)?.read().await
+}
+
+fn parse_manifest(content: &[u8], parent: &ManifestFile) -> Result<Arc<[Arc<Entry>]>> {
+    let manifest = Manifest::parse_avro(content)
+        .or_internal(format_args!("cannot read the manifest {}", parent.manifest_path))?;
+    let live = manifest.into_parts().0.into_iter().filter(|e| e.status != ManifestStatus::Deleted);
+    let inherit = |entry: iceberg::spec::ManifestEntry| Entry {
+        spec_id: parent.partition_spec_id,
+        snapshot_id: entry.snapshot_id.unwrap_or(parent.added_snapshot_id),
+        sequence: entry.sequence_number.unwrap_or(parent.sequence_number),
+        file_sequence: entry.file_sequence_number.unwrap_or(parent.sequence_number),
+        file: entry.data_file,
+    };
+    Ok(live.map(Arc::unwrap_or_clone).map(inherit).map(Arc::new).collect())
+}

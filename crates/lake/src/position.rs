@@ -1,0 +1,142 @@
+//! How far a table has read its inputs. The position is committed with the rows, and is the only
+//! record of progress that correctness depends on.
+
+use std::collections::BTreeMap;
+
+use frazil_base::stored::Stored;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// An offset for each partition of each source.
+pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+
+/// The offset of a partition, or 0 where none is recorded.
+pub fn offset_of(offsets: &Offsets, source: &str, partition: i32) -> i64 {
+    offsets.get(source).and_then(|partitions| partitions.get(&partition)).copied().unwrap_or(0)
+}
+
+/// Raises the offset of a partition to at least `offset`.
+pub fn raise_offset(offsets: &mut Offsets, source: &str, partition: i32, offset: i64) {
+    let known = offsets.entry(source.to_owned()).or_default().entry(partition).or_insert(offset);
+    *known = offset.max(*known);
+}
+
+pub fn each_offset(offsets: &Offsets) -> impl Iterator<Item = (&str, i32, i64)> {
+    offsets.iter().flat_map(|(source, partitions)| {
+        partitions.iter().map(move |(partition, offset)| (source.as_str(), *partition, *offset))
+    })
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: BTreeMap<String, BTreeMap<i32, PartitionPosition>>,
+    /// How far this table has read other tables.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inputs: BTreeMap<String, Cursor>,
+    /// A step's own small state.
+    #[serde(skip_serializing_if = "is_default")]
+    pub state: BTreeMap<String, String>,
+    /// One past the highest offset that retention removed from each partition.
+    #[serde(skip_serializing_if = "is_default")]
+    pub floor: Offsets,
+    /// The highest `next` ever committed, for the partitions that a rollback left below it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rolled_back_from: Offsets,
+    /// Changes whenever rows changed in a way that offsets do not show: another engine's write,
+    /// a rollback, or retention.
+    #[serde(skip_serializing_if = "is_default")]
+    pub epoch: i64,
+    /// The sequence numbers of the first and of this commit by Frazil, and this one's snapshot.
+    pub(crate) first_sequence: i64,
+    pub(crate) sequence: i64,
+    pub(crate) snapshot: i64,
+}
+
+impl Stored for Position {
+    const NAME: &'static str = "table position";
+    const FORMAT: u32 = 1;
+}
+
+impl Position {
+    pub fn partition(&self, source: &str, partition: i32) -> Option<&PartitionPosition> {
+        self.sources.get(source)?.get(&partition)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (&str, i32, &PartitionPosition)> {
+        self.sources.iter().flat_map(|(source, partitions)| {
+            partitions.iter().map(move |(partition, at)| (source.as_str(), *partition, at))
+        })
+    }
+
+    /// The next offset of every partition.
+    pub fn offsets(&self) -> Offsets {
+        let mut offsets = Offsets::new();
+        for (source, partition, at) in self.partitions() {
+            raise_offset(&mut offsets, source, partition, at.next);
+        }
+        offsets
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PartitionPosition {
+    /// The first offset that the table does not cover.
+    pub next: i64,
+    /// The lowest offset that it covers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first: i64,
+    /// When the last batch was written. It never falls, so `_ingested_at` follows the offsets.
+    pub ingested_ms: i64,
+    /// The newest record time seen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub newest_ms: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_version: i64,
+    /// Offsets that never arrived, such as transaction markers and compacted records.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gaps: u64,
+    /// Bad records passed under `bad_data = 'drop'`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dropped: u64,
+    /// How many dead letters this partition ever had, and the id of the newest file of them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dead_letters: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub dead_letter_file: Option<String>,
+    /// What else the source needs to find its place, such as a fingerprint of a file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mark: Option<String>,
+}
+
+/// A reader's place in a table. The default is before everything that the table holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    pub table: Option<Uuid>,
+    /// The snapshot last read in full.
+    #[serde(skip_serializing_if = "is_default")]
+    pub snapshot: Option<i64>,
+    /// Files up to this sequence number hold nothing new. It advances only on catching up.
+    pub sequence: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub offsets: Offsets,
+    #[serde(skip_serializing_if = "is_default")]
+    pub epoch: i64,
+    /// Set while catching up in steps, so that a step skips the files that earlier ones finished.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partial: Option<PartialRead>,
+}
+
+/// In files up to `sequence`, every row ingested up to `ingested_micros` has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartialRead {
+    pub sequence: i64,
+    pub ingested_micros: i64,
+}

@@ -1,0 +1,303 @@
+//! Reads an append table or a changelog by position: the rows at or past a reader's offsets, in
+//! files newer than its sequence number. Expiry and file packing do not disturb it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray,
+};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::TimestampMicrosecondType;
+use frazil_base::{Context, Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::PrimitiveLiteral;
+
+use super::{BatchStream, Read, ScanFile};
+use crate::Table;
+use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, SOURCE};
+use crate::position::{Cursor, Offsets, PartialRead, each_offset, offset_of, raise_offset};
+
+/// The rows between two places in a table. They come in no particular order.
+#[derive(Clone)]
+pub struct Appended {
+    table: Table,
+    start: Arc<Cursor>,
+    end: Arc<Cursor>,
+    /// The files that may hold such rows. A caller may drop those that it can rule out.
+    pub files: Vec<ScanFile>,
+}
+
+impl Table {
+    pub async fn appended_since(&self, cursor: &Cursor) -> Result<Appended> {
+        self.check_history(cursor)?;
+        let mut files = self.files_after(cursor.sequence).await?;
+        let (start, end) = (Arc::new(cursor.clone()), Arc::new(self.cursor()));
+        let mut appended = Appended { table: self.clone(), start, end, files: Vec::new() };
+        files.retain(|file| !appended.was_read(file));
+        appended.files = files;
+        Ok(appended)
+    }
+
+    pub(super) fn check_same_table(&self, cursor: &Cursor) -> Result<()> {
+        match cursor.table.is_some_and(|uuid| uuid != self.uuid()) {
+            true => Err(self.history_lost("it was dropped and made again")),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn history_lost(&self, cause: impl std::fmt::Display) -> Error {
+        Error::history_lost(format_args!("cannot go on reading table {}: {cause}", self.name()))
+    }
+
+    fn check_history(&self, cursor: &Cursor) -> Result<()> {
+        if let Some(missing) = ORIGIN.iter().find(|name| self.column(name).is_err()) {
+            return Err(Error::invalid(format_args!(
+                "table {} cannot be read as a stream: it has no column {missing}. \
+                 Only tables that a pipeline writes have one.",
+                self.name()
+            )));
+        }
+        self.check_same_table(cursor)?;
+        let offsets = self.position().offsets();
+        for (source, partition, next) in each_offset(&cursor.offsets) {
+            if next > offset_of(&offsets, source, partition) {
+                return Err(self.history_lost(format_args!(
+                    "it was rolled back to before offset {next} of {source} partition {partition}"
+                )));
+            }
+        }
+        for (source, partition, floor) in each_offset(&self.position().floor) {
+            if cursor.table.is_some() && offset_of(&cursor.offsets, source, partition) < floor {
+                return Err(self.history_lost(format_args!(
+                    "retention removed unread rows below offset {floor} of {source} partition {partition}"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Appended {
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The reader's place once it has these rows.
+    pub fn end(&self) -> &Cursor {
+        &self.end
+    }
+
+    /// Whether these rows reach the end of the table.
+    pub fn is_complete(&self) -> bool {
+        self.end.partial.is_none()
+    }
+
+    /// Whether the table also changed in a way that these rows do not show: by another engine's
+    /// write, a rollback or retention.
+    pub fn rows_changed(&self) -> bool {
+        self.start.table.is_some() && self.start.epoch != self.end.epoch
+    }
+
+    /// No fewer than there are.
+    pub fn estimated_rows(&self) -> u64 {
+        let in_files: u64 = self.files.iter().map(ScanFile::rows).sum();
+        if self.start.table.is_some() && self.end.offsets == self.start.offsets {
+            0
+        } else {
+            in_files
+        }
+    }
+
+    /// The rows below `offsets` only. A partition that it leaves out gives none.
+    pub fn up_to(&self, offsets: &Offsets) -> Self {
+        let mut end = self.stopping_short();
+        for (source, partition, next) in each_offset(&self.end.offsets) {
+            let next = next.min(offset_of(offsets, source, partition));
+            raise_offset(&mut end.offsets, source, partition, next);
+        }
+        if end.offsets == self.end.offsets {
+            return self.clone();
+        }
+        Self { end: Arc::new(end), ..self.clone() }
+    }
+
+    /// About the first `max_rows`, in order of ingest: a prefix of every partition, cut between
+    /// batches. It holds at least one batch, however large.
+    pub async fn first(&self, max_rows: u64) -> Result<Self> {
+        if self.estimated_rows() <= max_rows {
+            return Ok(self.clone());
+        }
+        let mut files = self.files.clone();
+        files.sort_by_key(|file| self.ingested(file).0);
+        let mut batches: BTreeMap<i64, (u64, Offsets)> = BTreeMap::new();
+        let mut cut = None;
+        for (index, file) in files.iter().enumerate() {
+            self.count_batches(file, &mut batches).await?;
+            let unseen_from = files.get(index + 1).map_or(i64::MAX, |next| self.ingested(next).0);
+            let mut rows = 0;
+            cut = batches.range(..unseen_from).find_map(|(micros, (count, _))| {
+                rows += count;
+                (rows >= max_rows).then_some(*micros)
+            });
+            if cut.is_some() {
+                break;
+            }
+        }
+        let Some(ingested_micros) = cut else { return Ok(self.clone()) };
+
+        let mut end = self.stopping_short();
+        for (_, offsets) in batches.range(..=ingested_micros).map(|(_, batch)| batch) {
+            each_offset(offsets)
+                .for_each(|(s, p, next)| raise_offset(&mut end.offsets, s, p, next));
+        }
+        if self.is_complete() {
+            end.partial = Some(PartialRead { sequence: self.end.sequence, ingested_micros });
+        }
+        files.retain(|file| self.ingested(file).0 <= ingested_micros);
+        Ok(Self { end: Arc::new(end), files, ..self.clone() })
+    }
+
+    /// The start, as the end of a read that does not catch up.
+    fn stopping_short(&self) -> Cursor {
+        let nothing = PartialRead { sequence: 0, ingested_micros: i64::MIN };
+        let mut end = Cursor {
+            table: self.end.table,
+            epoch: self.end.epoch,
+            partial: self.start.partial.or(Some(nothing)),
+            ..(*self.start).clone()
+        };
+        for (source, partition, floor) in each_offset(&self.table.position().floor) {
+            raise_offset(&mut end.offsets, source, partition, floor);
+        }
+        end
+    }
+
+    async fn count_batches(
+        &self,
+        file: &ScanFile,
+        batches: &mut BTreeMap<i64, (u64, Offsets)>,
+    ) -> Result<()> {
+        let mut stream = self.read_file(file, Read::columns(ORIGIN));
+        while let Some(batch) = stream.try_next().await? {
+            let origins = Origins::of(&batch)?;
+            let times = batch
+                .column(3)
+                .as_primitive_opt::<TimestampMicrosecondType>()
+                .ok_or_else(damaged)?;
+            let key = |row: usize| (times.value(row), origins.partition_of(row));
+            let mut start = 0;
+            while start < batch.num_rows() {
+                let end = (start..batch.num_rows())
+                    .find(|row| key(*row) != key(start))
+                    .unwrap_or(batch.num_rows());
+                let (micros, (source, partition)) = key(start);
+                let last = origins.offsets.values()[start..end].iter().max().copied().unwrap_or(0);
+                let (count, offsets) = batches.entry(micros).or_default();
+                *count += (end - start) as u64;
+                raise_offset(offsets, source, partition, last + 1);
+                start = end;
+            }
+        }
+        Ok(())
+    }
+
+    /// One file after another.
+    pub fn read(&self, read: Read) -> BatchStream {
+        let appended = self.clone();
+        let files = stream::iter(self.files.clone());
+        files.flat_map(move |file| appended.read_file(&file, read.clone())).boxed()
+    }
+
+    pub fn read_file(&self, file: &ScanFile, mut read: Read) -> BatchStream {
+        if self.start.table.is_none() && self.start.offsets.is_empty() && self.is_complete() {
+            return self.table.read(file, read);
+        }
+        let mut helpers = 0..0;
+        if let Some(columns) = &mut read.columns {
+            helpers.start = columns.len();
+            let lacking: Vec<_> =
+                ORIGIN[..3].iter().filter(|name| !columns.iter().any(|c| c == *name)).collect();
+            columns.extend(lacking.into_iter().map(|name| (*name).to_owned()));
+            helpers.end = columns.len();
+        }
+        let (start, end) = (self.start.clone(), self.end.clone());
+        let keep_new = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let between = Origins::of(&batch)?.between(&start.offsets, &end.offsets);
+            let asked: Vec<_> =
+                (0..batch.num_columns()).filter(|index| !helpers.contains(index)).collect();
+            let rows =
+                batch.project(&asked).and_then(|batch| filter_record_batch(&batch, &between));
+            rows.or_internal("cannot select new rows")
+        };
+        let batches = self.table.read(file, read).map(keep_new);
+        batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed()
+    }
+
+    fn integers(&self, file: &ScanFile, column: &str) -> Option<(i64, i64)> {
+        file.bounds(self.table.column(column).ok()?).integers()
+    }
+
+    fn ingested(&self, file: &ScanFile) -> (i64, i64) {
+        self.integers(file, INGESTED_AT).unwrap_or((i64::MIN, i64::MAX))
+    }
+
+    /// Whether its bounds show that the reader has every row of a file.
+    fn was_read(&self, file: &ScanFile) -> bool {
+        let by_time = |partial: PartialRead| {
+            file.sequence() <= partial.sequence && self.ingested(file).1 <= partial.ingested_micros
+        };
+        let by_offset = || {
+            let sources = file.bounds(self.table.column(SOURCE).ok()?);
+            let source = sources.lower.filter(|lower| Some(lower) == sources.upper.as_ref())?;
+            let PrimitiveLiteral::String(source) = source.literal() else { return None };
+            let ((first, last), (_, highest)) =
+                (self.integers(file, PARTITION)?, self.integers(file, OFFSET)?);
+            Some((first..=last).all(|p| offset_of(&self.start.offsets, source, p as i32) > highest))
+        };
+        self.start.partial.is_some_and(by_time) || by_offset() == Some(true)
+    }
+}
+
+struct Origins<'a> {
+    sources: &'a StringArray,
+    partitions: &'a Int32Array,
+    offsets: &'a Int64Array,
+}
+
+fn damaged() -> Error {
+    Error::internal("the columns that say where rows came from have the wrong types")
+}
+
+impl<'a> Origins<'a> {
+    fn of(batch: &'a RecordBatch) -> Result<Self> {
+        let column = |name| batch.column_by_name(name).ok_or_else(damaged);
+        Ok(Self {
+            sources: column(SOURCE)?.as_string_opt().ok_or_else(damaged)?,
+            partitions: column(PARTITION)?.as_primitive_opt().ok_or_else(damaged)?,
+            offsets: column(OFFSET)?.as_primitive_opt().ok_or_else(damaged)?,
+        })
+    }
+
+    fn partition_of(&self, row: usize) -> (&'a str, i32) {
+        (self.sources.value(row), self.partitions.value(row))
+    }
+
+    /// Rows that another engine added have no offset, and are never between two.
+    fn between(&self, start: &Offsets, end: &Offsets) -> BooleanArray {
+        let mut known = (None, 0..0);
+        let is_between = |row: usize| {
+            let (source, partition) = self.partition_of(row);
+            if known.0 != Some((source, partition)) {
+                let range = offset_of(start, source, partition)..offset_of(end, source, partition);
+                known = (Some((source, partition)), range);
+            }
+            self.offsets.is_valid(row) && known.1.contains(&self.offsets.value(row))
+        };
+        BooleanArray::new(
+            arrow::buffer::BooleanBuffer::collect_bool(self.offsets.len(), is_between),
+            None,
+        )
+    }
+}

@@ -1,0 +1,211 @@
+//! Reads any table by the difference of two snapshots. It needs both, but none between them.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
+use arrow::datatypes::{DataType, Field, UInt64Type};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+use frazil_base::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{BatchStream, Read, ScanFile};
+use crate::{Cursor, Table};
+
+/// Some rows of a file: those listed, or else all that are not deleted.
+#[derive(Clone, Debug)]
+pub struct Slice {
+    pub file: ScanFile,
+    pub rows: Option<Arc<[u64]>>,
+}
+
+/// The old table, less `removed`, plus `added`, is the new one. A row that only moved to another
+/// file is in both, until [`Difference::net`] takes it out.
+#[derive(Clone)]
+pub struct Difference {
+    table: Table,
+    pub removed: Vec<Slice>,
+    pub added: Vec<Slice>,
+}
+
+impl Table {
+    pub async fn changed_since(&self, cursor: &Cursor) -> Result<Difference> {
+        self.check_same_table(cursor)?;
+        let mut difference =
+            Difference { table: self.clone(), removed: Vec::new(), added: Vec::new() };
+        if cursor.snapshot == self.cursor().snapshot {
+            return Ok(difference);
+        }
+        let mut before = BTreeMap::new();
+        if let Some(id) = cursor.snapshot {
+            let old = self
+                .at_snapshot(id)
+                .map_err(|_| self.history_lost("the snapshot last read has expired"))?;
+            before
+                .extend(old.files().await?.into_iter().map(|file| (file.path().to_owned(), file)));
+        }
+        for file in self.files().await? {
+            match before.remove(file.path()) {
+                None => difference.added.push(Slice { file, rows: None }),
+                Some(old) if old.delete_paths() == file.delete_paths() => {}
+                Some(old) => {
+                    let (was, is) = futures::try_join!(
+                        self.deleted_positions(&old),
+                        self.deleted_positions(&file)
+                    )?;
+                    difference.removed.extend(Slice::listed(old, without(&is, &was)));
+                    difference.added.extend(Slice::listed(file, without(&was, &is)));
+                }
+            }
+        }
+        difference.removed.extend(before.into_values().map(|file| Slice { file, rows: None }));
+        Ok(difference)
+    }
+}
+
+fn without(rows: &[u64], others: &[u64]) -> Vec<u64> {
+    rows.iter().copied().filter(|row| others.binary_search(row).is_err()).collect()
+}
+
+impl Slice {
+    fn listed(file: ScanFile, rows: Vec<u64>) -> Option<Self> {
+        (!rows.is_empty()).then(|| Self { file, rows: Some(rows.into()) })
+    }
+
+    /// No fewer than there are.
+    pub fn estimated_rows(&self) -> u64 {
+        self.rows.as_ref().map_or(self.file.rows(), |rows| rows.len() as u64)
+    }
+}
+
+/// A 128-bit digest of a row's values, the slice that it is in, and its position there.
+type Fingerprint = ([u64; 2], u32, u32);
+
+impl Difference {
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The reader's place once it has this difference.
+    pub fn end(&self) -> Cursor {
+        self.table.cursor()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.removed.is_empty() && self.added.is_empty()
+    }
+
+    pub fn read_removed(&self, read: Read) -> BatchStream {
+        self.read_all(self.removed.clone(), read)
+    }
+
+    pub fn read_added(&self, read: Read) -> BatchStream {
+        self.read_all(self.added.clone(), read)
+    }
+
+    pub fn read_slice(&self, slice: &Slice, read: Read) -> BatchStream {
+        self.table.read(&slice.file, Read { only: slice.rows.clone(), ..read })
+    }
+
+    fn read_all(&self, slices: Vec<Slice>, read: Read) -> BatchStream {
+        let difference = self.clone();
+        stream::iter(slices)
+            .flat_map(move |slice| difference.read_slice(&slice, read.clone()))
+            .boxed()
+    }
+
+    /// Without the rows that are equal on both sides. It reads both, and holds 24 bytes a row.
+    pub async fn net(self) -> Result<Self> {
+        if self.removed.is_empty() || self.added.is_empty() {
+            return Ok(self);
+        }
+        let (removed, added) =
+            (self.fingerprints(&self.removed).await?, self.fingerprints(&self.added).await?);
+        Ok(Self {
+            removed: unmatched(&self.removed, &removed, &added),
+            added: unmatched(&self.added, &added, &removed),
+            table: self.table,
+        })
+    }
+
+    async fn fingerprints(&self, slices: &[Slice]) -> Result<Vec<Fingerprint>> {
+        let mut fingerprints = Vec::new();
+        for (index, slice) in (0..).zip(slices) {
+            let mut batches =
+                self.read_slice(slice, Read { row_positions: true, ..Read::default() });
+            while let Some(batch) = batches.try_next().await? {
+                fingerprints.extend(fingerprint(batch, index).or_internal("cannot compare rows")?);
+            }
+        }
+        fingerprints.sort_unstable();
+        Ok(fingerprints)
+    }
+}
+
+fn fingerprint(mut batch: RecordBatch, slice: u32) -> Result<Vec<Fingerprint>, ArrowError> {
+    let positions = batch.remove_column(batch.num_columns() - 1);
+    let columns = batch.columns().iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+    let rows = RowConverter::new(fields)?.convert_columns(&columns)?;
+    let describe = |(row, position): (arrow::row::Row, &u64)| {
+        let digest = [0u8, 1].map(|half| {
+            let mut hasher = DefaultHasher::new();
+            (half, row.as_ref()).hash(&mut hasher);
+            hasher.finish()
+        });
+        (digest, slice, *position as u32)
+    };
+    Ok(rows.iter().zip(positions.as_primitive::<UInt64Type>().values()).map(describe).collect())
+}
+
+/// Arrow's row format has no maps, so they become lists of pairs.
+fn comparable(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let nulls = column.nulls().cloned();
+    let (offsets, items): (_, ArrayRef) = match column.data_type() {
+        DataType::Map(..) => {
+            (column.as_map().offsets(), Arc::new(column.as_map().entries().clone()))
+        }
+        DataType::List(_) => (column.as_list().offsets(), column.as_list::<i32>().values().clone()),
+        DataType::Struct(_) => {
+            let children = column
+                .as_struct()
+                .columns()
+                .iter()
+                .map(comparable)
+                .collect::<Result<Vec<_>, _>>()?;
+            let fields = children
+                .iter()
+                .map(|child| Field::new("", child.data_type().clone(), true))
+                .collect();
+            return Ok(Arc::new(StructArray::try_new_with_length(
+                fields,
+                children,
+                nulls,
+                column.len(),
+            )?));
+        }
+        _ => return Ok(column.clone()),
+    };
+    let items = comparable(&items)?;
+    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(field, offsets.clone(), items, nulls)?))
+}
+
+/// The rows of `own` left over when each of `others` has cancelled one equal row.
+fn unmatched(slices: &[Slice], own: &[Fingerprint], others: &[Fingerprint]) -> Vec<Slice> {
+    let mut rows = vec![Vec::new(); slices.len()];
+    let mut others = others.iter().peekable();
+    for (digest, slice, position) in own {
+        while others.next_if(|other| other.0 < *digest).is_some() {}
+        if others.next_if(|other| other.0 == *digest).is_none() {
+            rows[*slice as usize].push(u64::from(*position));
+        }
+    }
+    let listed = |(slice, mut rows): (&Slice, Vec<u64>)| {
+        rows.sort_unstable();
+        Slice::listed(slice.file.clone(), rows)
+    };
+    slices.iter().zip(rows).filter_map(listed).collect()
+}

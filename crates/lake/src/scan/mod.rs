@@ -1,0 +1,142 @@
+//! Lists the files of a snapshot and reads them.
+
+mod appended;
+mod bounds;
+mod deletes;
+mod difference;
+mod reader;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use frazil_base::{Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::{DataContentType, DataFile, ManifestContentType, ManifestFile};
+
+pub use self::appended::Appended;
+pub use self::bounds::Bounds;
+pub use self::deletes::DeleteFile;
+pub(crate) use self::deletes::delete_schema;
+pub use self::difference::{Difference, Slice};
+pub use self::reader::{BatchStream, OpenFile, Read};
+use crate::Table;
+use crate::manifests::Entry;
+
+const MANIFESTS_AT_ONCE: usize = 16;
+
+/// A live data file, with the delete files that may apply to it.
+#[derive(Clone, Debug)]
+pub struct ScanFile {
+    pub(crate) entry: Arc<Entry>,
+    pub deletes: Vec<Arc<DeleteFile>>,
+}
+
+impl ScanFile {
+    pub fn file(&self) -> &DataFile {
+        &self.entry.file
+    }
+
+    pub fn path(&self) -> &str {
+        self.entry.file.file_path()
+    }
+
+    pub fn spec_id(&self) -> i32 {
+        self.entry.spec_id
+    }
+
+    /// The data sequence number. Packing gives a file the highest of its inputs.
+    pub fn sequence(&self) -> i64 {
+        self.entry.sequence
+    }
+
+    /// Counts deleted rows too.
+    pub fn rows(&self) -> u64 {
+        self.entry.file.record_count()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.entry.file.file_size_in_bytes()
+    }
+
+    pub(crate) fn delete_paths(&self) -> BTreeSet<&str> {
+        self.deletes.iter().map(|delete| delete.file().file_path()).collect()
+    }
+}
+
+impl Table {
+    /// Every live data file, oldest first.
+    pub async fn files(&self) -> Result<Vec<ScanFile>> {
+        self.files_after(-1).await
+    }
+
+    /// Skips whole manifests that are no newer than `sequence`.
+    pub(crate) async fn files_after(&self, sequence: i64) -> Result<Vec<ScanFile>> {
+        let manifests = self.manifests_of(self.snapshot()).await?;
+        let newer = manifests.iter().filter(|manifest| manifest.sequence_number > sequence);
+        let (delete_manifests, data_manifests): (Vec<_>, Vec<_>) =
+            newer.cloned().partition(|manifest| manifest.content == ManifestContentType::Deletes);
+
+        let mut for_one_file: HashMap<String, Vec<Arc<DeleteFile>>> = HashMap::new();
+        let mut for_several = Vec::new();
+        for entry in self.all_entries(delete_manifests).await? {
+            if entry.file.content_type() == DataContentType::EqualityDeletes {
+                return Err(Error::invalid(format_args!(
+                    "table {} has equality deletes, which Frazil does not read. Have the engine \
+                     that wrote them rewrite the table's data files.",
+                    self.name()
+                )));
+            }
+            let delete = Arc::new(DeleteFile::new(entry));
+            match delete.only_target() {
+                Some(path) => for_one_file.entry(path).or_default().push(delete),
+                None => for_several.push(delete),
+            }
+        }
+
+        let mut entries = self.all_entries(data_manifests).await?;
+        entries.retain(|entry| entry.sequence > sequence);
+        entries.sort_by(|a, b| {
+            (a.sequence, a.file.file_path()).cmp(&(b.sequence, b.file.file_path()))
+        });
+        let with_deletes = |entry: Arc<Entry>| {
+            let own = for_one_file.get(entry.file.file_path()).into_iter().flatten();
+            let deletes = own.chain(&for_several).filter(|delete| delete.may_apply_to(&entry));
+            ScanFile { deletes: deletes.cloned().collect(), entry }
+        };
+        Ok(entries.into_iter().map(with_deletes).collect())
+    }
+
+    pub(crate) async fn all_entries(
+        &self,
+        manifests: Vec<ManifestFile>,
+    ) -> Result<Vec<Arc<Entry>>> {
+        let reads =
+            stream::iter(manifests).map(|manifest| async move { self.entries_of(&manifest).await });
+        let lists: Vec<_> = reads.buffered(MANIFESTS_AT_ONCE).try_collect().await?;
+        Ok(lists.iter().flat_map(|entries| entries.iter().cloned()).collect())
+    }
+
+    pub async fn manifest_count(&self) -> Result<usize> {
+        Ok(self.manifests_of(self.snapshot()).await?.len())
+    }
+
+    /// Every file that this version's metadata leads to, in any snapshot, as it is spelt there.
+    pub async fn reachable_files(&self) -> Result<BTreeSet<String>> {
+        let metadata = self.metadata();
+        let mut reachable = BTreeSet::from([self.loaded().metadata_location.clone()]);
+        reachable.extend(metadata.metadata_log().iter().map(|log| log.metadata_file.clone()));
+        reachable.extend(metadata.statistics_iter().map(|file| file.statistics_path.clone()));
+        reachable
+            .extend(metadata.partition_statistics_iter().map(|file| file.statistics_path.clone()));
+        let mut snapshots: Vec<_> = metadata.snapshots().collect();
+        snapshots.sort_by_key(|snapshot| (snapshot.sequence_number(), snapshot.snapshot_id()));
+        for snapshot in snapshots {
+            reachable.insert(snapshot.manifest_list().to_owned());
+            let mut manifests = self.manifests_of(Some(snapshot)).await?.to_vec();
+            manifests.retain(|manifest| reachable.insert(manifest.manifest_path.clone()));
+            let entries = self.all_entries(manifests).await?;
+            reachable.extend(entries.iter().map(|entry| entry.file.file_path().to_owned()));
+        }
+        Ok(reachable)
+    }
+}

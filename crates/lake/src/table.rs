@@ -1,0 +1,206 @@
+//! One immutable version of a table.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef as ArrowSchemaRef;
+use frazil_base::{Env, Error, Result};
+use iceberg::spec::{FormatVersion, SchemaRef, SnapshotRef, TableMetadata};
+use uuid::Uuid;
+
+use crate::ancestry::position_at;
+use crate::catalog::{LoadedTable, NewTable, TableName};
+use crate::position::{Cursor, Position};
+use crate::storage::Storage;
+use crate::{Lake, schema};
+
+#[derive(Clone)]
+pub struct Table(Arc<Version>);
+
+struct Version {
+    lake: Lake,
+    loaded: LoadedTable,
+    snapshot: Option<SnapshotRef>,
+    schema: SchemaRef,
+    arrow_schema: ArrowSchemaRef,
+    position: Position,
+    position_is_known: bool,
+}
+
+impl Lake {
+    pub async fn table(&self, name: &TableName) -> Result<Option<Table>> {
+        let loaded = self.catalog().load_table(name).await?;
+        loaded.map(|loaded| Table::current(self, loaded)).transpose()
+    }
+
+    /// Like [`Lake::table`], where a missing table is an error.
+    pub async fn existing_table(&self, name: &TableName) -> Result<Table> {
+        let missing = || Error::not_found(format_args!("table {name} does not exist"));
+        self.table(name).await?.ok_or_else(missing)
+    }
+
+    /// Returns the existing table if there is one.
+    pub async fn create_table(&self, name: &TableName, mut table: NewTable) -> Result<Table> {
+        let defaults = [
+            ("write.parquet.compression-codec", "zstd"),
+            ("write.metadata.previous-versions-max", "10"),
+        ];
+        for (key, value) in defaults {
+            table.properties.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+        }
+        Table::current(self, self.catalog().create_table(name, table).await?)
+    }
+}
+
+impl Table {
+    pub(crate) fn current(lake: &Lake, loaded: LoadedTable) -> Result<Self> {
+        let snapshot = loaded.metadata.current_snapshot().cloned();
+        let schema = loaded.metadata.current_schema().clone();
+        Self::new(lake, loaded, snapshot, schema)
+    }
+
+    fn new(
+        lake: &Lake,
+        loaded: LoadedTable,
+        snapshot: Option<SnapshotRef>,
+        schema: SchemaRef,
+    ) -> Result<Self> {
+        let about = |error: Error| error.during(format_args!("table {}", loaded.name));
+        let position = position_at(&loaded.metadata, snapshot.as_ref()).map_err(about)?;
+        Ok(Self(Arc::new(Version {
+            lake: lake.clone(),
+            arrow_schema: schema::to_arrow(&schema).map_err(about)?,
+            position_is_known: position.is_some(),
+            position: position.unwrap_or_default(),
+            loaded,
+            snapshot,
+            schema,
+        })))
+    }
+
+    pub async fn reload(&self) -> Result<Self> {
+        self.lake().existing_table(self.name()).await
+    }
+
+    /// The table as it was at a snapshot, with that snapshot's columns. For reading only.
+    pub fn at_snapshot(&self, id: i64) -> Result<Self> {
+        let metadata = self.metadata();
+        let snapshot = metadata.snapshot_by_id(id).ok_or_else(|| {
+            Error::history_lost(format_args!(
+                "table {0} has no snapshot {id}. It may have expired; \
+                 the table \"{1}$snapshots\" lists those that remain.",
+                self.name(),
+                self.name().name
+            ))
+        })?;
+        let schema = snapshot.schema_id().and_then(|id| metadata.schema_by_id(id));
+        let schema = schema.unwrap_or(metadata.current_schema()).clone();
+        Self::new(self.lake(), self.0.loaded.clone(), Some(snapshot.clone()), schema)
+    }
+
+    /// The newest snapshot that remains from `time_ms` or before.
+    pub fn at_time(&self, time_ms: i64) -> Result<Self> {
+        let metadata = self.metadata();
+        let logged = metadata.history().iter().rfind(|entry| entry.timestamp_ms <= time_ms);
+        // Thinning empties the log before a gap, but leaves older snapshots.
+        let thinned = || {
+            let earlier =
+                metadata.snapshots().filter(|snapshot| snapshot.timestamp_ms() <= time_ms);
+            earlier.max_by_key(|snapshot| snapshot.sequence_number()).map(|s| s.snapshot_id())
+        };
+        let id = logged.map(|entry| entry.snapshot_id).or_else(thinned).ok_or_else(|| {
+            Error::history_lost(format_args!(
+                "table {0} has no snapshot that old. The table \"{1}$snapshots\" lists those that remain.",
+                self.name(),
+                self.name().name
+            ))
+        })?;
+        self.at_snapshot(id)
+    }
+
+    pub fn lake(&self) -> &Lake {
+        &self.0.lake
+    }
+
+    pub fn env(&self) -> &Env {
+        self.0.lake.env()
+    }
+
+    pub fn loaded(&self) -> &LoadedTable {
+        &self.0.loaded
+    }
+
+    pub fn name(&self) -> &TableName {
+        &self.0.loaded.name
+    }
+
+    pub fn uuid(&self) -> Uuid {
+        self.metadata().uuid()
+    }
+
+    pub fn metadata(&self) -> &TableMetadata {
+        &self.0.loaded.metadata
+    }
+
+    /// Reaches this table's files.
+    pub fn storage(&self) -> &Arc<dyn Storage> {
+        &self.0.loaded.storage
+    }
+
+    pub fn snapshot(&self) -> Option<&SnapshotRef> {
+        self.0.snapshot.as_ref()
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.0.schema
+    }
+
+    /// The columns as reads give them, without field ids.
+    pub fn arrow_schema(&self) -> &ArrowSchemaRef {
+        &self.0.arrow_schema
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.0.position
+    }
+
+    /// The place of a reader that has read all of this version.
+    pub fn cursor(&self) -> Cursor {
+        Cursor {
+            table: Some(self.uuid()),
+            snapshot: self.snapshot().map(|snapshot| snapshot.snapshot_id()),
+            sequence: self.snapshot().map_or(0, |snapshot| snapshot.sequence_number()),
+            offsets: self.position().offsets(),
+            epoch: self.position().epoch,
+            partial: None,
+        }
+    }
+
+    /// The earliest place from which an append table or a changelog has no gap.
+    pub fn earliest_cursor(&self) -> Cursor {
+        let offsets = self.position().floor.clone();
+        Cursor { snapshot: None, sequence: 0, offsets, ..self.cursor() }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        let name = self.name();
+        if self.metadata().format_version() != FormatVersion::V2 {
+            return Err(Error::invalid(format_args!(
+                "table {name} is in Iceberg format {}, and Frazil writes format 2. \
+                 Upgrade a format 1 table, or write to a new table.",
+                self.metadata().format_version()
+            )));
+        }
+        if !self.0.position_is_known {
+            return Err(Error::needs_repair(format_args!(
+                "table {name} was rolled back to another engine's snapshot whose ancestors have \
+                 expired, so it is unknown which records it holds. Set its current snapshot to one \
+                 that Frazil wrote, or write to a new table."
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn uri(&self, relative: impl std::fmt::Display) -> String {
+        format!("{}/{relative}", self.metadata().location().trim_end_matches('/'))
+    }
+}

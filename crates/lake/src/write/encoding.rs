@@ -1,0 +1,255 @@
+//! Builds one Parquet file in memory, encoding its columns side by side.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use arrow::row::{RowConverter, SortField};
+use frazil_base::{Context, Env, Result};
+use futures::future::try_join_all;
+use iceberg::spec::{
+    DataContentType, DataFileBuilder, DataFileFormat, PrimitiveType, SchemaRef, Struct,
+};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
+};
+use parquet::basic::{Compression, LogicalType, Type as PhysicalType, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{Type as ParquetType, TypePtr};
+
+use super::{NewFile, bytes_of, metrics};
+use crate::{Table, settings};
+
+const FAILED: &str = "cannot encode Parquet";
+/// Below this, handing columns to other threads costs more than it saves.
+const PARALLEL_BYTES: usize = 256 << 10;
+
+pub(super) struct FileEncoder {
+    schema: SchemaRef,
+    content: DataContentType,
+    file: SerializedFileWriter<Vec<u8>>,
+    column_writers: ArrowRowGroupWriterFactory,
+    nan_counts: HashMap<i32, u64>,
+}
+
+/// One top-level column of a row group, with a writer for each of its leaves.
+struct ColumnWork {
+    index: usize,
+    field: FieldRef,
+    arrays: Vec<ArrayRef>,
+    leaves: Vec<ArrowColumnWriter>,
+}
+
+impl FileEncoder {
+    pub(super) fn new(
+        table: &Table,
+        schema: &SchemaRef,
+        sample: &RecordBatch,
+        content: DataContentType,
+    ) -> Result<Self> {
+        let level = table.setting(settings::COMPRESSION_LEVEL).unwrap_or(1);
+        let level = ZstdLevel::try_new(level).or_invalid(settings::COMPRESSION_LEVEL)?;
+        // Readers match a delete file to its data file by the whole path.
+        let longest_bound = (content == DataContentType::Data).then_some(64);
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(level))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_statistics_truncate_length(longest_bound)
+            .set_write_batch_size(8192);
+        for (field, column) in sample.schema_ref().fields().iter().zip(sample.columns()) {
+            if rarely_repeats(column) {
+                properties =
+                    properties.set_column_dictionary_enabled(field.name().as_str().into(), false);
+            }
+        }
+
+        let with_ids = iceberg::arrow::schema_to_arrow_schema(schema).or_internal(FAILED)?;
+        let converted = ArrowSchemaConverter::new().convert(&with_ids).or_internal(FAILED)?;
+        let root =
+            as_iceberg_specifies(&converted.root_schema_ptr(), schema).or_internal(FAILED)?;
+        let file = SerializedFileWriter::new(Vec::new(), root, Arc::new(properties.build()));
+        let file = file.or_internal(FAILED)?;
+        let column_writers = ArrowRowGroupWriterFactory::new(&file, sample.schema());
+        Ok(Self {
+            schema: schema.clone(),
+            content,
+            file,
+            column_writers,
+            nan_counts: HashMap::new(),
+        })
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.file.bytes_written()
+    }
+
+    pub(super) async fn add_row_group(
+        &mut self,
+        env: &Env,
+        batches: Vec<RecordBatch>,
+    ) -> Result<()> {
+        let lanes = spread(self.column_work(&batches)?, env.parallelism());
+        let encode = |lane: Vec<ColumnWork>| {
+            env.compute(|| {
+                lane.into_iter()
+                    .map(encode_column)
+                    .collect::<Result<Vec<_>, _>>()
+                    .or_internal(FAILED)
+            })
+        };
+        let encoded = try_join_all(lanes.into_iter().map(encode)).await?;
+        let mut columns: Vec<_> = encoded.into_iter().flatten().collect();
+        columns.sort_by_key(|(index, _)| *index);
+
+        let mut group = self.file.next_row_group().or_internal(FAILED)?;
+        for chunk in columns.into_iter().flat_map(|(_, chunks)| chunks) {
+            chunk.append_to_row_group(&mut group).or_internal(FAILED)?;
+        }
+        group.close().or_internal(FAILED).map(drop)
+    }
+
+    fn column_work(&mut self, batches: &[RecordBatch]) -> Result<Vec<ColumnWork>> {
+        let Some(first) = batches.first() else { return Ok(Vec::new()) };
+        let writers =
+            self.column_writers.create_column_writers(self.file.flushed_row_groups().len());
+        let mut work: Vec<_> = (first.schema_ref().fields().iter().enumerate())
+            .map(|(index, field)| ColumnWork {
+                index,
+                field: field.clone(),
+                arrays: batches.iter().map(|batch| batch.column(index).clone()).collect(),
+                leaves: Vec::new(),
+            })
+            .collect();
+        for (leaf, writer) in writers.or_internal(FAILED)?.into_iter().enumerate() {
+            work[self.file.schema_descr().get_column_root_idx(leaf)].leaves.push(writer);
+        }
+        for (column, field) in work.iter().zip(self.schema.as_struct().fields()) {
+            if let Some(count) = column.arrays.iter().map(count_nans).sum::<Option<u64>>() {
+                *self.nan_counts.entry(field.id).or_default() += count;
+            }
+        }
+        Ok(work)
+    }
+
+    pub(super) async fn upload(
+        mut self,
+        table: &Table,
+        spec_id: i32,
+        partition: Struct,
+        sort_order: Option<i32>,
+    ) -> Result<NewFile> {
+        let footer = self.file.finish().or_internal(FAILED)?;
+        let content = std::mem::take(self.file.inner_mut());
+        let suffix = if self.content == DataContentType::Data { "" } else { "-deletes" };
+        let uri = table.uri(format_args!("data/{}{suffix}.parquet", table.env().uuid()));
+
+        let mut file = DataFileBuilder::default();
+        file.content(self.content)
+            .file_path(uri.clone())
+            .file_format(DataFileFormat::Parquet)
+            .file_size_in_bytes(content.len() as u64)
+            .partition_spec_id(spec_id)
+            .partition(partition);
+        if let Some(sort_order) = sort_order {
+            file.sort_order_id(sort_order);
+        }
+        metrics::describe(&mut file, &footer, &self.schema, self.nan_counts);
+        let file = file.build().or_internal(FAILED)?;
+
+        let written_ms = table.env().now_ms();
+        table.storage().put(&uri, content.into()).await?;
+        Ok(NewFile { file, spec_id, schema_id: table.schema().schema_id(), written_ms })
+    }
+}
+
+/// Deals the columns, largest first, to the lane that has least.
+fn spread(columns: Vec<ColumnWork>, threads: usize) -> Vec<Vec<ColumnWork>> {
+    let size = |column: &ColumnWork| column.arrays.iter().map(|a| bytes_of(a)).sum::<usize>();
+    let mut sized: Vec<_> = columns.into_iter().map(|column| (size(&column), column)).collect();
+    sized.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
+    let total: usize = sized.iter().map(|(bytes, _)| bytes).sum();
+    let count = if total < PARALLEL_BYTES { 1 } else { threads };
+    let mut lanes: Vec<_> = (0..count).map(|_| (0, Vec::new())).collect();
+    for (bytes, column) in sized {
+        if let Some((load, lane)) = lanes.iter_mut().min_by_key(|(load, _)| *load) {
+            *load += bytes;
+            lane.push(column);
+        }
+    }
+    lanes.into_iter().map(|(_, lane)| lane).collect()
+}
+
+fn encode_column(mut work: ColumnWork) -> Result<(usize, Vec<ArrowColumnChunk>), ParquetError> {
+    for array in &work.arrays {
+        for (writer, leaf) in work.leaves.iter_mut().zip(compute_leaves(&work.field, array)?) {
+            writer.write(&leaf)?;
+        }
+    }
+    let chunks = work.leaves.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?;
+    Ok((work.index, chunks))
+}
+
+/// Whether a dictionary would be built only to be thrown away, judged by the first rows.
+fn rarely_repeats(column: &ArrayRef) -> bool {
+    const SAMPLE_ROWS: usize = 512;
+    if column.len() < SAMPLE_ROWS || column.data_type().is_nested() {
+        return false;
+    }
+    let sample = column.slice(0, SAMPLE_ROWS);
+    let present = SAMPLE_ROWS - sample.null_count();
+    let converter = RowConverter::new(vec![SortField::new(column.data_type().clone())]);
+    converter
+        .and_then(|converter| converter.convert_columns(&[sample]))
+        .is_ok_and(|rows| rows.iter().collect::<HashSet<_>>().len() * 100 >= present * 97)
+}
+
+fn count_nans(column: &ArrayRef) -> Option<u64> {
+    let count = match column.data_type() {
+        DataType::Float32 => {
+            column.as_primitive::<Float32Type>().iter().flatten().filter(|v| v.is_nan()).count()
+        }
+        DataType::Float64 => {
+            column.as_primitive::<Float64Type>().iter().flatten().filter(|v| v.is_nan()).count()
+        }
+        _ => return None,
+    };
+    Some(count as u64)
+}
+
+/// Mends the two places where Arrow's Parquet types are not Iceberg's: UUID and one-digit decimals.
+fn as_iceberg_specifies(node: &TypePtr, schema: &SchemaRef) -> Result<TypePtr, ParquetError> {
+    let info = node.get_basic_info();
+    let id = info.has_id().then(|| info.id());
+    if node.is_group() {
+        let children = node.get_fields().iter().map(|child| as_iceberg_specifies(child, schema));
+        let mut group = ParquetType::group_type_builder(info.name())
+            .with_fields(children.collect::<Result<_, _>>()?)
+            .with_logical_type(info.logical_type_ref().cloned())
+            .with_id(id);
+        if info.has_repetition() {
+            group = group.with_repetition(info.repetition());
+        }
+        return group.build().map(Arc::new);
+    }
+    let leaf = |physical| {
+        ParquetType::primitive_type_builder(info.name(), physical)
+            .with_repetition(info.repetition())
+            .with_id(id)
+    };
+    let field = id.and_then(|id| schema.field_by_id(id));
+    let mended = match field.and_then(|field| field.field_type.as_primitive_type()) {
+        Some(PrimitiveType::Uuid) => leaf(PhysicalType::FIXED_LEN_BYTE_ARRAY)
+            .with_length(16)
+            .with_logical_type(Some(LogicalType::Uuid)),
+        Some(PrimitiveType::Decimal { precision: 1, .. }) => leaf(PhysicalType::INT32)
+            .with_logical_type(info.logical_type_ref().cloned())
+            .with_precision(1)
+            .with_scale(node.get_scale()),
+        _ => return Ok(node.clone()),
+    };
+    mended.build().map(Arc::new)
+}

@@ -1,0 +1,215 @@
+//! Rows to Parquet files. Nothing here commits: a file is invisible until a commit names it.
+
+mod deletes;
+mod encoding;
+mod metrics;
+mod partitioning;
+
+use arrow::array::{Array, RecordBatch};
+use frazil_base::{Context, Error, Result};
+use iceberg::spec::{
+    DataContentType, DataFile, FormatVersion, Struct, read_data_files_from_avro,
+    write_data_files_to_avro,
+};
+use serde::{Deserialize, Serialize};
+
+use self::encoding::FileEncoder;
+use crate::Table;
+use crate::schema::conform_batch;
+
+const ROW_GROUP_BYTES: usize = 24 << 20;
+const ROW_GROUP_ROWS: usize = 512 * 1024;
+/// What all partitions together may hold in memory, as rows and as unfinished files.
+const MEMORY_BYTES: usize = 128 << 20;
+
+/// A data or delete file that is in storage and not yet committed.
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    pub file: DataFile,
+    pub(crate) spec_id: i32,
+    pub(crate) schema_id: i32,
+    /// Taken before the upload, so that cleanup can never have seen the file earlier.
+    pub(crate) written_ms: i64,
+}
+
+/// A [`NewFile`] in a form that another process can commit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PortableFile {
+    spec_id: i32,
+    schema_id: i32,
+    written_ms: i64,
+    /// Iceberg's own Avro encoding of a data file, in base64.
+    avro: String,
+}
+
+impl NewFile {
+    pub fn to_portable(&self, table: &Table) -> Result<PortableFile> {
+        let (_, partition_type) = table.layout(self.schema_id, self.spec_id)?;
+        let mut avro = Vec::new();
+        write_data_files_to_avro(
+            &mut avro,
+            [self.file.clone()],
+            &partition_type,
+            FormatVersion::V2,
+        )
+        .or_internal("cannot describe a file")?;
+        let Self { spec_id, schema_id, written_ms, .. } = *self;
+        let avro = base64_simd::STANDARD.encode_to_string(avro);
+        Ok(PortableFile { spec_id, schema_id, written_ms, avro })
+    }
+
+    pub fn from_portable(portable: &PortableFile, table: &Table) -> Result<Self> {
+        const DAMAGED: &str = "a file's description is damaged";
+        let PortableFile { spec_id, schema_id, written_ms, .. } = *portable;
+        let (schema, partition_type) = table.layout(schema_id, spec_id)?;
+        let avro = base64_simd::STANDARD.decode_to_vec(&portable.avro);
+        let avro = avro.map_err(|_| Error::internal(DAMAGED))?;
+        let version = FormatVersion::V2;
+        let files =
+            read_data_files_from_avro(&mut &*avro, schema, spec_id, &partition_type, version);
+        let file = files.or_internal(DAMAGED)?.pop().ok_or_else(|| Error::internal(DAMAGED))?;
+        Ok(Self { file, spec_id, schema_id, written_ms })
+    }
+}
+
+impl Table {
+    pub fn writer(&self) -> DataWriter {
+        DataWriter { table: self.clone(), sort_order: None, open: Vec::new(), done: Vec::new() }
+    }
+
+    fn layout(
+        &self,
+        schema_id: i32,
+        spec_id: i32,
+    ) -> Result<(&iceberg::spec::Schema, iceberg::spec::StructType)> {
+        let metadata = self.metadata();
+        let layout = metadata.schema_by_id(schema_id).zip(metadata.partition_spec_by_id(spec_id));
+        let (schema, spec) =
+            layout.ok_or_else(|| Error::not_found("a file's schema is unknown"))?;
+        Ok((schema, spec.partition_type(schema).or_internal("a file's partitioning")?))
+    }
+}
+
+/// Splits rows by partition, keeps their order within each, and rolls files at the target size.
+pub struct DataWriter {
+    table: Table,
+    sort_order: Option<i32>,
+    open: Vec<OpenPartition>,
+    done: Vec<NewFile>,
+}
+
+struct OpenPartition {
+    values: Struct,
+    waiting: Vec<RecordBatch>,
+    waiting_rows: usize,
+    waiting_bytes: usize,
+    encoder: Option<FileEncoder>,
+}
+
+impl OpenPartition {
+    fn encoded_bytes(&self) -> usize {
+        self.encoder.as_ref().map_or(0, FileEncoder::size)
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.waiting_bytes + self.encoded_bytes()
+    }
+}
+
+impl DataWriter {
+    /// Declares that the rows arrive in the table's sort order.
+    pub fn sorted(mut self) -> Self {
+        self.sort_order = i32::try_from(self.table.metadata().default_sort_order_id()).ok();
+        self
+    }
+
+    /// Columns are matched by name and cast to the table's types. Missing ones are NULL.
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let batch = conform_batch(batch, self.table.schema())?;
+        for (values, rows) in partitioning::split(&self.table, batch)? {
+            let index = self.partition_index(values);
+            let partition = &mut self.open[index];
+            partition.waiting_rows += rows.num_rows();
+            partition.waiting_bytes += rows.columns().iter().map(|c| bytes_of(c)).sum::<usize>();
+            partition.waiting.push(rows);
+            let group_bytes = ROW_GROUP_BYTES.min(self.table.target_file_bytes());
+            if partition.waiting_bytes >= group_bytes || partition.waiting_rows >= ROW_GROUP_ROWS {
+                self.encode(index).await?;
+                if self.open[index].encoded_bytes() >= self.table.target_file_bytes() {
+                    self.close(index).await?;
+                }
+            }
+        }
+        let limit = MEMORY_BYTES.max(self.table.target_file_bytes() + ROW_GROUP_BYTES);
+        while self.open.iter().map(OpenPartition::held_bytes).sum::<usize>() > limit {
+            let largest = (0..self.open.len()).max_by_key(|index| self.open[*index].held_bytes());
+            self.close(largest.unwrap_or(0)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<Vec<NewFile>> {
+        use futures::{StreamExt, TryStreamExt};
+        let (table, sort_order) = (&self.table, self.sort_order);
+        let closing = futures::stream::iter(self.open)
+            .map(|partition| close_partition(table.clone(), partition, sort_order));
+        let closed: Vec<_> = closing.buffered(8).try_collect().await?;
+        self.done.extend(closed.into_iter().flatten());
+        Ok(self.done)
+    }
+
+    fn partition_index(&mut self, values: Struct) -> usize {
+        self.open.iter().position(|open| open.values == values).unwrap_or_else(|| {
+            let (waiting, encoder) = (Vec::new(), None);
+            self.open.push(OpenPartition {
+                values,
+                waiting,
+                waiting_rows: 0,
+                waiting_bytes: 0,
+                encoder,
+            });
+            self.open.len() - 1
+        })
+    }
+
+    async fn encode(&mut self, index: usize) -> Result<()> {
+        encode_waiting(&self.table, &mut self.open[index]).await
+    }
+
+    async fn close(&mut self, index: usize) -> Result<()> {
+        let partition = self.open.remove(index);
+        self.done.extend(close_partition(self.table.clone(), partition, self.sort_order).await?);
+        Ok(())
+    }
+}
+
+async fn encode_waiting(table: &Table, partition: &mut OpenPartition) -> Result<()> {
+    let batches = std::mem::take(&mut partition.waiting);
+    (partition.waiting_rows, partition.waiting_bytes) = (0, 0);
+    let Some(sample) = batches.first() else { return Ok(()) };
+    let encoder = match &mut partition.encoder {
+        Some(encoder) => encoder,
+        none => {
+            none.insert(FileEncoder::new(table, table.schema(), sample, DataContentType::Data)?)
+        }
+    };
+    encoder.add_row_group(table.env(), batches).await
+}
+
+async fn close_partition(
+    table: Table,
+    mut partition: OpenPartition,
+    sort_order: Option<i32>,
+) -> Result<Option<NewFile>> {
+    encode_waiting(&table, &mut partition).await?;
+    let Some(encoder) = partition.encoder else { return Ok(None) };
+    let spec_id = table.metadata().default_partition_spec_id();
+    encoder.upload(&table, spec_id, partition.values, sort_order).await.map(Some)
+}
+
+fn bytes_of(column: &dyn Array) -> usize {
+    column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
+}
