@@ -1,1 +1,11 @@
-//! SQL over the lake, on DataFusion.
+//! SQL over the lake: the dialect, the engine that runs it, and rows as text.
+
+mod engine;
+mod error;
+pub mod output;
+pub mod scan;
+mod sql;
+
+pub use engine::{Limits, Planned, QueryEngine, Relation, RelationKind, Rows};
+pub use error::{OrQueryError, query_error};
+pub use sql::{AsOf, ParsedQuery, TableUse, base_context, parse_query};

@@ -1,0 +1,203 @@
+//! Finds what each name in a query stands for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::TimestampMillisecondType;
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::prelude::{DataFrame, SessionContext};
+use frazil_base::{Error, Result};
+use frazil_definitions::{Scope, TableRef, did_you_mean};
+use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
+use frazil_lake::{Table, TableKind};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::QueryEngine;
+use super::relations::INFORMATION_SCHEMA;
+use crate::scan::{TableRows, Versions, in_memory, metadata, scan};
+use crate::{AsOf, OrQueryError, TableUse, parse_query};
+
+const MAX_VIEW_DEPTH: usize = 32;
+
+pub(super) struct Resolver<'a> {
+    engine: &'a QueryEngine,
+    context: SessionContext,
+    tables: BTreeMap<TableRef, Table>,
+    /// The views that are being expanded, outermost first.
+    views: Vec<TableRef>,
+}
+
+impl<'a> Resolver<'a> {
+    pub(super) fn new(engine: &'a QueryEngine, context: SessionContext) -> Self {
+        Self { engine, context, tables: BTreeMap::new(), views: Vec::new() }
+    }
+
+    pub(super) fn into_tables(self) -> BTreeMap<TableRef, Table> {
+        self.tables
+    }
+
+    pub(super) fn plan<'b>(
+        &'b mut self,
+        sql: &'b str,
+        scope: &'b Scope,
+    ) -> BoxFuture<'b, Result<DataFrame>> {
+        async move {
+            let query = parse_query(sql)?;
+            let mut tables = Vec::new();
+            for table in query.tables() {
+                tables.push(self.resolve(table, scope).await?);
+            }
+            query.plan(&self.context, tables).await
+        }
+        .boxed()
+    }
+
+    async fn resolve(&mut self, used: &TableUse, scope: &Scope) -> Result<LogicalPlan> {
+        let name = self.engine.definitions.resolve(scope, &used.folded_name())?;
+        if let Some(plan) = self.find(&name, &used.as_of).await? {
+            return Ok(plan);
+        }
+        let (base, suffix) = split_suffix(&name);
+        let known = self.engine.names(name.catalog.as_deref()).await?;
+        let is_namesake = |other: &&TableRef| {
+            other.name.to_string().to_lowercase() == base.name.to_string().to_lowercase()
+        };
+        if let Some(namesake) = known.iter().find(is_namesake)
+            && let Some(plan) = self.find(&namesake.with_suffix(suffix), &used.as_of).await?
+        {
+            return Ok(plan);
+        }
+        Err(self.missing(&name, &known))
+    }
+
+    fn missing(&self, name: &TableRef, known: &[TableRef]) -> Error {
+        let definitions = &self.engine.definitions;
+        let hint = if definitions.sources.contains_key(&name.name.name) {
+            " That is a source: query the table that its pipeline writes.".to_owned()
+        } else if let Some(sink) = definitions.sinks.get(&name.name.name)
+            && sink.target.table() != name
+        {
+            format!(" That is a sink: query its table, {}.", sink.target.table().to_sql())
+        } else if definitions.sinks.values().any(|sink| sink.target.table() == name) {
+            " Its pipeline creates it from the first records.".to_owned()
+        } else {
+            did_you_mean(&name.to_string(), known.iter().map(TableRef::to_string))
+        };
+        Error::not_found(format_args!("table {name} does not exist.{hint}"))
+    }
+
+    async fn find(&mut self, name: &TableRef, as_of: &AsOf) -> Result<Option<LogicalPlan>> {
+        let (base, suffix) = split_suffix(name);
+        let definitions = self.engine.definitions.clone();
+        let is_now = || match as_of {
+            AsOf::Now => Ok(()),
+            _ => Err(Error::invalid(format_args!("{name} has no history: AS OF needs a table"))),
+        };
+        if let Some(view) = definitions.view(name) {
+            is_now()?;
+            return self.expand(name, &view.query, &view.scope).await.map(Some);
+        }
+        let provider: Arc<dyn TableProvider> = if name.name.namespace == INFORMATION_SCHEMA {
+            is_now()?;
+            in_memory(self.engine.information(name).await?)?
+        } else if suffix.starts_with('$')
+            && let Some(table) = self.load(&base).await?
+        {
+            let table = self.version(table, as_of).await?;
+            in_memory(match suffix {
+                "$files" => metadata::files(&table).await?,
+                _ => metadata::snapshots(&table)?,
+            })?
+        } else if let Some(table) = self.load(name).await? {
+            match as_of {
+                AsOf::Now => Arc::new(TableRows::current(name.clone(), table)),
+                AsOf::EachRow => return self.versions(name, table).await.map(Some),
+                _ => Arc::new(TableRows::past(name.clone(), self.version(table, as_of).await?)),
+            }
+        } else if let Some(view) = definitions.materialized_view(name) {
+            // It has no table until its inputs exist and it is refreshed.
+            is_now()?;
+            return self.expand(name, &view.query, &view.scope).await.map(Some);
+        } else {
+            return Ok(None);
+        };
+        scan(qualifier(name), provider).map(Some)
+    }
+
+    async fn load(&mut self, name: &TableRef) -> Result<Option<Table>> {
+        if !self.tables.contains_key(name) {
+            let lake = self.engine.lake_of(name.catalog.as_deref()).await?;
+            self.tables.extend(lake.table(&name.name).await?.map(|table| (name.clone(), table)));
+        }
+        Ok(self.tables.get(name).cloned())
+    }
+
+    async fn expand(&mut self, view: &TableRef, sql: &str, scope: &Scope) -> Result<LogicalPlan> {
+        if self.views.contains(view) || self.views.len() >= MAX_VIEW_DEPTH {
+            return Err(Error::invalid(format_args!(
+                "view {view} reads itself, or lies under more than {MAX_VIEW_DEPTH} other views"
+            )));
+        }
+        self.views.push(view.clone());
+        let frame = self.plan(sql, scope).await;
+        self.views.pop();
+        let plan = frame.map_err(|error| error.during(format_args!("view {view}")))?;
+        let named = LogicalPlanBuilder::from(plan.into_unoptimized_plan()).alias(qualifier(view));
+        named.and_then(LogicalPlanBuilder::build).or_query_error()
+    }
+
+    async fn version(&self, table: Table, as_of: &AsOf) -> Result<Table> {
+        match as_of {
+            AsOf::Now => Ok(table),
+            AsOf::Snapshot(id) => table.at_snapshot(*id),
+            AsOf::Time(time) => table.at_time(self.evaluate_ms(time).await?),
+            AsOf::EachRow => Err(not_keyed(&table)),
+        }
+    }
+
+    async fn evaluate_ms(&self, time: &str) -> Result<i64> {
+        let query = parse_query(&format!("SELECT CAST({time} AS TIMESTAMP(3) WITH TIME ZONE)"))?;
+        let frame = query.plan(&self.context, Vec::new()).await?;
+        let rows = frame.collect().await.or_query_error()?;
+        let value = rows.first().and_then(|row| {
+            row.column(0).as_primitive_opt::<TimestampMillisecondType>()?.iter().next()?
+        });
+        value.ok_or_else(|| Error::invalid("the time after AS OF is NULL"))
+    }
+
+    async fn versions(&mut self, name: &TableRef, keyed: Table) -> Result<LogicalPlan> {
+        let changelog = self.load(&name.with_suffix(CHANGELOG_SUFFIX)).await?;
+        let changelog = changelog.filter(|_| keyed.kind() == TableKind::Keyed);
+        let changelog = changelog.ok_or_else(|| not_keyed(&keyed))?;
+        let versions = Versions::new(name.clone(), keyed, changelog);
+        Versions::rows_of(scan(qualifier(name), Arc::new(versions))?)
+    }
+}
+
+fn not_keyed(table: &Table) -> Error {
+    Error::invalid(format_args!(
+        "FOR SYSTEM_TIME AS OF a column needs a keyed table with its changelog, and {} is none",
+        table.name()
+    ))
+}
+
+/// The table that a name such as `orders$files` is about, and the suffix. It may be empty.
+fn split_suffix(name: &TableRef) -> (TableRef, &'static str) {
+    let mut base = name.clone();
+    let suffixes = ["$snapshots", "$files", LIVE_SUFFIX];
+    let suffix = suffixes.into_iter().find(|it| name.name.name.ends_with(it)).unwrap_or("");
+    base.name.name.truncate(name.name.name.len() - suffix.len());
+    (base, suffix)
+}
+
+fn qualifier(name: &TableRef) -> TableReference {
+    let (namespace, table) = (name.name.namespace.as_str(), name.name.name.as_str());
+    match &name.catalog {
+        Some(catalog) => TableReference::full(catalog.as_str(), namespace, table),
+        None => TableReference::partial(namespace, table),
+    }
+}

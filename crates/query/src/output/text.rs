@@ -1,0 +1,51 @@
+//! Makes a user's text safe to show.
+
+use std::fmt::Write;
+
+/// Whether a terminal would act on `character`, or reorder the text around it.
+pub(super) fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub(super) fn push_escaped(character: char, out: &mut String) {
+    match character {
+        '\n' => out.push_str("\\n"),
+        '\r' => out.push_str("\\r"),
+        '\t' => out.push_str("\\t"),
+        _ => drop(write!(out, "\\u{:04x}", u32::from(character))),
+    }
+}
+
+/// `text` on one line, with control characters written as escapes such as `\n` and `\u001b`.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for character in text.chars() {
+        match is_unsafe(character) {
+            true => push_escaped(character, &mut out),
+            false => out.push(character),
+        }
+    }
+    out
+}
+
+/// Quotes by RFC 4180. Text that a spreadsheet would run as a formula gets a leading `'`.
+pub(super) fn csv_field(text: &str) -> String {
+    let mut field = String::with_capacity(text.len());
+    if text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err() {
+        field.push('\'');
+    }
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '"' => field.push_str("\"\""),
+            '\r' if characters.peek() == Some(&'\n') => field.push('\r'),
+            '\n' | '\t' => field.push(character),
+            _ if is_unsafe(character) => push_escaped(character, &mut field),
+            _ => field.push(character),
+        }
+    }
+    match field.is_empty() || field.contains([',', ';', '"', '\n', '\t']) {
+        true => format!("\"{field}\""),
+        false => field,
+    }
+}

@@ -1,0 +1,48 @@
+//! The DataFusion session that every query and every pipeline runs in.
+
+use std::sync::Arc;
+
+use chrono::DateTime;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use frazil_base::Env;
+
+use super::{functions, types};
+
+/// A session with Frazil's types and functions, UTC as its time zone, and no tables.
+pub fn base_context(env: &Env) -> SessionContext {
+    context_with(env, Arc::default())
+}
+
+pub(crate) fn context_with(env: &Env, runtime: Arc<RuntimeEnv>) -> SessionContext {
+    let mut config = SessionConfig::new()
+        .with_target_partitions(env.parallelism())
+        .with_extension(Arc::new(env.clone()));
+    let options = config.options_mut();
+    options.execution.time_zone = Some(types::UTC.to_owned());
+    // `names::respell` has already matched each name to a column.
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.map_string_types_to_utf8view = false;
+
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_expr_planners(vec![Arc::new(types::DecimalLiterals)])
+        .with_default_features()
+        .with_type_planner(Arc::new(types::SqlTypes));
+    state.scalar_functions().get_or_insert_default().extend(functions::all());
+    let analyzer = state.analyzer().get_or_insert_default();
+    analyzer.add_function_rewrite(Arc::new(types::Conversions));
+    SessionContext::new_with_state(state.build())
+}
+
+/// The state for one query, in which `now()` is the time of the context's [`Env`].
+pub(super) fn start_query(context: &SessionContext) -> SessionState {
+    let mut state = context.state();
+    if let Some(env) = state.config().get_extension::<Env>() {
+        let now = DateTime::from_timestamp_millis(env.now_ms());
+        state.execution_props_mut().query_execution_start_time = now;
+    }
+    state
+}

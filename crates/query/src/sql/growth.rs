@@ -1,0 +1,96 @@
+//! Keeps the functions that make a large value out of a small number within a memory limit.
+//!
+//! DataFusion accounts for sorts, groups and joins, but not for what a function returns.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use datafusion::common::{Result, resources_err};
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+use datafusion::prelude::SessionContext;
+
+const GROWING: [&str; 7] =
+    ["repeat", "array_repeat", "lpad", "rpad", "array_resize", "range", "generate_series"];
+
+pub(crate) fn limit_growth(context: &SessionContext, limit_bytes: usize) {
+    let state = context.state();
+    for inner in GROWING.iter().filter_map(|name| state.scalar_functions().get(*name)) {
+        context.register_udf(Limited { inner: inner.clone(), limit_bytes }.into());
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Limited {
+    inner: Arc<ScalarUDF>,
+    limit_bytes: usize,
+}
+
+impl ScalarUDFImpl for Limited {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.inner.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.inner.signature()
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        self.inner.coerce_types(arguments)
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.inner.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        self.inner.return_field_from_args(call)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
+        let bytes = result_bytes(self.name(), &arguments.collect::<Result<Vec<_>>>()?);
+        match bytes.is_some_and(|bytes| bytes > self.limit_bytes as f64) {
+            true => resources_err!("the result of {}()", self.name()),
+            false => self.inner.invoke_with_args(call),
+        }
+    }
+}
+
+/// About how large the result is. `None` for a series of dates or times.
+fn result_bytes(function: &str, arguments: &[ArrayRef]) -> Option<f64> {
+    let rows = arguments.first()?.len();
+    let numbers = |index: usize, default: f64| match arguments.get(index) {
+        Some(array) if array.data_type().is_integer() => {
+            let numbers = cast(array, &DataType::Float64).ok()?;
+            Some(numbers.as_primitive::<Float64Type>().iter().map(|it| it.unwrap_or(0.0)).collect())
+        }
+        Some(_) => None,
+        None => Some(vec![default; rows]),
+    };
+    let total = |counts: Vec<f64>| counts.into_iter().map(|count| count.max(0.0)).sum::<f64>();
+    Some(match function {
+        "lpad" | "rpad" => total(numbers(1, 0.0)?),
+        "array_resize" => 8.0 * total(numbers(1, 0.0)?),
+        "repeat" | "array_repeat" => {
+            let bytes = arguments[0].to_data().get_slice_memory_size().ok()?;
+            total(numbers(1, 0.0)?) * bytes as f64 / rows.max(1) as f64
+        }
+        _ => {
+            let (starts, ends, steps) = (numbers(0, 0.0)?, numbers(1, 0.0)?, numbers(2, 1.0)?);
+            let length = |row: usize| match arguments.len() {
+                1 => starts[row],
+                _ if steps[row] == 0.0 => 0.0,
+                _ => (ends[row] - starts[row]) / steps[row],
+            };
+            8.0 * total((0..rows).map(length).collect())
+        }
+    })
+}

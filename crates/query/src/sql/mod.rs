@@ -1,0 +1,143 @@
+//! From query text to a logical plan.
+//!
+//! Text is parsed twice: once to learn which tables it names, and again once their columns are
+//! known and every name can be spelt as they spell it. DataFusion plans the second tree.
+
+mod context;
+mod dialect;
+mod functions;
+mod growth;
+mod names;
+mod relations;
+mod rewrite;
+mod synonyms;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::sync::Arc;
+
+pub use context::base_context;
+pub(crate) use context::context_with;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DataFusionError, TableReference};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::{ExplainStatement, Statement as Plannable};
+use datafusion::sql::sqlparser::ast::{Ident, Statement};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use frazil_base::{Error, Result};
+pub(crate) use growth::limit_growth;
+
+use crate::error::{OrQueryError, missing_column, query_error};
+use crate::scan::scan;
+
+/// The columns by which a temporal join picks a version of a row. Results leave them out.
+pub(crate) const VALID_FROM: &str = "_valid_from";
+pub(crate) const VALID_TO: &str = "_valid_to";
+
+/// A place where a query reads a table or a view.
+#[derive(Clone, Debug)]
+pub struct TableUse {
+    /// One to three parts, as written.
+    pub name: Vec<Ident>,
+    pub as_of: AsOf,
+}
+
+impl TableUse {
+    /// With unquoted parts in lower case, as the statements that create tables make them.
+    pub fn folded_name(&self) -> Vec<String> {
+        let fold = |part: &Ident| match part.quote_style {
+            Some(_) => part.value.clone(),
+            None => part.value.to_lowercase(),
+        };
+        self.name.iter().map(fold).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AsOf {
+    Now,
+    Snapshot(i64),
+    /// The SQL of a constant expression.
+    Time(String),
+    /// A temporal join: the time comes from each row of the other side.
+    EachRow,
+}
+
+/// A query, or an `EXPLAIN` of one. It cannot change anything or name a file.
+#[derive(Clone, Debug)]
+pub struct ParsedQuery {
+    tokens: Vec<TokenWithSpan>,
+    tables: Vec<TableUse>,
+}
+
+pub fn parse_query(sql: &str) -> Result<ParsedQuery> {
+    let tokens = dialect::tokenize(sql)?;
+    let tables = rewrite::rewrite(&mut dialect::parse(tokens.clone())?)?;
+    Ok(ParsedQuery { tokens, tables })
+}
+
+impl ParsedQuery {
+    /// In order of appearance, with repeats. Names that `WITH` defines are not among them.
+    pub fn tables(&self) -> &[TableUse] {
+        &self.tables
+    }
+
+    /// Plans a query in which every table is `source`, whatever it is called.
+    pub async fn plan_over(
+        &self,
+        context: &SessionContext,
+        source: Arc<dyn TableProvider>,
+    ) -> Result<DataFrame> {
+        let scans = self.tables.iter().map(|table| {
+            let name = table.name.last().map_or("source", |name| &name.value);
+            scan(TableReference::bare(name), source.clone())
+        });
+        self.plan(context, scans.collect::<Result<_>>()?).await
+    }
+
+    /// Plans the query, with one of `tables` for each of [`Self::tables`].
+    pub(crate) async fn plan(
+        &self,
+        context: &SessionContext,
+        tables: Vec<LogicalPlan>,
+    ) -> Result<DataFrame> {
+        let mut statement = dialect::parse(names::respell(&self.tokens, &tables))?;
+        rewrite::rewrite(&mut statement)?;
+        let mut state = context::start_query(context);
+        state.register_relation_planner(Arc::new(relations::Relations(tables))).or_query_error()?;
+        let plan = state.statement_to_plan(plannable(statement)).await;
+        let mut plan = plan.map_err(|error| self.located(error))?;
+        if let Statement::Query(written) = dialect::parse(self.tokens.clone())? {
+            let is_temporal = self.tables.iter().any(|table| table.as_of == AsOf::EachRow);
+            plan = names::name_outputs(plan, &written, is_temporal).or_query_error()?;
+        }
+        Ok(DataFrame::new(state, plan))
+    }
+
+    fn located(&self, error: DataFusionError) -> Error {
+        let place = missing_column(&error).and_then(|(column, _)| {
+            self.tokens.iter().find(|token| {
+                matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(&column.name))
+            })
+        });
+        match place.map(|token| token.span.start) {
+            Some(at) => {
+                query_error(error).during(format_args!("line {}, column {}", at.line, at.column))
+            }
+            None => query_error(error),
+        }
+    }
+}
+
+fn plannable(statement: Statement) -> Plannable {
+    match statement {
+        Statement::Explain { analyze, verbose, statement, .. } => {
+            let statement = Box::new(Plannable::Statement(statement));
+            let format = (!analyze && !verbose).then(|| "indent".to_owned());
+            Plannable::Explain(ExplainStatement { analyze, verbose, format, statement })
+        }
+        query => Plannable::Statement(Box::new(query)),
+    }
+}

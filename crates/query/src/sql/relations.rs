@@ -1,0 +1,110 @@
+//! Plans what stands after `FROM`: numbered tables, and the table functions `TUMBLE` and `HOP`.
+
+use datafusion::common::{Column, DFSchema, Result, plan_datafusion_err, plan_err};
+use datafusion::functions::datetime::expr_fn::date_bin;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, col};
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArguments, TableFactor};
+
+use super::functions::hop_starts;
+use super::rewrite::TABLE_NUMBER;
+use super::synonyms::unnamed;
+
+const USAGE: &str = "write TUMBLE(TABLE t, DESCRIPTOR(time), size [, offset]) \
+                     or HOP(TABLE t, DESCRIPTOR(time), slide, size [, offset])";
+
+#[derive(Debug)]
+pub(super) struct Relations(pub Vec<LogicalPlan>);
+
+impl RelationPlanner for Relations {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let TableFactor::Table { name, alias, args, .. } = &relation else {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        };
+        let name = name.0.first().and_then(|part| part.as_ident()).map_or("", |name| &name.value);
+        let number = name.strip_prefix(TABLE_NUMBER).and_then(|text| text.parse::<usize>().ok());
+        let plan = match (number.and_then(|number| self.0.get(number)), args) {
+            (Some(table), None) => table.clone(),
+            (_, Some(call)) if name.eq_ignore_ascii_case("tumble") => {
+                windows(&call.args, false, context)?
+            }
+            (_, Some(call)) if name.eq_ignore_ascii_case("hop") => {
+                windows(&call.args, true, context)?
+            }
+            _ => return Ok(RelationPlanning::Original(Box::new(relation))),
+        };
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
+    }
+}
+
+/// The input's rows with `window_start` and `window_end`, once for each window that holds the row.
+fn windows(
+    arguments: &[FunctionArg],
+    hops: bool,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let arguments: Option<Vec<_>> = arguments.iter().map(unnamed).collect();
+    let Some([ast::Expr::Subquery(input), time, intervals @ ..]) = arguments.as_deref() else {
+        return plan_err!("{USAGE}");
+    };
+    let subquery = input.clone();
+    let input = context.plan(TableFactor::Derived {
+        lateral: false,
+        subquery,
+        alias: None,
+        sample: None,
+    })?;
+    let time = context.sql_to_expr(without_descriptor(time).clone(), input.schema())?;
+    let time_type = time.get_type(input.schema())?;
+    let intervals = intervals
+        .iter()
+        .map(|interval| context.sql_to_expr((*interval).clone(), &DFSchema::empty()))
+        .collect::<Result<Vec<_>>>()?;
+    let (slide, size, offset) = match (hops, intervals.as_slice()) {
+        (false, [size, offset @ ..]) if offset.len() < 2 => (size, size, offset.first()),
+        (true, [slide, size, offset @ ..]) if offset.len() < 2 => (slide, size, offset.first()),
+        _ => return plan_err!("{USAGE}"),
+    };
+    if !matches!(time_type, arrow::datatypes::DataType::Timestamp(..)) {
+        return Err(plan_datafusion_err!("a window needs a timestamp, and {time} is {time_type}"));
+    }
+    let time = offset.into_iter().fold(time, |time, offset| time - offset.clone());
+    let start = match hops {
+        true => hop_starts().call(vec![time, slide.clone(), size.clone()]),
+        false => {
+            let epoch = Expr::Literal(ScalarValue::TimestampNanosecond(Some(0), None), None);
+            date_bin(size.clone(), time, epoch)
+        }
+    };
+
+    // Windows of windows: the new bounds replace the old.
+    let kept = |column: &Column| !["window_start", "window_end"].contains(&column.name());
+    let columns = input.schema().columns().into_iter().filter(kept).map(Expr::Column);
+    let columns: Vec<Expr> = columns.collect();
+    let with = |added: Vec<Expr>| columns.iter().cloned().chain(added);
+    let mut plan = LogicalPlanBuilder::from(input).project(with(vec![start.alias("_window")]))?;
+    if hops {
+        plan = plan.unnest_column("_window")?;
+    }
+    let start = offset.into_iter().fold(col("_window"), |start, offset| start + offset.clone());
+    let end = start.clone() + size.clone();
+    plan.project(with(vec![start.alias("window_start"), end.alias("window_end")]))?.build()
+}
+
+fn without_descriptor(time: &ast::Expr) -> &ast::Expr {
+    if let ast::Expr::Function(call) = time
+        && call.name.to_string().eq_ignore_ascii_case("descriptor")
+        && let FunctionArguments::List(list) = &call.args
+        && let [column] = list.args.as_slice()
+    {
+        return unnamed(column).unwrap_or(time);
+    }
+    time
+}
