@@ -6,8 +6,9 @@ use frazil_base::Result;
 use frazil_base::stored::Stored;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::{Cursor, Table};
+use crate::{Cursor, Lake, Table};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hold {
@@ -26,28 +27,38 @@ impl Table {
     pub async fn hold(&self, reader: &str, cursor: &Cursor) -> Result<()> {
         let updated_ms = self.env().now_ms();
         let hold = Hold { reader: reader.to_owned(), cursor: cursor.clone(), updated_ms };
-        self.lake().storage().put(&self.hold_uri(reader), hold.to_json()?.into()).await
+        self.lake()
+            .storage()
+            .put(&self.lake().hold_uri(self.uuid(), reader), hold.to_json()?.into())
+            .await
     }
 
     pub async fn release(&self, reader: &str) -> Result<()> {
-        self.lake().storage().delete(&[self.hold_uri(reader)]).await
+        self.lake().release(self.uuid(), reader).await
     }
 
     /// The holds that are still within their age limit.
     pub async fn holds(&self) -> Result<Vec<Hold>> {
         let storage = self.lake().storage();
-        let objects = storage.list(&self.holds_folder()).await?;
+        let objects = storage.list(&self.lake().holds_folder(self.uuid())).await?;
         let contents = try_join_all(objects.iter().map(|object| storage.get(&object.uri))).await?;
         let oldest_ms = self.env().now_ms().saturating_sub(self.hold_max_age_ms());
         let holds = contents.iter().flatten().map(|json| Hold::from_json(json));
         holds.filter(|hold| !matches!(hold, Ok(hold) if hold.updated_ms < oldest_ms)).collect()
     }
+}
 
-    fn holds_folder(&self) -> String {
-        format!("{}/", self.lake().internal(&format!("holds/{}", self.uuid())))
+impl Lake {
+    /// Like [`Table::release`], for a table that may be gone.
+    pub async fn release(&self, table: Uuid, reader: &str) -> Result<()> {
+        self.storage().delete(&[self.hold_uri(table, reader)]).await
     }
 
-    fn hold_uri(&self, reader: &str) -> String {
-        format!("{}{}.json", self.holds_folder(), crate::storage::path_segment(reader))
+    fn holds_folder(&self, table: Uuid) -> String {
+        format!("{}/", self.internal(&format!("holds/{table}")))
+    }
+
+    fn hold_uri(&self, table: Uuid, reader: &str) -> String {
+        format!("{}{}.json", self.holds_folder(table), crate::storage::path_segment(reader))
     }
 }

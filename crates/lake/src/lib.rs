@@ -25,6 +25,7 @@ pub use position::{
 };
 pub use scan::{
     Appended, BatchStream, Bounds, DeleteFile, Difference, OpenFile, Read, ScanFile, Slice,
+    encode_rows,
 };
 pub use settings::TableKind;
 pub use table::Table;

@@ -211,7 +211,7 @@ impl Table {
         let found = metadata.partition_spec_by_id(spec_id).and_then(|spec| {
             let fitting =
                 metadata.schemas_iter().filter(|schema| spec.partition_type(schema).is_ok());
-            let rank = |id| (id == metadata.current_schema_id(), id);
+            let rank = |id| (id == self.schema().schema_id(), id);
             let schema = fitting.max_by_key(|schema| rank(schema.schema_id()))?;
             Some((schema.clone(), (**spec).clone()))
         });

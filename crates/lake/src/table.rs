@@ -77,6 +77,16 @@ impl Table {
         })))
     }
 
+    /// This version, reading and writing the columns of another of the table's schemas.
+    pub(crate) fn in_schema(&self, schema: &SchemaRef) -> Result<Self> {
+        Self::new(self.lake(), self.0.loaded.clone(), self.0.snapshot.clone(), schema.clone())
+    }
+
+    /// Whether this version came from [`Table::stage_columns`].
+    pub(crate) fn has_staged_columns(&self) -> bool {
+        self.schema().schema_id() != self.metadata().current_schema_id()
+    }
+
     pub async fn reload(&self) -> Result<Self> {
         self.lake().existing_table(self.name()).await
     }

@@ -10,6 +10,7 @@ mod append;
 mod batch;
 mod board;
 mod expiry;
+mod restructure;
 mod rewrite;
 mod snapshot;
 mod summary;

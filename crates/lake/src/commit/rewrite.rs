@@ -57,6 +57,9 @@ impl Table {
             if table.metadata().snapshot_by_id(snapshot_id).is_some() {
                 break Rewriting::Committed(table);
             }
+            if self.has_staged_columns() {
+                table = table.in_schema(self.schema())?;
+            }
             let mut position = table.position().clone();
             if table.uuid() != self.uuid() || !advance(&mut position) {
                 break Rewriting::Superseded(table);

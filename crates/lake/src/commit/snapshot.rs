@@ -106,7 +106,7 @@ impl Table {
             )
             .with_manifest_list(list_uri)
             .with_summary(summary)
-            .with_schema_id(metadata.current_schema_id())
+            .with_schema_id(self.schema().schema_id())
             .build();
         let reference =
             SnapshotReference::new(snapshot_id, SnapshotRetention::branch(None, None, None));
@@ -115,6 +115,10 @@ impl Table {
             TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.to_owned(), reference },
             TableUpdate::SetProperties { updates: [(POSITION_KEY.to_owned(), position)].into() },
         ];
+        if self.has_staged_columns() {
+            let schema_id = self.schema().schema_id();
+            updates.insert(0, TableUpdate::SetCurrentSchema { schema_id });
+        }
         updates.extend(super::expiry::removals(expired));
         self.send(self.requirements(), updates).await
     }

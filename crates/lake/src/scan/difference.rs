@@ -146,9 +146,7 @@ impl Difference {
 
 fn fingerprint(mut batch: RecordBatch, slice: u32) -> Result<Vec<Fingerprint>, ArrowError> {
     let positions = batch.remove_column(batch.num_columns() - 1);
-    let columns = batch.columns().iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
-    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
-    let rows = RowConverter::new(fields)?.convert_columns(&columns)?;
+    let rows = encode_rows(batch.columns())?;
     let describe = |(row, position): (arrow::row::Row, &u64)| {
         let digest = [0u8, 1].map(|half| {
             let mut hasher = DefaultHasher::new();
@@ -158,6 +156,13 @@ fn fingerprint(mut batch: RecordBatch, slice: u32) -> Result<Vec<Fingerprint>, A
         (digest, slice, *position as u32)
     };
     Ok(rows.iter().zip(positions.as_primitive::<UInt64Type>().values()).map(describe).collect())
+}
+
+/// Rows as bytes that are equal exactly where the values are, among columns of the same types.
+pub fn encode_rows(columns: &[ArrayRef]) -> Result<arrow::row::Rows, ArrowError> {
+    let columns = columns.iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+    RowConverter::new(fields)?.convert_columns(&columns)
 }
 
 /// Arrow's row format has no maps, so they become lists of pairs.

@@ -17,7 +17,7 @@ pub use self::appended::Appended;
 pub use self::bounds::Bounds;
 pub use self::deletes::DeleteFile;
 pub(crate) use self::deletes::delete_schema;
-pub use self::difference::{Difference, Slice};
+pub use self::difference::{Difference, Slice, encode_rows};
 pub use self::reader::{BatchStream, OpenFile, Read};
 use crate::Table;
 use crate::manifests::Entry;

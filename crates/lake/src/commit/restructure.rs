@@ -1,0 +1,77 @@
+//! Replaces a table's columns and all its rows, so that readers see the old table or the new one.
+//!
+//! The new schema is committed first, beside the current one, which reserves its field ids. The
+//! snapshot that replaces the rows then makes it the current one.
+
+use arrow::datatypes::Fields;
+use frazil_base::{Context, Result};
+use iceberg::spec::{NestedFieldRef, Schema, SchemaRef};
+use iceberg::{TableRequirement, TableUpdate};
+
+use super::{Attempts, Sent};
+use crate::{Table, schema};
+
+impl Table {
+    /// A version that writes exactly `columns`, which must be nullable and of types as reads give
+    /// them. Its [`Table::rewrite`] must remove every file, and switches the table to them.
+    /// `None` if the table's partitioning or sort order cannot do without the present columns.
+    pub async fn stage_columns(&self, columns: &Fields) -> Result<Option<Table>> {
+        let (mut table, mut attempts) = (self.clone(), Attempts::default());
+        loop {
+            if let Some(known) = table.schema_with(columns) {
+                return table.in_schema(known).map(Some);
+            }
+            let schema = table.replacement(columns)?;
+            let is_exact = schema::to_arrow(&schema)?.fields() == columns;
+            if !is_exact || !table.layout_fits(&schema) {
+                return Ok(None);
+            }
+            attempts.allow_another(&table)?;
+            let last_assigned_field_id = table.metadata().last_column_id();
+            let requirements = vec![
+                TableRequirement::UuidMatch { uuid: table.uuid() },
+                TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id },
+            ];
+            table = match table.send(requirements, vec![TableUpdate::AddSchema { schema }]).await? {
+                Sent::Landed(table) => {
+                    return table.schema_with(columns).map(|it| table.in_schema(it)).transpose();
+                }
+                Sent::Unsure(doubt) => attempts.reload_after(doubt, &table).await?,
+            };
+        }
+    }
+
+    /// The current schema if it will do, or else the newest that will.
+    fn schema_with(&self, columns: &Fields) -> Option<&SchemaRef> {
+        let metadata = self.metadata();
+        let fitting = metadata.schemas_iter().filter(|schema| {
+            self.layout_fits(schema)
+                && schema::to_arrow(schema).is_ok_and(|it| it.fields() == columns)
+        });
+        fitting.max_by_key(|it| (it.schema_id() == metadata.current_schema_id(), it.schema_id()))
+    }
+
+    /// A column that keeps its name and type keeps its id.
+    fn replacement(&self, columns: &Fields) -> Result<Schema> {
+        const FAILED: &str = "the columns make no Iceberg schema";
+        let (metadata, empty) = (self.metadata(), Schema::builder().build().or_internal(FAILED)?);
+        let fresh = schema::evolved(&empty, metadata.last_column_id(), columns)?.unwrap_or(empty);
+        let kept = |field: &NestedFieldRef| {
+            let known = metadata.current_schema().as_struct().field_by_name(&field.name);
+            let is_same = |it: &&NestedFieldRef| {
+                schema::arrow_field(it).ok() == schema::arrow_field(field).ok()
+            };
+            known.filter(is_same).unwrap_or(field).clone()
+        };
+        let id = metadata.schemas_iter().map(|schema| schema.schema_id()).max().unwrap_or(0) + 1;
+        let fields = fresh.as_struct().fields().iter().map(kept);
+        Schema::builder().with_schema_id(id).with_fields(fields).build().or_invalid(FAILED)
+    }
+
+    fn layout_fits(&self, schema: &Schema) -> bool {
+        let metadata = self.metadata();
+        let parts = metadata.default_partition_spec().fields().iter().map(|it| it.source_id);
+        let order = metadata.default_sort_order().fields.iter().map(|it| it.source_id);
+        parts.chain(order).all(|id| schema.field_by_id(id).is_some())
+    }
+}
