@@ -1,0 +1,207 @@
+//! Refreshes, describes, prepares and drops the materialized views of a lake.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use frazil_base::{Deadline, Error, Result};
+use frazil_definitions::{Definitions, Job, MaterializedView, RunReport, TableRef};
+use frazil_lake::{Lake, Table};
+use frazil_query::{Limits, QueryEngine};
+
+use crate::execute::Executor;
+use crate::order::with_upstream;
+use crate::plan::ViewPlan;
+use crate::stage::{Ran, StageRun};
+use crate::store::tables::ViewTables;
+use crate::{Description, Outcome, Report, Strategy};
+
+/// How often a refresh starts again because another run or a compaction committed first.
+const ATTEMPTS: u32 = 8;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Recomputes the view even if it could follow its inputs, or they have not changed.
+    pub full: bool,
+    /// A refresh that passes it fails. The stages that it committed stay.
+    pub deadline: Deadline,
+    pub memory_bytes: Option<usize>,
+}
+
+#[derive(Clone)]
+pub struct Refresher {
+    lake: Lake,
+    definitions: Arc<Definitions>,
+}
+
+impl Refresher {
+    pub fn new(lake: Lake, definitions: Arc<Definitions>) -> Self {
+        Self { lake, definitions }
+    }
+
+    /// Refreshes the materialized views that `view` reads, and then `view`.
+    pub async fn refresh(&self, view: &TableRef, options: &Options) -> Result<Report> {
+        let view = self.definition(view)?;
+        for upstream in with_upstream(&self.definitions, view).unwrap_or_default() {
+            if upstream.table != view.table
+                && let Err(error) =
+                    self.refresh_one(upstream, &Options { full: false, ..*options }).await
+            {
+                return self.recorded(view, Err(error)).await;
+            }
+        }
+        self.refresh_one(view, options).await
+    }
+
+    /// Refreshes every materialized view. One that fails does not stop the others.
+    pub async fn refresh_all(&self, options: &Options) -> Vec<(TableRef, Result<Report>)> {
+        let mut reports = Vec::new();
+        for view in self.in_dependency_order() {
+            reports.push((view.table.clone(), self.refresh_one(view, options).await));
+        }
+        reports
+    }
+
+    /// Every materialized view, each after those that it reads.
+    pub fn in_dependency_order(&self) -> Vec<&MaterializedView> {
+        let mut order: Vec<&MaterializedView> = Vec::new();
+        for view in self.definitions.materialized_views.values() {
+            for next in with_upstream(&self.definitions, view).unwrap_or_else(|_| vec![view]) {
+                if !order.iter().any(|known| known.table == next.table) {
+                    order.push(next);
+                }
+            }
+        }
+        order
+    }
+
+    /// Checks a view's query, creates its table if there is none, and sets the table's properties.
+    /// The table is empty until the first refresh. Fails with `NotFound` while an input is missing.
+    pub async fn prepare(&self, view: &TableRef) -> Result<()> {
+        let view = self.definition(view)?;
+        let (plan, _) = self.plan(view, None).await?;
+        self.tables(view).await?.prepare(plan.view_stage()).await
+    }
+
+    /// Says how a view is refreshed, and why. It reads no data.
+    pub async fn describe(&self, view: &TableRef) -> Result<Description> {
+        let view = self.definition(view)?;
+        let ((plan, _), tables) = (self.plan(view, None).await?, self.tables(view).await?);
+        let (mut known, mut is_current) = (plan.tables.clone(), true);
+        for stage in &plan.stages {
+            let table = tables.existing(&stage.target).await?;
+            is_current = match &table {
+                Some(table) if is_current => StageRun::is_current(stage, table, &known).await?,
+                _ => false,
+            };
+            known.extend(table.map(|table| (stage.target.clone(), table)));
+        }
+        let (strategy, reason) = plan.explain();
+        let helpers = plan.stages.iter().filter(|stage| stage.target != view.table);
+        Ok(Description {
+            strategy,
+            reason,
+            inputs: plan.tables.keys().map(TableRef::to_string).collect(),
+            helper_tables: helpers.map(|stage| stage.target.to_string()).collect(),
+            is_current,
+            refreshed_at_ms: known.get(&view.table).and_then(StageRun::refreshed_at_ms),
+        })
+    }
+
+    /// Drops the table of `view` and its helper tables.
+    pub async fn drop_tables(&self, view: &TableRef) -> Result<()> {
+        self.tables(self.definition(view)?).await?.drop_all().await
+    }
+
+    fn definition(&self, view: &TableRef) -> Result<&MaterializedView> {
+        let missing = || Error::not_found(format_args!("there is no materialized view {view}"));
+        self.definitions.materialized_view(view).ok_or_else(missing)
+    }
+
+    async fn tables<'a>(&self, view: &'a MaterializedView) -> Result<ViewTables<'a>> {
+        let lake = self.definitions.lake_for(&self.lake, view.table.catalog.as_deref()).await?;
+        Ok(ViewTables { lake, view, definitions_version: self.definitions.version })
+    }
+
+    async fn plan(
+        &self,
+        view: &MaterializedView,
+        memory_bytes: Option<usize>,
+    ) -> Result<(ViewPlan, Executor)> {
+        with_upstream(&self.definitions, view)?;
+        let engine = QueryEngine::new(self.lake.clone(), self.definitions.clone());
+        let engine = engine.with_limits(Limits { memory_bytes, ..Limits::default() });
+        let planned = engine.plan(&view.query, &view.scope).await?;
+        let (state, query) = planned.frame.into_parts();
+        let executor = Executor::new(state, memory_bytes);
+        Ok((ViewPlan::new(&view.table, executor.analyze(query)?, planned.tables)?, executor))
+    }
+
+    async fn refresh_one(&self, view: &MaterializedView, options: &Options) -> Result<Report> {
+        let run = Box::pin(self.until_committed(view, options));
+        let result = match options.deadline.remaining() {
+            None => run.await,
+            Some(time) => tokio::time::timeout(time, run).await.unwrap_or_else(|_| {
+                Err(Error::unavailable(
+                    "it did not finish in the time allowed. \
+                     If that goes on, run `frazil refresh` on a machine with no time limit.",
+                ))
+            }),
+        };
+        self.recorded(view, result).await
+    }
+
+    async fn recorded(&self, view: &MaterializedView, result: Result<Report>) -> Result<Report> {
+        let result =
+            result.map_err(|error| error.during(format_args!("cannot refresh {}", view.table)));
+        let job = Job::Refresh(view.table.clone());
+        let failure = result.as_ref().err();
+        if let Err(error) = RunReport::record(&self.lake, &job, failure, BTreeMap::new()).await {
+            tracing::warn!(view = %view.table, %error, "cannot record the refresh");
+        }
+        result
+    }
+
+    async fn until_committed(&self, view: &MaterializedView, options: &Options) -> Result<Report> {
+        let mut report = Report { view: view.table.to_string(), ..Report::default() };
+        for attempt in 0..ATTEMPTS {
+            if self.run_stages(view, options, &mut report).await? {
+                return Ok(report);
+            }
+            self.lake.env().back_off(attempt).await;
+        }
+        Err(Error::unavailable("other runs keep committing first. The next run tries again."))
+    }
+
+    /// Returns `false` if a stage was superseded.
+    async fn run_stages(
+        &self,
+        view: &MaterializedView,
+        options: &Options,
+        report: &mut Report,
+    ) -> Result<bool> {
+        let (plan, executor) = self.plan(view, options.memory_bytes).await?;
+        let tables = self.tables(view).await?;
+        let mut known: BTreeMap<TableRef, Table> = plan.tables.clone();
+        for stage in &plan.stages {
+            let table = tables.ready_for(stage).await?;
+            let run = StageRun { stage, table: &table, known: &known, executor: &executor };
+            let Some(Ran { table, outcome, reason, added, removed }) =
+                run.run(options.full, tables.definitions_version).await?
+            else {
+                return Ok(false);
+            };
+            if outcome > report.outcome {
+                (report.outcome, report.reason) = (outcome, reason);
+            }
+            (report.rows_added, report.rows_removed) = (added, removed);
+            known.insert(stage.target.clone(), table);
+        }
+        if report.outcome == Outcome::Full {
+            tables.drop_unused_helpers(&plan.stages).await?;
+            if let (Strategy::Full, reason) = plan.explain() {
+                report.reason = Some(reason);
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,152 @@
+//! Creates and drops the table of a view and its helper tables. It touches no table of another kind.
+
+use std::collections::BTreeMap;
+
+use frazil_base::{Error, Result};
+use frazil_definitions::{Layout, MaterializedView, TableRef};
+use frazil_lake::catalog::NewTable;
+use frazil_lake::schema::{evolved, from_arrow};
+use frazil_lake::{Lake, Table, TableKind};
+
+use crate::plan::{Stage, Work};
+use crate::stage::{LastRefresh, reader_name};
+
+/// On a helper table: the name of its view.
+const OWNER: &str = "frazil.view";
+/// The partitioning and sort order that the table was created with.
+const LAYOUT: &str = "frazil.view.layout";
+
+pub(crate) struct ViewTables<'a> {
+    pub lake: Lake,
+    pub view: &'a MaterializedView,
+    pub definitions_version: u64,
+}
+
+impl ViewTables<'_> {
+    fn kind(&self, name: &TableRef) -> TableKind {
+        if *name == self.view.table { TableKind::View } else { TableKind::ViewState }
+    }
+
+    pub async fn existing(&self, name: &TableRef) -> Result<Option<Table>> {
+        match self.lake.table(&name.name).await? {
+            Some(table) if table.kind() != self.kind(name) => Err(Error::invalid(format_args!(
+                "table {name} exists and does not belong to a materialized view. \
+                 Give the view another name."
+            ))),
+            table => Ok(table),
+        }
+    }
+
+    /// Leaves the rows of an earlier definition for the next refresh to replace.
+    pub async fn prepare(&self, stage: &Stage) -> Result<()> {
+        let wanted = self.new_table(stage)?;
+        let Some(table) = self.existing(&stage.target).await? else {
+            return self.lake.create_table(&stage.target.name, wanted).await.map(drop);
+        };
+        let set =
+            self.view.layout.properties().into_iter().map(|(name, value)| (name, Some(value)));
+        let unset = self.view.layout.unset_properties().into_iter().map(|name| (name, None));
+        table.set_properties(unset.chain(set).collect::<BTreeMap<_, _>>()).await.map(drop)
+    }
+
+    /// The stage's table, with the stage's columns. New ones take effect with the next commit. Only
+    /// for another partitioning or sort order is the table dropped and made again.
+    pub async fn ready_for(&self, stage: &Stage) -> Result<Table> {
+        let wanted = self.new_table(stage)?;
+        if let Some(table) = self.existing(&stage.target).await? {
+            self.check_is_newest(&table).await?;
+            let has_layout =
+                table.property(LAYOUT) == wanted.properties.get(LAYOUT).map(String::as_str);
+            if has_layout && let Some(table) = with_columns(&table, stage).await? {
+                return Ok(table);
+            }
+            self.drop_table(&table).await?;
+        }
+        self.lake.create_table(&stage.target.name, wanted).await
+    }
+
+    /// A run that began before the view was replaced must not undo the replacement.
+    async fn check_is_newest(&self, table: &Table) -> Result<()> {
+        let refreshed_with = LastRefresh::of(table)?.map_or(0, |last| last.definitions_version);
+        if refreshed_with <= self.definitions_version {
+            return Ok(());
+        }
+        let stored = frazil_definitions::Definitions::load(&self.lake).await?;
+        match stored.version > self.definitions_version {
+            true => Err(Error::unavailable(
+                "the definitions changed meanwhile. The next run uses the new ones.",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn new_table(&self, stage: &Stage) -> Result<NewTable> {
+        let kind = self.kind(&stage.target);
+        let plain = Layout { settings: self.view.layout.settings.clone(), ..Layout::default() };
+        let layout = if kind == TableKind::View { &self.view.layout } else { &plain };
+        let schema = from_arrow(&stage.columns)?;
+        let mut properties = layout.properties();
+        properties.extend([kind.property()]);
+        if kind == TableKind::ViewState {
+            properties.insert(OWNER.to_owned(), self.view.table.name.name.clone());
+        }
+        if !layout.partitioning.is_empty() || !layout.sort_order.is_empty() {
+            let partitioning = layout.partitioning.iter().map(ToString::to_string);
+            let direction = |descending| if descending { "desc" } else { "asc" };
+            let order = layout
+                .sort_order
+                .iter()
+                .map(|it| format!("{} {}", it.column, direction(it.descending)));
+            properties.insert(
+                LAYOUT.to_owned(),
+                partitioning.chain(order).collect::<Vec<_>>().join(", "),
+            );
+        }
+        let (partition_spec, sort_order) =
+            (layout.partition_spec(&schema)?, layout.iceberg_sort_order(&schema)?);
+        Ok(NewTable { schema, partition_spec, sort_order, properties })
+    }
+
+    pub async fn drop_unused_helpers(&self, in_use: &[Stage]) -> Result<()> {
+        let view = &self.view.table;
+        let prefix = format!("{}__", view.name.name);
+        for name in self.lake.catalog().list_tables(&view.name.namespace).await? {
+            if name.name.starts_with(&prefix)
+                && !in_use.iter().any(|stage| stage.target.name == name)
+                && let Some(table) = self.lake.table(&name).await?
+                && table.kind() == TableKind::ViewState
+                && table.property(OWNER) == Some(&view.name.name)
+            {
+                self.drop_table(&table).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn drop_all(&self) -> Result<()> {
+        self.drop_unused_helpers(&[]).await?;
+        match self.lake.table(&self.view.table.name).await? {
+            Some(table) if table.kind() == TableKind::View => self.drop_table(&table).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn drop_table(&self, table: &Table) -> Result<()> {
+        let name = TableRef { name: table.name().clone(), ..self.view.table.clone() };
+        for input in table.position().inputs.values().filter_map(|cursor| cursor.table) {
+            self.lake.release(input, &reader_name(&name)).await?;
+        }
+        self.lake.catalog().drop_table(table.name()).await
+    }
+}
+
+async fn with_columns(table: &Table, stage: &Stage) -> Result<Option<Table>> {
+    if !matches!(stage.work, Work::History(_)) {
+        return table.stage_columns(&stage.columns).await;
+    }
+    // A history cannot be computed again, so it keeps its rows wherever Iceberg allows.
+    match evolved(table.schema(), table.metadata().last_column_id(), &stage.columns) {
+        Ok(_) => table.evolve(&stage.columns).await.map(Some),
+        Err(_) => Ok(None),
+    }
+}
