@@ -25,7 +25,16 @@ pub struct JsonRows {
 
 impl JsonRows {
     pub fn new(batch: &RecordBatch) -> Result<Self> {
-        let columns = members(column_names(&batch.schema()), batch.columns());
+        Self::with_bytes(batch, ByteText::Hex)
+    }
+
+    /// Writes bytes as standard base64, as the JSON decoder reads them. A UUID stays a UUID.
+    pub fn with_base64(batch: &RecordBatch) -> Result<Self> {
+        Self::with_bytes(batch, ByteText::Base64)
+    }
+
+    fn with_bytes(batch: &RecordBatch, bytes: ByteText) -> Result<Self> {
+        let columns = members(column_names(&batch.schema()), batch.columns(), bytes);
         Ok(Self { columns: columns.or_invalid("cannot print a value")? })
     }
 
@@ -42,6 +51,12 @@ impl JsonRows {
     pub fn text(&self, column: usize, row: usize) -> Option<String> {
         self.columns[column].1.text(row)
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ByteText {
+    Hex,
+    Base64,
 }
 
 struct Column {
@@ -78,6 +93,15 @@ impl Texts {
         Ok(texts)
     }
 
+    fn base64(array: &ArrayRef) -> Result<Self, ArrowError> {
+        let mut texts = Self { all: String::new(), offsets: vec![0] };
+        for value in cast(array, &DataType::LargeBinary)?.as_binary::<i64>() {
+            base64_simd::STANDARD.encode_append(value.unwrap_or_default(), &mut texts.all);
+            texts.offsets.push(texts.all.len());
+        }
+        Ok(texts)
+    }
+
     fn get(&self, row: usize, quoted: bool) -> &str {
         match &self.all[span(&self.offsets, row)] {
             "inf" if !quoted => "Infinity",
@@ -91,25 +115,38 @@ fn span(offsets: &[usize], row: usize) -> Range<usize> {
     offsets[row]..offsets[row + 1]
 }
 
+fn is_bytes(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView => true,
+        DataType::FixedSizeBinary(length) => *length != 16,
+        _ => false,
+    }
+}
+
 fn members(
     names: impl IntoIterator<Item = String>,
     arrays: &[ArrayRef],
+    bytes: ByteText,
 ) -> Result<Vec<(String, Column)>, ArrowError> {
-    names.into_iter().zip(arrays).map(|(name, array)| Ok((name, Column::new(array)?))).collect()
+    names
+        .into_iter()
+        .zip(arrays)
+        .map(|(name, array)| Ok((name, Column::new(array, bytes)?)))
+        .collect()
 }
 
 impl Column {
-    fn new(array: &ArrayRef) -> Result<Self, ArrowError> {
+    fn new(array: &ArrayRef, bytes: ByteText) -> Result<Self, ArrowError> {
         let widen = |offsets: &[i32]| offsets.iter().map(|offset| *offset as usize).collect();
-        let child = |array: &ArrayRef| Self::new(array).map(Box::new);
+        let child = |array: &ArrayRef| Self::new(array, bytes).map(Box::new);
         let values = match array.data_type() {
-            DataType::Dictionary(_, plain) => return Self::new(&cast(array, plain)?),
+            DataType::Dictionary(_, plain) => return Self::new(&cast(array, plain)?, bytes),
             DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-                return Self::new(&cast(array, &DataType::List(item.clone()))?);
+                return Self::new(&cast(array, &DataType::List(item.clone()))?, bytes);
             }
             DataType::Struct(fields) => {
                 let names = fields.iter().map(|field| field.name().clone());
-                Values::Struct(members(names, array.as_struct().columns())?)
+                Values::Struct(members(names, array.as_struct().columns(), bytes)?)
             }
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
@@ -119,6 +156,9 @@ impl Column {
                 let map = array.as_map();
                 let (keys, values) = (child(map.keys())?, child(map.values())?);
                 Values::Map { offsets: widen(map.offsets()), keys, values }
+            }
+            other if bytes == ByteText::Base64 && is_bytes(other) => {
+                Values::Scalars { texts: Texts::base64(array)?, quoted: true }
             }
             other => {
                 let quoted = !other.is_numeric() && *other != DataType::Boolean;

@@ -58,3 +58,16 @@ async fn columns_of_one_name_stay_apart() {
     let sql = "SELECT a.id, b.id FROM (SELECT 1 id) a, (SELECT 2 id) b";
     assert_eq!(printed(Format::Jsonl, sql).await, "{\"id\":1,\"id_2\":2}\n");
 }
+
+#[test]
+fn bytes_can_be_base64_while_a_uuid_stays_a_uuid() {
+    let fixed = |bytes: &[u8]| {
+        Arc::new(arrow::array::FixedSizeBinaryArray::try_from_iter([bytes].into_iter()).unwrap())
+    };
+    let bytes = Arc::new(arrow::array::BinaryArray::from_vec(vec![b"\xfb\xff"]));
+    let columns: [(_, ArrayRef); 3] = [("a", bytes), ("b", fixed(b"abc")), ("c", fixed(&[0; 16]))];
+    let mut text = String::new();
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    JsonRows::with_base64(&batch).unwrap().write_object(0, &mut text);
+    assert_eq!(text, r#"{"a":"+/8=","b":"YWJj","c":"00000000-0000-0000-0000-000000000000"}"#);
+}
