@@ -1,1 +1,28 @@
 //! Folds a changelog into one row a key.
+//!
+//! A [`Merge`] commits what the fold gives, and [`Live`] lays it over the table while a query
+//! runs. Both run the same fold on the same input, so they cannot disagree.
+
+mod changes;
+mod decide;
+mod fold;
+mod folded;
+mod gather;
+mod history;
+mod keys;
+mod live;
+mod load;
+mod merge;
+pub mod parallel;
+mod pin;
+mod sql;
+mod state;
+mod truncate;
+mod window;
+
+pub use live::{FileFilter, Live, LiveScan};
+pub use merge::{Merge, MergeOutput, MergeTask, Merged};
+pub use pin::{changelog_of, keyed_table_of, merged_cursor};
+pub use sql::Dialect;
+pub use state::{DroppedChanges, InPosition, unknown_values};
+pub use window::awaited_history;

@@ -1,0 +1,148 @@
+//! What is known about some keys: their changes and their stored rows, in order of version.
+
+use std::sync::Arc;
+
+use crate::keys::KeyId;
+
+/// A row of a file, or of a batch that is in memory. See [`crate::folded::Source`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    pub source: u32,
+    pub row: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    /// An insert or an update.
+    Write,
+    /// A row of a snapshot, whose log position says nothing about the row.
+    Read,
+    Delete,
+}
+
+/// In the order that events of one version take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin {
+    /// A change that the table does not have yet.
+    New,
+    /// A change that an earlier merge took.
+    Merged,
+    /// A row of an older snapshot of the table.
+    FormerRow,
+    /// A row of the table.
+    Row,
+}
+
+/// The parts of a change that few changes have.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Gaps {
+    /// Columns that the change left as they were, and gives no value for.
+    pub unchanged: Vec<usize>,
+    /// For half of a key change: the key of the other half, if values move between the two.
+    pub other_key: Option<KeyId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Event {
+    pub key: KeyId,
+    pub version: i64,
+    pub origin: Origin,
+    pub op: Op,
+    pub place: Place,
+    pub log_position: Option<i64>,
+    pub time_us: i64,
+    pub gaps: Option<Arc<Gaps>>,
+}
+
+impl Event {
+    pub fn row(key: KeyId, version: i64, origin: Origin, place: Place) -> Self {
+        Self {
+            key,
+            version,
+            origin,
+            op: Op::Read,
+            place,
+            log_position: None,
+            time_us: 0,
+            gaps: None,
+        }
+    }
+
+    pub fn is_row(&self) -> bool {
+        self.origin >= Origin::FormerRow
+    }
+
+    pub fn unchanged(&self) -> &[usize] {
+        self.gaps.as_ref().map_or(&[], |gaps| &gaps.unchanged)
+    }
+
+    pub fn other_key(&self) -> Option<KeyId> {
+        self.gaps.as_ref()?.other_key
+    }
+}
+
+pub(crate) struct History {
+    events: Vec<Event>,
+    /// Indexes into `events`. Those of key `k` are at `starts[k]..starts[k + 1]`.
+    order: Vec<u32>,
+    starts: Vec<u32>,
+}
+
+impl History {
+    pub fn new(keys: usize, events: Vec<Event>) -> Self {
+        let mut starts = vec![0; keys + 1];
+        events.iter().for_each(|event| starts[event.key as usize] += 1);
+        (1..=keys).for_each(|key| starts[key] += starts[key - 1]);
+        let mut order = vec![0; events.len()];
+        for (index, event) in events.iter().enumerate().rev() {
+            let slot = &mut starts[event.key as usize];
+            *slot -= 1;
+            order[*slot as usize] = index as u32;
+        }
+        for key in starts.windows(2) {
+            order[key[0] as usize..key[1] as usize].sort_unstable_by_key(|&index| {
+                let event = &events[index as usize];
+                (event.version, event.origin, event.place)
+            });
+        }
+        Self { events, order, starts }
+    }
+
+    /// Fills `kept` with the events of `key` that count, oldest first.
+    pub fn of<'a>(&'a self, key: KeyId, kept: &mut Vec<&'a Event>) {
+        let span = self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize;
+        let events = self.order[span].iter().map(|&index| &self.events[index as usize]);
+        let row = events.clone().rfind(|event| event.origin == Origin::Row);
+        let mut last_position = None;
+        kept.clear();
+        for event in events {
+            // A merged change that is newer than the row was judged a repeat when it was merged.
+            let was_passed_over = event.origin == Origin::Merged
+                && row.is_some_and(|row| event.version > row.version);
+            let is_the_row = row.is_some_and(|row| event.version == row.version);
+            if was_passed_over || (!is_the_row && is_repeat(event, last_position, kept)) {
+                continue;
+            }
+            let is_tombstone = event.op == Op::Delete
+                && event.log_position.is_none()
+                && kept.last().is_some_and(|last| last.op == Op::Delete);
+            if !event.is_row() && !is_tombstone {
+                last_position = event.log_position;
+            }
+            kept.push(event);
+        }
+    }
+}
+
+/// Whether a restarted connector sent `event` again.
+///
+/// A low log position alone proves nothing: positions start anew after a failover, and
+/// concurrent transactions interleave. Nor does an equal one, which the rows of one statement
+/// share. So the same change must have been seen, and the key must have moved on since.
+fn is_repeat(event: &Event, last_position: Option<i64>, earlier: &[&Event]) -> bool {
+    let (Some(position), Some(last)) = (event.log_position, last_position) else { return false };
+    let is_same = |seen: &&Event| {
+        (seen.op, seen.log_position, seen.time_us) == (event.op, event.log_position, event.time_us)
+    };
+    event.op != Op::Read && position < last && earlier.iter().rev().any(is_same)
+}

@@ -1,0 +1,286 @@
+//! Gives each key a small number, so that the fold never looks at a key's columns.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Int32Array,
+    Int64Array, StringArray,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use arrow::row::{RowConverter, Rows, SortField};
+use foldhash::fast::RandomState;
+use foldhash::quality;
+use frazil_base::{Context, Result};
+use frazil_lake::Bounds;
+use iceberg::spec::{Datum, PrimitiveLiteral};
+use serde::{Deserialize, Serialize};
+
+/// Keys are numbered from 0, in the order first seen.
+pub(crate) type KeyId = u32;
+
+/// One of `count` parts of all keys, split by hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub index: u64,
+    pub count: u64,
+}
+
+impl Shard {
+    pub fn all(count: u64) -> impl DoubleEndedIterator<Item = Self> {
+        (0..count).map(move |index| Self { index, count })
+    }
+
+    pub fn halves(self) -> [Self; 2] {
+        [self.index, self.index + self.count].map(|index| Self { index, count: self.count * 2 })
+    }
+
+    fn holds(self, key: impl std::hash::Hash) -> bool {
+        self.count == 1
+            || quality::FixedState::with_seed(1).hash_one(key) % self.count == self.index
+    }
+}
+
+pub(crate) struct KeyIndex {
+    types: Vec<DataType>,
+    converter: RowConverter,
+    ids: Ids,
+}
+
+/// A lone integer column, the usual key, skips the row encoding.
+enum Ids {
+    Integers(HashMap<Option<i64>, KeyId, RandomState>),
+    Rows(HashMap<Box<[u8]>, KeyId, RandomState>),
+}
+
+impl KeyIndex {
+    pub fn new(types: Vec<DataType>) -> Result<Self> {
+        let ids = match types.as_slice() {
+            [DataType::Int32 | DataType::Int64] => Ids::Integers(HashMap::default()),
+            _ => Ids::Rows(HashMap::default()),
+        };
+        Ok(Self { converter: converter(&types)?, types, ids })
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.ids {
+            Ids::Integers(ids) => ids.len(),
+            Ids::Rows(ids) => ids.len(),
+        }
+    }
+
+    /// The number of each row's key. New keys get the next ones.
+    pub fn insert(&mut self, columns: &[ArrayRef]) -> Result<Vec<KeyId>> {
+        Ok(match &mut self.ids {
+            Ids::Integers(ids) => {
+                let number = |key| {
+                    let next = ids.len() as KeyId;
+                    *ids.entry(key).or_insert(next)
+                };
+                integers(&columns[0])?.iter().map(number).collect()
+            }
+            Ids::Rows(ids) => {
+                let number = |key: arrow::row::Row| {
+                    let next = ids.len() as KeyId;
+                    *ids.entry(key.data().into()).or_insert(next)
+                };
+                encode(&self.converter, &self.types, columns)?.iter().map(number).collect()
+            }
+        })
+    }
+
+    /// The rows whose key is known, each with its key's number.
+    pub fn find(&self, columns: &[ArrayRef]) -> Result<Vec<(usize, KeyId)>> {
+        Ok(match &self.ids {
+            Ids::Integers(ids) => integers(&columns[0])?
+                .iter()
+                .enumerate()
+                .filter_map(|(row, key)| Some((row, *ids.get(&key)?)))
+                .collect(),
+            Ids::Rows(ids) => encode(&self.converter, &self.types, columns)?
+                .iter()
+                .enumerate()
+                .filter_map(|(row, key)| Some((row, *ids.get(key.data())?)))
+                .collect(),
+        })
+    }
+
+    /// For each row, whether `shard` holds its key.
+    pub fn rows_in(&self, shard: Shard, columns: &[ArrayRef]) -> Result<BooleanArray> {
+        let held: Vec<bool> = match &self.ids {
+            Ids::Integers(_) => integers(&columns[0])?.iter().map(|key| shard.holds(key)).collect(),
+            Ids::Rows(_) => {
+                let keys = encode(&self.converter, &self.types, columns)?;
+                keys.iter().map(|key| shard.holds(key.data())).collect()
+            }
+        };
+        Ok(held.into())
+    }
+
+    /// For each key number, whether `shard` holds that key.
+    pub fn keys_in(&self, shard: Shard) -> Vec<bool> {
+        let mut held = vec![false; self.len()];
+        match &self.ids {
+            Ids::Integers(ids) => {
+                ids.iter().for_each(|(key, &id)| held[id as usize] = shard.holds(*key));
+            }
+            Ids::Rows(ids) => {
+                ids.iter().for_each(|(key, &id)| held[id as usize] = shard.holds(&**key));
+            }
+        }
+        held
+    }
+
+    /// The keys that `wanted` accepts, in ascending order.
+    pub fn sorted(&self, wanted: impl Fn(KeyId) -> bool) -> Result<SortedKeys> {
+        fn in_order<K: Ord + Clone, S>(
+            ids: &HashMap<K, KeyId, S>,
+            wanted: impl Fn(KeyId) -> bool,
+        ) -> (Vec<K>, Vec<KeyId>) {
+            let pairs = ids.iter().filter(|(_, id)| wanted(**id));
+            let mut pairs: Vec<_> = pairs.map(|(key, &id)| (key.clone(), id)).collect();
+            pairs.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            pairs.into_iter().unzip()
+        }
+        let (values, ids) = match &self.ids {
+            Ids::Integers(ids) => {
+                let (keys, ids) = in_order(ids, wanted);
+                (Values::Integers(keys), ids)
+            }
+            Ids::Rows(ids) => {
+                let (keys, ids) = in_order(ids, wanted);
+                let first = self.types[..1].to_vec();
+                (Values::Rows { keys, converter: converter(&first)?, first }, ids)
+            }
+        };
+        Ok(SortedKeys { values, ids })
+    }
+}
+
+pub(crate) struct SortedKeys {
+    values: Values,
+    pub ids: Vec<KeyId>,
+}
+
+enum Values {
+    Integers(Vec<Option<i64>>),
+    /// A key's encoding starts with the encoding of its first column.
+    Rows {
+        keys: Vec<Box<[u8]>>,
+        first: Vec<DataType>,
+        converter: RowConverter,
+    },
+}
+
+impl SortedKeys {
+    /// Whether a file or a row group may hold one of the keys, by the bounds of their first column.
+    pub fn may_be_within(&self, bounds: &Bounds) -> bool {
+        if self.ids.is_empty() || bounds.nulls != Some(0) {
+            return !self.ids.is_empty();
+        }
+        let is_within = || match &self.values {
+            Values::Integers(keys) => {
+                let (lower, upper) = bounds.integers()?;
+                let next = keys.get(keys.partition_point(|key| *key < Some(lower)));
+                Some(next.is_some_and(|key| *key <= Some(upper)))
+            }
+            Values::Rows { keys, first, converter } => {
+                let encoded = |bound: &Option<Datum>| {
+                    let value = as_array(bound.as_ref()?, &first[0])?;
+                    Some(encode(converter, first, &[value]).ok()?.row(0).data().to_vec())
+                };
+                let (lower, upper) = (encoded(&bounds.lower)?, encoded(&bounds.upper)?);
+                let next = keys.get(keys.partition_point(|key| **key < *lower));
+                Some(next.is_some_and(|key| **key <= *upper || key.starts_with(&upper)))
+            }
+        };
+        is_within().unwrap_or(true)
+    }
+}
+
+/// `None` for the types whose bounds are not used.
+fn as_array(bound: &Datum, data_type: &DataType) -> Option<ArrayRef> {
+    let array: ArrayRef = match (bound.literal(), data_type) {
+        (PrimitiveLiteral::Int(value), _) => Arc::new(Int32Array::from(vec![*value])),
+        (PrimitiveLiteral::Long(value), _) => Arc::new(Int64Array::from(vec![*value])),
+        (PrimitiveLiteral::String(text), _) => Arc::new(StringArray::from(vec![text.as_str()])),
+        (PrimitiveLiteral::UInt128(uuid), _) => {
+            Arc::new(FixedSizeBinaryArray::try_from_iter([uuid.to_be_bytes()].iter()).ok()?)
+        }
+        (PrimitiveLiteral::Int128(units), DataType::Decimal128(..)) => {
+            Arc::new(Decimal128Array::from(vec![*units]).with_data_type(data_type.clone()))
+        }
+        _ => return None,
+    };
+    cast(&array, data_type).ok().filter(|array| array.is_valid(0))
+}
+
+fn converter(types: &[DataType]) -> Result<RowConverter> {
+    RowConverter::new(types.iter().cloned().map(SortField::new).collect())
+        .or_invalid("the key has a type that cannot be compared")
+}
+
+fn integers(column: &ArrayRef) -> Result<Int64Array> {
+    let column = cast(column, &DataType::Int64).or_internal("reading a key")?;
+    Ok(column.as_primitive::<Int64Type>().clone())
+}
+
+/// Casts first, since the table's key may be narrower than the changelog's.
+fn encode(converter: &RowConverter, types: &[DataType], columns: &[ArrayRef]) -> Result<Rows> {
+    let columns: Result<Vec<_>, _> = columns.iter().zip(types).map(|(c, to)| cast(c, to)).collect();
+    columns.and_then(|columns| converter.convert_columns(&columns)).or_internal("reading a key")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn longs(values: &[i64]) -> ArrayRef {
+        Arc::new(Int64Array::from(values.to_vec()))
+    }
+
+    fn texts(values: &[&str]) -> ArrayRef {
+        Arc::new(StringArray::from(values.to_vec()))
+    }
+
+    #[test]
+    fn a_key_is_found_in_a_column_that_was_written_before_it_widened() {
+        let mut index = KeyIndex::new(vec![DataType::Int64]).unwrap();
+        assert_eq!(index.insert(&[longs(&[7, 9, 7])]).unwrap(), [0, 1, 0]);
+        let narrow: ArrayRef = Arc::new(Int32Array::from(vec![1, 9]));
+        assert_eq!(index.find(&[narrow]).unwrap(), [(1, 1)]);
+    }
+
+    #[test]
+    fn bounds_of_the_first_column_include_both_ends() {
+        let mut index = KeyIndex::new(vec![DataType::Utf8, DataType::Int64]).unwrap();
+        index.insert(&[texts(&["m", "d"]), longs(&[1, 2])]).unwrap();
+        let keys = index.sorted(|_| true).unwrap();
+        assert_eq!(keys.ids, [1, 0]);
+        let between = |lower, upper| {
+            let (lower, upper) = (Some(Datum::string(lower)), Some(Datum::string(upper)));
+            keys.may_be_within(&Bounds { lower, upper, nulls: Some(0), rows: 2 })
+        };
+        assert!(between("a", "d") && between("m", "z") && between("d", "d"));
+        assert!(!between("da", "l") && !between("", "c") && !between("ma", "z"));
+    }
+
+    #[test]
+    fn every_key_is_in_one_shard_whether_asked_by_row_or_by_number() {
+        let numbers: Vec<i64> = (0..100).collect();
+        for columns in [vec![longs(&numbers)], vec![longs(&numbers), longs(&numbers)]] {
+            let mut index = KeyIndex::new(vec![DataType::Int64; columns.len()]).unwrap();
+            index.insert(&columns).unwrap();
+            let mut total = 0;
+            for shard in Shard::all(3).flat_map(Shard::halves) {
+                let by_row = index.rows_in(shard, &columns).unwrap();
+                assert_eq!(by_row, BooleanArray::from(index.keys_in(shard)));
+                assert!(by_row.true_count() > 5);
+                total += by_row.true_count();
+            }
+            assert_eq!(total, 100);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The live view: a keyed table as a merge would leave it now.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use frazil_base::Result;
+use frazil_lake::catalog::PublishedView;
+use frazil_lake::columns::LIVE_SUFFIX;
+use frazil_lake::schema::{conform_batch, to_arrow};
+use frazil_lake::{BatchStream, OpenFile, Read, ScanFile, Table, each_offset, offset_of};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use iceberg::spec::Schema;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use crate::fold::{budget_for, changes_that_fit, fold};
+use crate::folded::Projection;
+use crate::keys::Shard;
+use crate::pin::{Pin, merged_cursor};
+use crate::sql::{Dialect, LiveSql};
+use crate::window::{Window, new_truncation};
+
+/// Says whether a data file of the keyed table may hold a row that a query wants.
+pub type FileFilter = Arc<dyn Fn(&ScanFile) -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Live {
+    pin: Pin,
+    schema: Arc<Schema>,
+    arrow_schema: SchemaRef,
+}
+
+#[derive(Clone)]
+pub struct LiveScan {
+    /// Indexes into [`Live::schema`], each at most once.
+    pub columns: Vec<usize>,
+    pub partitions: usize,
+    pub memory_bytes: usize,
+    pub keep: Option<FileFilter>,
+}
+
+impl Live {
+    /// Pins `table`, and then its changelog.
+    pub async fn open(table: Table) -> Result<Self> {
+        let pin = Pin::new(table).await?;
+        let schema = Arc::new(pin.schema()?);
+        Ok(Self { arrow_schema: to_arrow(&schema)?, schema, pin })
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.pin.table
+    }
+
+    pub fn changelog(&self) -> &Table {
+        &self.pin.changelog
+    }
+
+    /// The table's columns as the next merge leaves them, all nullable.
+    pub fn schema(&self) -> SchemaRef {
+        self.arrow_schema.clone()
+    }
+
+    /// From metadata alone. It is exact unless a file holds both merged and unmerged changes.
+    pub fn unmerged_rows(&self) -> u64 {
+        self.pin.unmerged.estimated_rows()
+    }
+
+    /// The changelog's files that may hold unmerged changes.
+    pub fn unmerged_files(&self) -> &[ScanFile] {
+        &self.pin.unmerged.files
+    }
+
+    /// Whether the changelog's position is ahead of the table's.
+    pub fn is_behind(&self) -> bool {
+        let merged = merged_cursor(self.table()).offsets;
+        let mut ends = each_offset(&self.pin.unmerged.end().offsets);
+        ends.any(|(source, partition, next)| next > offset_of(&merged, source, partition))
+    }
+
+    /// The view as a query for another engine. `catalog` qualifies the tables that it reads.
+    pub fn sql(&self, dialect: Dialect, catalog: Option<&str>) -> String {
+        let Pin { table, key, .. } = &self.pin;
+        let names = self.arrow_schema.fields().iter().map(|field| field.name().as_str());
+        let names = names.filter(|name| self.changelog().column(name).is_ok());
+        let columns = names.map(|name| (name, table.column(name).is_ok())).collect();
+        LiveSql { dialect, catalog, table: table.name(), key, columns }.render()
+    }
+
+    /// The view as a catalog holds it.
+    pub fn published(&self) -> Result<PublishedView> {
+        let fields = self.schema.as_struct().fields().iter().enumerate();
+        let shared = fields.filter(|(_, field)| self.changelog().column(&field.name).is_ok());
+        let schema = Projection::new(&self.schema, shared.map(|(index, _)| index))?.schema;
+        let sql = Dialect::ALL.map(|dialect| (dialect.name().to_owned(), self.sql(dialect, None)));
+        Ok(PublishedView { schema: Arc::unwrap_or_clone(schema), sql: sql.into() })
+    }
+
+    /// Stores the view in the catalog. Returns `false` if the catalog has no views.
+    pub async fn publish(&self) -> Result<bool> {
+        let name = self.table().name().with_suffix(LIVE_SUFFIX);
+        self.table().lake().catalog().publish_view(&name, &self.published()?).await
+    }
+
+    /// `scan.partitions` streams that together give each row once. Nothing is read until one is
+    /// polled. They share their work, so any of them may give any row.
+    pub fn scan(&self, scan: LiveScan) -> Vec<BatchStream> {
+        let partitions = scan.partitions.max(1);
+        let pieces = pieces(self.clone(), scan);
+        let pieces =
+            async { pieces.await.map(|pieces| Arc::new(Mutex::new(pieces))) }.boxed().shared();
+        let partition = |_| {
+            let taken = stream::once(pieces.clone()).map_ok(|pieces| {
+                stream::iter(std::iter::from_fn(move || pieces.lock().pop_front()))
+            });
+            taken.map_ok(|taken| taken.flatten()).try_flatten().boxed()
+        };
+        (0..partitions).map(partition).collect()
+    }
+}
+
+/// The view's rows, as streams that can run side by side.
+async fn pieces(live: Live, scan: LiveScan) -> Result<VecDeque<BatchStream>> {
+    let projection = Projection::new(&live.schema, scan.columns.iter().copied())?;
+    let window =
+        Window::new(&live.pin, &live.pin.unmerged, new_truncation(&live.pin).await?).await?;
+    let (changed, mut hidden) = match live.is_behind() {
+        true => overlay(&window, &projection, &scan).await?,
+        false => Default::default(),
+    };
+    let mut pieces = VecDeque::from(changed);
+    for (index, file) in window.rows.iter().enumerate() {
+        if scan.keep.as_ref().is_none_or(|keep| keep(file)) {
+            let hidden = hidden.remove(&index).unwrap_or_default();
+            pieces.extend(remaining_rows(&window.table, file, hidden, &projection));
+        }
+    }
+    Ok(pieces)
+}
+
+/// The rows that a merge would write, and by file the positions that it would delete.
+async fn overlay(
+    window: &Arc<Window>,
+    projection: &Projection,
+    scan: &LiveScan,
+) -> Result<(Vec<BatchStream>, BTreeMap<usize, Vec<u64>>)> {
+    let budget = budget_for(scan.memory_bytes);
+    let fit = changes_that_fit(&window.changelog, &window.changes, projection, budget).await?;
+    let changes: u64 = window.changes.iter().map(ScanFile::rows).sum();
+    let shards = Vec::from_iter(Shard::all(changes.div_ceil(fit).max(1)));
+    let run = || fold(window.clone(), projection.clone(), shards.clone(), budget);
+
+    let mut hidden = BTreeMap::<usize, Vec<u64>>::new();
+    let (mut folds, mut whole) = (run(), None);
+    while let Some(mut folded) = folds.try_next().await? {
+        for (file, rows) in std::mem::take(&mut folded.removed) {
+            hidden.entry(file).or_default().extend(rows);
+        }
+        whole = (folded.shard.count == 1).then(|| Arc::new(folded));
+    }
+    let changed = match whole {
+        Some(folded) => {
+            let parts = scan.partitions.min(folded.rows_to_write() / 8192).max(1);
+            (0..parts).map(|index| folded.rows(index, parts)).collect()
+        }
+        // The shards do not fit in memory together, so each is folded again when its turn comes.
+        None => vec![run().map_ok(|folded| Arc::new(folded).rows(0, 1)).try_flatten().boxed()],
+    };
+    Ok((changed, hidden))
+}
+
+/// A stream for each row group of a file. The first to be polled opens it for all.
+fn remaining_rows(
+    table: &Table,
+    file: &ScanFile,
+    hidden: Vec<u64>,
+    projection: &Projection,
+) -> impl Iterator<Item = BatchStream> {
+    let parts = file.file().split_offsets().map_or(1, |offsets| offsets.len().max(1));
+    let shared = Arc::new((table.clone(), file.clone(), hidden, OnceCell::<OpenFile>::new()));
+    let projection = projection.clone();
+    (0..parts).map(move |part| {
+        let (shared, projection) = (shared.clone(), projection.clone());
+        let batches = async move {
+            let (table, file, hidden, open) = &*shared;
+            let open_file = || async { table.open(file).await.map(|open| open.without(hidden)) };
+            let open = open.get_or_try_init(open_file).await?;
+            let row_groups = Some((part..open.row_groups().len()).step_by(parts).collect());
+            let batches =
+                open.read(&Read { row_groups, ..Read::columns(projection.names_in(table)) })?;
+            Ok(batches.map(move |batch| conform_batch(&batch?, &projection.schema)))
+        };
+        stream::once(batches).try_flatten().boxed()
+    })
+}

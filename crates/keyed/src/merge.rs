@@ -1,0 +1,269 @@
+//! One round of merging: plan it as tasks, run them anywhere, commit once.
+//!
+//! A task only writes files, so it may be lost or run twice. The commit goes through only if the
+//! table's position has not moved and the files that it deletes from are as the tasks read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use frazil_base::{Error, Result};
+use frazil_lake::catalog::TableName;
+use frazil_lake::columns::INGESTED_AT;
+use frazil_lake::{Cursor, NewFile, Operation, PortableFile, Position, Rewrite, Rewriting, Table};
+use futures::future::{BoxFuture, try_join_all};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::changes::span;
+use crate::fold::{budget_for, changes_that_fit, fold};
+use crate::folded::{Findings, Folded, Projection};
+use crate::keys::Shard;
+use crate::parallel::spawn;
+use crate::pin::{INPUT, Pin, merged_cursor};
+use crate::state::InPosition;
+use crate::truncate::Truncation;
+use crate::window::{Window, await_other_half, new_truncation};
+
+/// What one writer may hold: a row group and an unfinished file, within its share of the limit.
+const MEMORY_PER_WRITER: usize = 400 << 20;
+const ROWS_PER_WRITER: usize = 100_000;
+const DELETE_FILES_AT_ONCE: usize = 8;
+
+pub struct Merge {
+    window: Arc<Window>,
+    projection: Projection,
+    tasks: Vec<MergeTask>,
+}
+
+/// The changes of some keys, up to an end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MergeTask {
+    pub table: TableName,
+    /// The version of the table that the merge starts from.
+    base: Cursor,
+    to: Cursor,
+    truncation: Option<Truncation>,
+    shard: Shard,
+    memory_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MergeOutput {
+    files: Vec<PortableFile>,
+    /// The data files that lose rows.
+    touched: BTreeSet<String>,
+    rows_written: u64,
+    rows_removed: u64,
+    findings: Findings,
+}
+
+/// A committed round.
+pub struct Merged {
+    pub table: Table,
+    pub changes: u64,
+    pub rows_written: u64,
+    pub rows_removed: u64,
+}
+
+impl Merge {
+    /// Takes as many changes as `workers` of `memory_bytes` each can hold, and gives the table any
+    /// columns that it lacks. `None` if nothing is unmerged.
+    pub async fn plan(table: Table, memory_bytes: usize, workers: usize) -> Result<Option<Self>> {
+        let mut pin = Pin::new(table).await?;
+        if pin.unmerged.end().offsets == merged_cursor(&pin.table).offsets {
+            return Ok(None);
+        }
+        let evolved = pin.table.evolve(&pin.query_columns()).await?;
+        if evolved.cursor() != pin.table.cursor() {
+            return Box::pin(Self::plan(evolved, memory_bytes, workers)).await;
+        }
+        pin.table = evolved;
+
+        let (projection, budget) = (all_columns(&pin)?, budget_for(memory_bytes));
+        let fit =
+            changes_that_fit(&pin.changelog, &pin.unmerged.files, &projection, budget).await?;
+        let mut part = pin.unmerged.first(fit.saturating_mul(workers.max(1) as u64)).await?;
+        if part.end().offsets == pin.unmerged.end().offsets {
+            // A cut after the last batch is no cut, and the position must say that it caught up.
+            part = pin.unmerged.clone();
+        }
+        let truncation = new_truncation(&pin).await?;
+        let window = Window::new(&pin, &part, truncation.clone()).await?;
+        let count = part.estimated_rows().div_ceil(fit).clamp(1, workers.max(1) as u64);
+        let task = |shard| MergeTask {
+            table: pin.table.name().clone(),
+            base: pin.table.cursor(),
+            to: window.to.clone(),
+            truncation: truncation.clone(),
+            shard,
+            memory_bytes,
+        };
+        let tasks = Shard::all(count).map(task).collect();
+        Ok(Some(Self { window, projection, tasks }))
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.window.table
+    }
+
+    pub fn tasks(&self) -> &[MergeTask] {
+        &self.tasks
+    }
+
+    /// The table's place in its changelog after this round.
+    pub fn end(&self) -> &Cursor {
+        &self.window.to
+    }
+
+    /// Runs one of this merge's tasks in this process.
+    pub async fn run(&self, task: &MergeTask) -> Result<MergeOutput> {
+        task.run_in(self.window.clone(), self.projection.clone()).await
+    }
+
+    /// Takes the output of each task. `also` may add to the position. `None` means that someone
+    /// changed the table first, and the round must be planned again.
+    pub async fn commit(
+        &self,
+        outputs: Vec<MergeOutput>,
+        also: impl FnOnce(&mut Position) -> Result<()>,
+    ) -> Result<Option<Merged>> {
+        let (window, table) = (&self.window, &self.window.table);
+        let mut all = MergeOutput::default();
+        outputs.into_iter().for_each(|output| all.absorb(output));
+        if all.findings.changes != all.findings.changes_of_all_shards {
+            return Err(Error::unavailable(format_args!(
+                "the tasks of a merge into {} did not share out its changes exactly, as when two \
+                 releases run side by side. Nothing was committed: the next run tries again.",
+                table.name()
+            )));
+        }
+        let mut rewrite = Rewrite::new(Operation::Overwrite);
+        let received = all.files.iter().map(|file| NewFile::from_portable(file, table));
+        rewrite.added = received.collect::<Result<_>>()?;
+        let touched = window.rows.iter().filter(|file| all.touched.contains(file.path()));
+        rewrite.depends_on = touched.cloned().collect();
+        if window.starts_over {
+            rewrite.removed = table.files().await?;
+        }
+        if all.findings.awaits_other_half {
+            await_other_half(table).await?;
+        }
+
+        let (before, changes) = (table.position(), all.findings.changes);
+        let mut after = self.position_after(all.findings)?;
+        also(&mut after)?;
+        let advance = |position: &mut Position| {
+            let is_unmoved = position.inputs == before.inputs && position.epoch == before.epoch;
+            position.inputs.clone_from(&after.inputs);
+            position.state.clone_from(&after.state);
+            is_unmoved
+        };
+        let MergeOutput { rows_written, rows_removed, .. } = all;
+        Ok(match table.rewrite(&rewrite, advance).await? {
+            Rewriting::Committed(table) => {
+                Some(Merged { table, changes, rows_written, rows_removed })
+            }
+            Rewriting::Superseded(_) => None,
+        })
+    }
+
+    fn position_after(&self, findings: Findings) -> Result<Position> {
+        let mut state = self.window.state.clone();
+        state.merged =
+            state.merged.into_iter().chain(findings.highest).reduce(|a, b| a.covering(b));
+        state.last_carry = state.last_carry.max(findings.last_carry);
+        state.unknown.forget(&findings.no_longer_unknown);
+        state.unknown.extend(findings.unknown);
+        let mut position = self.window.table.position().clone();
+        position.inputs.insert(INPUT.to_owned(), self.window.to.clone());
+        state.store(&mut position)?;
+        Ok(position)
+    }
+}
+
+impl MergeTask {
+    /// Runs the task in another process than its planner's, on a fresh load of its table. `None`
+    /// if the table has changed since.
+    pub async fn run(&self, table: Table) -> Result<Option<MergeOutput>> {
+        if table.cursor() != self.base {
+            return Ok(None);
+        }
+        let pin = Pin::new(table).await?;
+        let mut part = pin.unmerged.up_to(&self.to.offsets);
+        if let Some(end) = self.to.partial {
+            part.files
+                .retain(|file| span(&pin.changelog, file, INGESTED_AT).0 <= end.ingested_micros);
+        }
+        let window = Window::new(&pin, &part, self.truncation.clone()).await?;
+        self.run_in(window, all_columns(&pin)?).await.map(Some)
+    }
+
+    async fn run_in(&self, window: Arc<Window>, projection: Projection) -> Result<MergeOutput> {
+        let mut output = MergeOutput::default();
+        let mut removed: BTreeMap<usize, Vec<u64>> = BTreeMap::new();
+        let mut shards =
+            fold(window.clone(), projection, vec![self.shard], budget_for(self.memory_bytes));
+        let mut files = Vec::new();
+        while let Some(mut folded) = shards.try_next().await? {
+            for (file, rows) in std::mem::take(&mut folded.removed) {
+                removed.entry(file).or_default().extend(rows);
+            }
+            output.rows_written += folded.rows_to_write() as u64;
+            output.findings.absorb(std::mem::take(&mut folded.findings));
+            files.extend(write_rows(&window.table, Arc::new(folded), self.memory_bytes).await?);
+        }
+        output.rows_removed = removed.values().map(|rows| rows.len() as u64).sum();
+        output.touched = removed.keys().map(|file| window.rows[*file].path().to_owned()).collect();
+        files.extend(write_deletes(&window, removed).await?);
+        output.files =
+            files.iter().map(|file| file.to_portable(&window.table)).collect::<Result<_>>()?;
+        Ok(output)
+    }
+}
+
+impl MergeOutput {
+    fn absorb(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.touched.extend(other.touched);
+        self.rows_written += other.rows_written;
+        self.rows_removed += other.rows_removed;
+        self.findings.absorb(other.findings);
+    }
+}
+
+fn all_columns(pin: &Pin) -> Result<Projection> {
+    let schema = pin.schema()?;
+    Projection::new(&schema, 0..schema.as_struct().fields().len())
+}
+
+async fn write_rows(
+    table: &Table,
+    folded: Arc<Folded>,
+    memory_bytes: usize,
+) -> Result<Vec<NewFile>> {
+    let worthwhile =
+        (folded.rows_to_write() / ROWS_PER_WRITER).min(memory_bytes / MEMORY_PER_WRITER);
+    let writers = worthwhile.clamp(1, table.env().parallelism());
+    let write_part = |index| {
+        let (mut rows, mut writer) = (folded.rows(index, writers), table.writer());
+        spawn(table.env(), async move {
+            while let Some(batch) = rows.try_next().await? {
+                writer.write(&batch).await?;
+            }
+            writer.finish().await
+        })
+    };
+    let parts: Vec<_> = (0..writers).map(write_part).collect();
+    Ok(try_join_all(parts).await?.concat())
+}
+
+async fn write_deletes(
+    window: &Window,
+    removed: BTreeMap<usize, Vec<u64>>,
+) -> Result<Vec<NewFile>> {
+    let write_one = |(file, rows): (usize, Vec<u64>)| -> BoxFuture<'static, Result<NewFile>> {
+        let (table, file) = (window.table.clone(), window.rows[file].clone());
+        spawn(window.table.env(), async move { table.write_position_deletes(&file, rows).await })
+    };
+    stream::iter(removed).map(write_one).buffered(DELETE_FILES_AT_ONCE).boxed().try_collect().await
+}

@@ -1,0 +1,91 @@
+//! A keyed table and its changelog, each at one version.
+//!
+//! The table is loaded first, so the changelog always covers the table's position.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use frazil_base::{Context, Error, ErrorKind, Result};
+use frazil_lake::catalog::TableName;
+use frazil_lake::columns::{CHANGELOG_SUFFIX, VERSION, is_bookkeeping};
+use frazil_lake::{Appended, Cursor, Table, TableKind, schema};
+use iceberg::spec::{NestedField, Schema};
+
+/// The name of the changelog among a keyed table's inputs.
+pub(crate) const INPUT: &str = "changelog";
+
+/// How far a keyed table has merged its changelog.
+pub fn merged_cursor(table: &Table) -> Cursor {
+    table.position().inputs.get(INPUT).cloned().unwrap_or_default()
+}
+
+pub async fn changelog_of(table: &Table) -> Result<Table> {
+    let name = table.name().with_suffix(CHANGELOG_SUFFIX);
+    let changelog = table.lake().table(&name).await?;
+    changelog.filter(|changelog| changelog.kind() == TableKind::Changelog).ok_or_else(|| {
+        Error::not_found(format_args!(
+            "table {} has no changelog {name}. Apply its pipeline's definition again.",
+            table.name()
+        ))
+    })
+}
+
+/// `None` for a changelog that is kept alone, and for a table that is no changelog.
+pub async fn keyed_table_of(changelog: &Table) -> Result<Option<Table>> {
+    let TableName { namespace, name } = changelog.name();
+    let Some(name) = name.strip_suffix(CHANGELOG_SUFFIX) else { return Ok(None) };
+    if changelog.kind() != TableKind::Changelog {
+        return Ok(None);
+    }
+    let table = changelog.lake().table(&TableName::new(namespace, name)).await?;
+    Ok(table.filter(|table| table.kind() == TableKind::Keyed))
+}
+
+#[derive(Clone)]
+pub(crate) struct Pin {
+    pub table: Table,
+    pub changelog: Table,
+    pub key: Vec<String>,
+    pub unmerged: Appended,
+}
+
+impl Pin {
+    pub async fn new(table: Table) -> Result<Self> {
+        let (name, key) = (table.name(), table.key());
+        if table.kind() != TableKind::Keyed || key.is_empty() {
+            return Err(Error::invalid(format_args!("table {name} is not a keyed table")));
+        }
+        let changelog = changelog_of(&table).await?;
+        let unmerged = changelog.appended_since(&merged_cursor(&table)).await;
+        let unmerged = unmerged.map_err(|error| match error.kind() {
+            ErrorKind::HistoryLost => Error::history_lost(format_args!(
+                "{error}. If a table was rolled back, undo that. Otherwise: {}",
+                how_to_rebuild(name)
+            )),
+            _ => error,
+        })?;
+        Ok(Self { table, changelog, key, unmerged })
+    }
+
+    /// The changelog's columns that the table must have too.
+    pub fn query_columns(&self) -> Fields {
+        let columns = self.changelog.arrow_schema().fields().iter();
+        columns.filter(|c| c.name() == VERSION || !is_bookkeeping(c.name())).cloned().collect()
+    }
+
+    /// The table's columns as the next merge leaves them, all optional.
+    pub fn schema(&self) -> Result<Schema> {
+        let (own, last_id) = (self.table.schema(), self.table.metadata().last_column_id());
+        let evolved = schema::evolved(own, last_id, &self.query_columns())?;
+        let fields = evolved.as_ref().unwrap_or(own).as_struct().fields().iter();
+        let optional = fields.map(|f| Arc::new(NestedField { required: false, ..(**f).clone() }));
+        Schema::builder().with_fields(optional).build().or_internal("the live view's columns")
+    }
+}
+
+pub(crate) fn how_to_rebuild(table: &TableName) -> String {
+    format!(
+        "drop table {table}, apply its pipeline's definition again, and have the source send \
+         every row anew with a snapshot."
+    )
+}

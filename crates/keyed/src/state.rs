@@ -1,0 +1,145 @@
+//! What the fold remembers between merges. It is part of the position, so it moves with the rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow::array::RecordBatch;
+use frazil_base::Result;
+use frazil_base::stored::Stored;
+use frazil_lake::{Position, Read, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::changes::Changes;
+use crate::truncate::{Stamp, Truncation};
+
+/// Every snapshot repeats the list, so it stays short.
+const LISTED_ROWS: usize = 50;
+
+/// A step's own state, which is committed with a table's rows.
+pub trait InPosition: Stored + Default + PartialEq {
+    const KEY: &'static str;
+
+    fn load(position: &Position) -> Result<Self> {
+        let json = position.state.get(Self::KEY);
+        json.map_or_else(|| Ok(Self::default()), |json| Self::from_json(json.as_bytes()))
+    }
+
+    fn store(&self, position: &mut Position) -> Result<()> {
+        match *self == Self::default() {
+            true => position.state.remove(Self::KEY),
+            false => position.state.insert(Self::KEY.to_owned(), self.to_json()?),
+        };
+        Ok(())
+    }
+}
+
+/// Kept with the keyed table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct FoldState {
+    /// Covers every merged change, so that a merge can tell when none of them matters to it.
+    pub merged: Option<Stamp>,
+    /// The last TRUNCATE, against which changes that arrive late are tested.
+    pub truncation: Option<Truncation>,
+    /// The highest version of a merged key change that took values from its old key.
+    pub last_carry: Option<i64>,
+    pub unknown: UnknownValues,
+}
+
+impl Stored for FoldState {
+    const NAME: &'static str = "merge state";
+    const FORMAT: u32 = 1;
+}
+
+impl InPosition for FoldState {
+    const KEY: &'static str = "fold";
+}
+
+/// What a changelog remembers of the changes that retention removed from it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DroppedChanges {
+    /// Covers them all.
+    pub(crate) highest: Option<Stamp>,
+}
+
+impl DroppedChanges {
+    /// The columns that [`Self::add`] needs.
+    pub fn read() -> Read {
+        Changes::read([])
+    }
+
+    pub fn add(&mut self, changes: RecordBatch) -> Result<()> {
+        let changes = Changes::new(changes)?;
+        let stamps = (0..changes.len()).map(|row| changes.stamp(row));
+        self.highest = stamps.chain(self.highest).reduce(Stamp::covering);
+        Ok(())
+    }
+
+    /// To be called in the commit that removes the changes.
+    pub fn record_in(&self, position: &mut Position) -> Result<()> {
+        let earlier = Self::load(position)?.highest;
+        Self { highest: self.highest.into_iter().chain(earlier).reduce(Stamp::covering) }
+            .store(position)
+    }
+}
+
+impl Stored for DroppedChanges {
+    const NAME: &'static str = "changelog horizon";
+    const FORMAT: u32 = 1;
+}
+
+impl InPosition for DroppedChanges {
+    const KEY: &'static str = "dropped";
+}
+
+/// Rows that hold NULL in place of a value that no change gave.
+///
+/// A row is named by its `_version`, which keeps users' keys out of the table's metadata.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct UnknownValues {
+    rows: Vec<(i64, Vec<String>)>,
+    /// Rows past the end of the list. They are not followed, so this count never falls.
+    unlisted: u64,
+}
+
+impl UnknownValues {
+    pub fn by_version(&self) -> BTreeMap<i64, &[String]> {
+        self.rows.iter().map(|(version, columns)| (*version, columns.as_slice())).collect()
+    }
+
+    pub fn add(&mut self, version: i64, columns: Vec<String>) {
+        match self.rows.len() < LISTED_ROWS {
+            true => self.rows.push((version, columns)),
+            false => self.unlisted += 1,
+        }
+    }
+
+    pub fn extend(&mut self, more: Self) {
+        self.unlisted += more.unlisted;
+        more.rows.into_iter().for_each(|(version, columns)| self.add(version, columns));
+    }
+
+    pub fn forget(&mut self, versions: &[i64]) {
+        self.rows.retain(|(version, _)| !versions.contains(version));
+    }
+}
+
+/// For status: which rows of a keyed table lack a value that the source has, and the remedy.
+pub fn unknown_values(table: &Table) -> Result<Option<String>> {
+    let UnknownValues { rows, unlisted } = FoldState::load(table.position())?.unknown;
+    let count = match (rows.len() as u64, unlisted) {
+        (0, 0) => return Ok(None),
+        (1, 0) => "1 row".to_owned(),
+        (listed, 0) => format!("{listed} rows"),
+        (listed, unlisted) => format!("up to {} rows", listed + unlisted),
+    };
+    let columns: BTreeSet<_> = rows.iter().flat_map(|(_, columns)| columns.clone()).collect();
+    let which = rows.first().map_or_else(String::new, |(version, _)| {
+        format!(" in {} (one has _version {version})", Vec::from_iter(columns).join(", "))
+    });
+    Ok(Some(format!(
+        "{}: NULL stands for an unknown value in {count}{which}. The source sent an unchanged \
+         TOAST value, and no earlier change holds it. Set REPLICA IDENTITY FULL on the source \
+         table, and take a new Debezium snapshot of it.",
+        table.name()
+    )))
+}
