@@ -58,7 +58,7 @@ impl ScanFile {
         self.entry.file.file_size_in_bytes()
     }
 
-    pub(crate) fn delete_paths(&self) -> BTreeSet<&str> {
+    pub fn delete_paths(&self) -> BTreeSet<&str> {
         self.deletes.iter().map(|delete| delete.file().file_path()).collect()
     }
 }

@@ -141,6 +141,14 @@ impl OpenFile {
         &self.deleted
     }
 
+    /// Reads as if these rows, given in any order, were deleted too.
+    pub fn without(self, rows: &[u64]) -> Self {
+        let mut deleted = [&self.deleted, rows].concat();
+        deleted.sort();
+        deleted.dedup();
+        Self { deleted: deleted.into(), ..self }
+    }
+
     pub fn read(&self, read: &Read) -> Result<BatchStream> {
         let wanted = self.table.wanted(read)?;
         let stored = self.footer.schema().fields();
