@@ -15,7 +15,7 @@ use crate::decide::{Depth, Verdict, decide, reach};
 use crate::folded::{Folded, Projection, Source};
 use crate::gather::Search;
 use crate::history::{Event, History, Origin};
-use crate::keys::{KeyId, Shard};
+use crate::keys::{KeyId, KeyIndex, Shard, SortedKeys};
 use crate::load::{BYTES_PER_CHANGE, Carries, Loaded, load};
 use crate::parallel::bytes_held;
 use crate::window::Window;
@@ -88,11 +88,15 @@ async fn fold_loaded(
     let index = Arc::new(index);
     let sorted = Arc::new(index.sorted(|key| own[key as usize])?);
     let columns = projection.names.clone();
-    let search = Search { window: window.clone(), index, columns, wanted: own, sorted };
+    let mut search =
+        Search { window: window.clone(), index, columns, wanted: own, sorted, dependent: None };
     let mut folded = Folded::new(projection, shard, sources, findings);
 
     let merged = search.recent_changes(&events, &mut folded.sources).await?;
     events.extend(merged);
+    if window.pruning.is_some() {
+        search.dependent = Some(Arc::new(dependent_on_rows(&search.index, &events)?));
+    }
     let unknown = window.state.unknown.by_version();
     let versions = events.iter().map(|event| event.version).chain(unknown.keys().copied());
     let versions_from = versions.min().unwrap_or(i64::MAX);
@@ -118,6 +122,16 @@ async fn fold_loaded(
         );
     }
     Ok(folded)
+}
+
+/// The keys whose outcome may depend on an older row: it has a value, or shows a change to be late.
+fn dependent_on_rows(index: &KeyIndex, events: &[Event]) -> Result<SortedKeys> {
+    let mut depends = vec![false; index.len()];
+    for event in events {
+        depends[event.key as usize] |=
+            event.origin == Origin::Merged || !event.unchanged().is_empty();
+    }
+    index.sorted(|key| depends[key as usize])
 }
 
 /// The keys whose values came, through key changes, from a key whose past has just grown.
@@ -164,7 +178,8 @@ async fn whole_history(
     links.sort_unstable();
     let wanted: Arc<[bool]> = reach(keys.to_vec(), &links, search.index.len()).into();
     let sorted = Arc::new(search.index.sorted(|key| wanted[key as usize])?);
-    let (search, window) = (Search { wanted, sorted, ..search.clone() }, &search.window);
+    let window = &search.window;
+    let search = Search { wanted, sorted, dependent: None, ..search.clone() };
 
     let mut events = search.all_changes(sources).await?;
     events.extend(search.rows((&window.table, &window.rows), 0, Origin::Row, i64::MIN).await?);

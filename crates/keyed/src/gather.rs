@@ -3,17 +3,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, Int64Array};
+use arrow::array::{Array, ArrayRef, Int64Array};
 use frazil_base::Result;
 use frazil_lake::columns::{EVENT_TIME, LOG_POSITION, VERSION};
-use frazil_lake::{OpenFile, Read, ScanFile, Table};
+use frazil_lake::{Bounds, OpenFile, Read, ScanFile, Table};
 use futures::TryStreamExt;
-use iceberg::spec::NestedFieldRef;
 
 use crate::changes::{Changes, EventMaker, columns_of, place_in_file, span, typed};
 use crate::folded::Source;
 use crate::history::{Event, Op, Origin};
-use crate::keys::{KeyIndex, SortedKeys};
+use crate::keys::{KeyId, KeyIndex, SortedKeys};
 use crate::parallel::scan;
 use crate::truncate::Stamp;
 use crate::window::Window;
@@ -26,6 +25,8 @@ pub(crate) struct Search {
     pub columns: Arc<[String]>,
     pub wanted: Arc<[bool]>,
     pub sorted: Arc<SortedKeys>,
+    /// The keys whose rows matter even where the window's pruning rules them out. `None` is all.
+    pub dependent: Option<Arc<SortedKeys>>,
 }
 
 impl Search {
@@ -41,22 +42,29 @@ impl Search {
         versions_from: i64,
     ) -> Result<Vec<Event>> {
         let first_key = table.column(&self.window.key[0])?.clone();
-        let may_match =
-            |(_, file): &(usize, ScanFile)| self.sorted.may_be_within(&file.bounds(&first_key));
+        let owner = table.clone();
+        let is_recent = move |file: &ScanFile| span(&owner, file, VERSION).1 >= versions_from;
+        let may_match = |(_, file): &(usize, ScanFile)| {
+            let is_kept = self.window.pruning.as_ref().is_none_or(|pruning| pruning.keeps(file));
+            self.sought(is_kept || is_recent(file)).may_be_within(&file.bounds(&first_key))
+        };
         let (sources, files): (Vec<_>, Vec<_>) =
             (first_source..).zip(files.iter().cloned()).filter(may_match).unzip();
 
-        let (search, owner) = (self.clone(), table.clone());
+        let search = self.clone();
         let choose = move |file: &ScanFile, open: &OpenFile| {
-            let version = (span(&owner, file, VERSION).1 >= versions_from).then_some(VERSION);
+            let version = is_recent(file).then_some(VERSION);
+            let pruning = search.window.pruning.as_ref();
+            let pruning = pruning.filter(|_| version.is_none() && search.dependent.is_some());
+            let kept = pruning.map(|pruning| pruning.row_groups(file, open));
             let columns = search.window.key.iter().map(String::as_str).chain(version);
-            search.narrow(Read::columns(columns), open, &first_key)
+            search.narrow(Read::columns(columns), &open.bounds(&first_key), kept)
         };
         let search = self.clone();
         let matches = move |file: usize, batch| {
             let versions = typed::<Int64Array>(&batch, VERSION).ok();
             let mut events = Vec::new();
-            for (row, key) in search.index.find(&columns_of(&batch, &search.window.key)?)? {
+            for (row, key) in search.find(&columns_of(&batch, &search.window.key)?)? {
                 let version = versions.as_ref().filter(|versions| versions.is_valid(row));
                 let version = version.map_or(i64::MIN, |versions| versions.value(row));
                 if search.wanted[key as usize] {
@@ -134,7 +142,8 @@ impl Search {
 
         let search = self.clone();
         let choose = move |_: &ScanFile, open: &OpenFile| {
-            let mut read = search.narrow(Changes::read(&search.window.key), open, &first_key);
+            let read = Changes::read(&search.window.key);
+            let mut read = search.narrow(read, &open.bounds(&first_key), None);
             read.row_groups.iter_mut().for_each(|groups| groups.retain(|g| keep_group(open, *g)));
             read
         };
@@ -156,10 +165,22 @@ impl Search {
     }
 
     /// `read` with row positions, of the row groups that may hold one of the keys.
-    fn narrow(&self, read: Read, open: &OpenFile, first_key: &NestedFieldRef) -> Read {
-        let bounds = open.bounds(first_key);
-        let groups = (0..bounds.len()).filter(|group| self.sorted.may_be_within(&bounds[*group]));
-        Read { row_positions: true, row_groups: Some(groups.collect()), ..read }
+    fn narrow(&self, read: Read, first_key: &[Bounds], kept: Option<Vec<usize>>) -> Read {
+        let may_match = |group: &usize| {
+            let is_kept = kept.as_ref().is_none_or(|kept| kept.contains(group));
+            self.sought(is_kept).may_be_within(&first_key[*group])
+        };
+        let row_groups = Some((0..first_key.len()).filter(may_match).collect());
+        Read { row_positions: true, row_groups, ..read }
+    }
+
+    /// The keys to look for in a part of the table.
+    fn sought(&self, is_kept: bool) -> &SortedKeys {
+        self.dependent.as_ref().filter(|_| !is_kept).unwrap_or(&self.sorted)
+    }
+
+    fn find(&self, keys: &[ArrayRef]) -> Result<Vec<(usize, KeyId)>> {
+        self.sorted.find_in_ascending(keys).map_or_else(|| self.index.find(keys), Ok)
     }
 }
 

@@ -113,19 +113,22 @@ impl History {
         let span = self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize;
         let events = self.order[span].iter().map(|&index| &self.events[index as usize]);
         let row = events.clone().rfind(|event| event.origin == Origin::Row);
-        let mut last_position = None;
+        let (mut last_position, mut follows_repeated_delete) = (None, false);
         kept.clear();
         for event in events {
             // A merged change that is newer than the row was judged a repeat when it was merged.
             let was_passed_over = event.origin == Origin::Merged
                 && row.is_some_and(|row| event.version > row.version);
             let is_the_row = row.is_some_and(|row| event.version == row.version);
-            if was_passed_over || (!is_the_row && is_repeat(event, last_position, kept)) {
+            let is_bare_delete = event.op == Op::Delete && event.log_position.is_none();
+            let is_repeat = (is_bare_delete && follows_repeated_delete)
+                || (!is_the_row && is_repeat(event, last_position, kept));
+            follows_repeated_delete = is_repeat && event.op == Op::Delete && !is_bare_delete;
+            if was_passed_over || is_repeat {
                 continue;
             }
-            let is_tombstone = event.op == Op::Delete
-                && event.log_position.is_none()
-                && kept.last().is_some_and(|last| last.op == Op::Delete);
+            let is_tombstone =
+                is_bare_delete && kept.last().is_some_and(|last| last.op == Op::Delete);
             if !event.is_row() && !is_tombstone {
                 last_position = event.log_position;
             }

@@ -175,6 +175,22 @@ enum Values {
 }
 
 impl SortedKeys {
+    /// Like [`KeyIndex::find`] for a lone integer key that rises, as it does in the files that
+    /// merges write. It costs by the keys sought, not by the rows. `None` for any other batch.
+    pub fn find_in_ascending(&self, columns: &[ArrayRef]) -> Option<Vec<(usize, KeyId)>> {
+        let Values::Integers(keys) = &self.values else { return None };
+        let column = integers(&columns[0]).ok().filter(|column| column.null_count() == 0)?;
+        let rows = column.values();
+        // No early exit, so that the compiler uses vector instructions.
+        if !rows.iter().zip(rows.get(1..)?).fold(true, |rises, (a, b)| rises & (a < b)) {
+            return None;
+        }
+        let first = keys.partition_point(|key| key.as_ref() < rows.first());
+        let end = keys.partition_point(|key| key.as_ref() <= rows.last());
+        let found = |at: usize| Some((rows.binary_search(&keys[at]?).ok()?, self.ids[at]));
+        (end - first <= rows.len() / 4).then(|| (first..end).filter_map(found).collect())
+    }
+
     /// Whether a file or a row group may hold one of the keys, by the bounds of their first column.
     pub fn may_be_within(&self, bounds: &Bounds) -> bool {
         if self.ids.is_empty() || bounds.nulls != Some(0) {
@@ -251,6 +267,19 @@ mod tests {
         assert_eq!(index.insert(&[longs(&[7, 9, 7])]).unwrap(), [0, 1, 0]);
         let narrow: ArrayRef = Arc::new(Int32Array::from(vec![1, 9]));
         assert_eq!(index.find(&[narrow]).unwrap(), [(1, 1)]);
+    }
+
+    #[test]
+    fn the_search_in_ascending_rows_finds_what_the_index_finds() {
+        let mut index = KeyIndex::new(vec![DataType::Int64]).unwrap();
+        index.insert(&[longs(&[198, -4, 0, 7, 50, 200])]).unwrap();
+        let keys = index.sorted(|_| true).unwrap();
+        let even = [longs(&Vec::from_iter((0..200).step_by(2)))];
+        assert_eq!(keys.find_in_ascending(&even), Some(vec![(0, 2), (25, 4), (99, 0)]));
+        assert_eq!(index.find(&even).unwrap(), [(0, 2), (25, 4), (99, 0)]);
+        for rows in [&[3, 2, 1, 0][..], &[0, 0, 1, 2], &[]] {
+            assert_eq!(keys.find_in_ascending(&[longs(rows)]), None);
+        }
     }
 
     #[test]

@@ -20,9 +20,9 @@ mod state;
 mod truncate;
 mod window;
 
-pub use live::{FileFilter, Live, LiveScan};
+pub use live::{Live, LiveScan};
 pub use merge::{Merge, MergeOutput, MergeTask, Merged};
 pub use pin::{changelog_of, keyed_table_of, merged_cursor};
 pub use sql::Dialect;
 pub use state::{DroppedChanges, InPosition, unknown_values};
-pub use window::awaited_history;
+pub use window::{Pruning, awaited_history};

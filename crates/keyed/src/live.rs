@@ -19,10 +19,7 @@ use crate::folded::Projection;
 use crate::keys::Shard;
 use crate::pin::{Pin, merged_cursor};
 use crate::sql::{Dialect, LiveSql};
-use crate::window::{Window, new_truncation};
-
-/// Says whether a data file of the keyed table may hold a row that a query wants.
-pub type FileFilter = Arc<dyn Fn(&ScanFile) -> bool + Send + Sync>;
+use crate::window::{Pruning, Window, new_truncation};
 
 #[derive(Clone)]
 pub struct Live {
@@ -37,7 +34,8 @@ pub struct LiveScan {
     pub columns: Vec<usize>,
     pub partitions: usize,
     pub memory_bytes: usize,
-    pub keep: Option<FileFilter>,
+    /// Rows that it rules out may still be given.
+    pub keep: Option<Arc<dyn Pruning>>,
 }
 
 impl Live {
@@ -124,15 +122,16 @@ async fn pieces(live: Live, scan: LiveScan) -> Result<VecDeque<BatchStream>> {
     let projection = Projection::new(&live.schema, scan.columns.iter().copied())?;
     let window =
         Window::new(&live.pin, &live.pin.unmerged, new_truncation(&live.pin).await?).await?;
+    let window = Arc::new(Window { pruning: scan.keep.clone(), ..window });
     let (changed, mut hidden) = match live.is_behind() {
         true => overlay(&window, &projection, &scan).await?,
         false => Default::default(),
     };
     let mut pieces = VecDeque::from(changed);
     for (index, file) in window.rows.iter().enumerate() {
-        if scan.keep.as_ref().is_none_or(|keep| keep(file)) {
+        if scan.keep.as_ref().is_none_or(|keep| keep.keeps(file)) {
             let hidden = hidden.remove(&index).unwrap_or_default();
-            pieces.extend(remaining_rows(&window.table, file, hidden, &projection));
+            pieces.extend(remaining_rows(&window, file, hidden, &projection));
         }
     }
     Ok(pieces)
@@ -171,25 +170,35 @@ async fn overlay(
 
 /// A stream for each row group of a file. The first to be polled opens it for all.
 fn remaining_rows(
-    table: &Table,
+    window: &Arc<Window>,
     file: &ScanFile,
     hidden: Vec<u64>,
     projection: &Projection,
 ) -> impl Iterator<Item = BatchStream> {
     let parts = file.file().split_offsets().map_or(1, |offsets| offsets.len().max(1));
-    let shared = Arc::new((table.clone(), file.clone(), hidden, OnceCell::<OpenFile>::new()));
+    let shared = Arc::new((window.clone(), file.clone(), hidden, OnceCell::new()));
     let projection = projection.clone();
     (0..parts).map(move |part| {
         let (shared, projection) = (shared.clone(), projection.clone());
         let batches = async move {
-            let (table, file, hidden, open) = &*shared;
-            let open_file = || async { table.open(file).await.map(|open| open.without(hidden)) };
-            let open = open.get_or_try_init(open_file).await?;
-            let row_groups = Some((part..open.row_groups().len()).step_by(parts).collect());
+            let (window, file, hidden, opened) = &*shared;
+            let (open, groups) = opened.get_or_try_init(|| open(window, file, hidden)).await?;
+            let row_groups = Some(groups.iter().copied().skip(part).step_by(parts).collect());
+            let table = &window.table;
             let batches =
                 open.read(&Read { row_groups, ..Read::columns(projection.names_in(table)) })?;
-            Ok(batches.map(move |batch| conform_batch(&batch?, &projection.schema)))
+            Result::<_>::Ok(batches.map(move |batch| conform_batch(&batch?, &projection.schema)))
         };
         stream::once(batches).try_flatten().boxed()
     })
+}
+
+/// The file without its hidden rows, and the row groups that the query needs of it.
+async fn open(window: &Window, file: &ScanFile, hidden: &[u64]) -> Result<(OpenFile, Vec<usize>)> {
+    let open = window.table.open(file).await?.without(hidden);
+    let groups = match &window.pruning {
+        Some(pruning) => pruning.row_groups(file, &open),
+        None => (0..open.row_groups().len()).collect(),
+    };
+    Ok((open, groups))
 }

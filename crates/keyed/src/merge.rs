@@ -88,7 +88,7 @@ impl Merge {
             part = pin.unmerged.clone();
         }
         let truncation = new_truncation(&pin).await?;
-        let window = Window::new(&pin, &part, truncation.clone()).await?;
+        let window = Arc::new(Window::new(&pin, &part, truncation.clone()).await?);
         let count = part.estimated_rows().div_ceil(fit).clamp(1, workers.max(1) as u64);
         let task = |shard| MergeTask {
             table: pin.table.name().clone(),
@@ -195,7 +195,7 @@ impl MergeTask {
                 .retain(|file| span(&pin.changelog, file, INGESTED_AT).0 <= end.ingested_micros);
         }
         let window = Window::new(&pin, &part, self.truncation.clone()).await?;
-        self.run_in(window, all_columns(&pin)?).await.map(Some)
+        self.run_in(Arc::new(window), all_columns(&pin)?).await.map(Some)
     }
 
     async fn run_in(&self, window: Arc<Window>, projection: Projection) -> Result<MergeOutput> {

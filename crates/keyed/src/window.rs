@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, BooleanArray};
 use frazil_base::{Error, Result};
 use frazil_lake::columns::{LOG_POSITION, VERSION};
-use frazil_lake::{Appended, Cursor, ScanFile, Table, each_offset, offset_of};
+use frazil_lake::{Appended, Cursor, OpenFile, ScanFile, Table, each_offset, offset_of};
 use futures::TryStreamExt;
 
 use crate::changes::{Changes, span};
@@ -17,6 +17,14 @@ use crate::truncate::Truncation;
 
 const DAY_MS: i64 = 86_400_000;
 const HOLD_PREFIX: &str = "key changes, day ";
+
+/// Says which parts of a keyed table may hold rows that a query wants.
+pub trait Pruning: Send + Sync {
+    fn keeps(&self, file: &ScanFile) -> bool;
+
+    /// In rising order.
+    fn row_groups(&self, file: &ScanFile, open: &OpenFile) -> Vec<usize>;
+}
 
 pub(crate) struct Window {
     pub table: Table,
@@ -34,15 +42,13 @@ pub(crate) struct Window {
     pub state: FoldState,
     /// The highest version that retention has dropped.
     pub horizon: i64,
+    /// The fold need not name the rows to remove from the parts that this rules out.
+    pub pruning: Option<Arc<dyn Pruning>>,
 }
 
 impl Window {
     /// `truncation` is what [`new_truncation`] gave.
-    pub async fn new(
-        pin: &Pin,
-        part: &Appended,
-        truncation: Option<Truncation>,
-    ) -> Result<Arc<Self>> {
+    pub async fn new(pin: &Pin, part: &Appended, truncation: Option<Truncation>) -> Result<Self> {
         let (table, changelog) = (pin.table.clone(), pin.changelog.clone());
         let dropped = DroppedChanges::load(changelog.position())?.highest;
         let mut window = Self {
@@ -54,12 +60,13 @@ impl Window {
             changes: part.files.clone(),
             state: FoldState::load(table.position())?,
             horizon: dropped.map_or(i64::MIN, |stamp| stamp.version),
+            pruning: None,
             table,
             changelog,
         };
         let Some(truncation) = truncation else {
             window.rows = window.table.files().await?;
-            return Ok(Arc::new(window));
+            return Ok(window);
         };
         let is_same_log = window.changelog.position().floor.contains_key(&truncation.source);
         let has_lost = dropped.is_some_and(|dropped| truncation.may_spare(dropped, is_same_log));
@@ -78,7 +85,7 @@ impl Window {
                 || truncation.stamp.log_position.is_some_and(|at| highest(LOG_POSITION) >= at)
         });
         window.state = FoldState { truncation: Some(truncation), ..FoldState::default() };
-        Ok(Arc::new(window))
+        Ok(window)
     }
 
     /// How the fold sees each row. `None` is a row past the end, or one that a TRUNCATE removed.

@@ -1,0 +1,241 @@
+//! Deletes the files in a table's folder that its metadata no longer leads to.
+//!
+//! Invariant: a file is deleted only after it has been unreachable for the grace period. A survey
+//! records such files in a list. Once the list is that old, a snapshot fences suspended writers,
+//! the table is checked again, and the files go. A lost list only delays that.
+
+use std::collections::BTreeSet;
+
+use frazil_base::Result;
+use frazil_base::stored::Stored;
+use frazil_lake::Table;
+use frazil_lake::storage::{ObjectInfo, canonical_uri};
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::Options;
+use crate::report::{TableReport, count};
+
+const DELETES_AT_ONCE: usize = 1_000;
+const READS_AT_ONCE: usize = 32;
+/// Every engine puts a table's UUID this near the start of a metadata file.
+const METADATA_HEAD_BYTES: u64 = 2_048;
+
+/// The files that one survey found unreachable.
+#[derive(Serialize, Deserialize)]
+struct Candidates {
+    /// Relative to the table's folder.
+    files: Vec<String>,
+}
+
+impl Stored for Candidates {
+    const NAME: &'static str = "list of unreachable files";
+    const FORMAT: u32 = 1;
+}
+
+pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableReport) -> Result<()> {
+    if table.property("gc.enabled").is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+        return Ok(());
+    }
+    let (storage, grace_ms) = (table.lake().storage(), table.grace_ms());
+    let lists = storage.list(&lists_folder(table)).await?;
+    let now_ms = table.env().now_ms();
+    let age_ms = |list: &ObjectInfo| now_ms - recorded_ms(list);
+    if !options.force && lists.iter().any(|list| age_ms(list) < grace_ms / 2) {
+        return Ok(());
+    }
+    if options.deadline.has_passed() {
+        report.is_cut_short = true;
+        return Ok(());
+    }
+
+    if is_in_a_copied_lake(table).await? {
+        report.notes.push(format!(
+            "{}: no files are deleted, since this lake is a copy and the table's files are still \
+             those of the original, in {}. Use the original lake.",
+            table.name(),
+            table.metadata().location()
+        ));
+        return Ok(());
+    }
+
+    let (mut ripe, mut waiting, mut spent) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    for list in &lists {
+        let Some(json) = storage.get(&list.uri).await? else { continue };
+        let Candidates { files } = Candidates::from_json(&json)?;
+        let is_ripe = age_ms(list) >= grace_ms;
+        if is_ripe || files.is_empty() {
+            spent.push(list.uri.clone());
+        }
+        if is_ripe { &mut ripe } else { &mut waiting }.extend(files);
+    }
+    let survey = Survey::of(table).await?;
+    let is_listed =
+        |among: &BTreeSet<String>, file: &ObjectInfo| among.contains(survey.name_of(file));
+    let (doomed, mut new): (Vec<_>, Vec<_>) =
+        survey.unreachable.iter().cloned().partition(|file| is_listed(&ripe, file));
+    // A younger file may yet be committed, and its grace period must not start before that.
+    new.retain(|file| !is_listed(&waiting, file) && now_ms - file.modified_ms >= grace_ms);
+    if let Some(other) = survey.metadata_of_another_table(&new).await? {
+        report.notes.push(format!(
+            "{}: no files are deleted, since {other} belongs to another table in the same folder. \
+             Move that table, or delete its files if it was dropped.",
+            table.name()
+        ));
+        return Ok(());
+    }
+
+    report.files_to_delete_later += new.len() as u64;
+    if options.dry_run {
+        tally(&doomed, report);
+        return Ok(());
+    }
+    let files = new.iter().map(|file| survey.name_of(file).to_owned()).collect();
+    let list =
+        format!("{}{}-{}.json", lists_folder(table), table.env().now_ms(), table.env().uuid());
+    storage.put(&list, Candidates { files }.to_json()?.into()).await?;
+    survey.delete(doomed, options, report).await?;
+    storage.delete(&spent).await
+}
+
+/// Locations are absolute, so to a copy the original's newer files would all look unreachable.
+async fn is_in_a_copied_lake(table: &Table) -> Result<bool> {
+    let (root, location) = (canonical_uri(table.lake().root()), folder_of(table));
+    let mut folders = location.trim_end_matches('/').rsplit('/');
+    let (Some(name), Some(namespace)) = (folders.next(), folders.next()) else { return Ok(false) };
+    let twin = format!("{root}/{namespace}/{name}/");
+    if twin == location {
+        return Ok(false);
+    }
+    let storage = table.lake().storage();
+    let files = storage.list(&format!("{twin}metadata/")).await?;
+    let Some(file) = files.iter().rfind(|file| file.uri.ends_with(".metadata.json")) else {
+        return Ok(false);
+    };
+    let head = storage.get_range(&file.uri, 0..METADATA_HEAD_BYTES).await?;
+    Ok(String::from_utf8_lossy(&head).contains(&table.uuid().to_string()))
+}
+
+/// Ends in `/`.
+fn folder_of(table: &Table) -> String {
+    format!("{}/", canonical_uri(table.metadata().location()).trim_end_matches('/'))
+}
+
+fn lists_folder(table: &Table) -> String {
+    format!("{}/", table.lake().internal(&format!("cleanup/{}", table.uuid())))
+}
+
+/// The later of what the surveyor's clock and the storage's said.
+fn recorded_ms(list: &ObjectInfo) -> i64 {
+    let name = list.uri.rsplit('/').next().unwrap_or_default();
+    let named = name.split('-').next().and_then(|time| time.parse().ok());
+    list.modified_ms.max(named.unwrap_or(i64::MIN))
+}
+
+fn tally(files: &[ObjectInfo], report: &mut TableReport) {
+    report.deleted_files += files.len() as u64;
+    report.deleted_bytes += files.iter().map(|file| file.size).sum::<u64>();
+}
+
+struct Survey {
+    table: Table,
+    folder: String,
+    unreachable: Vec<ObjectInfo>,
+    /// When the current snapshot's manifest list was written, by the storage's clock.
+    snapshot_ms: Option<i64>,
+}
+
+impl Survey {
+    async fn of(table: &Table) -> Result<Self> {
+        let folder = folder_of(table);
+        let mut files = table.storage().list(&format!("{folder}metadata/")).await?;
+        files.extend(table.storage().list(&format!("{folder}data/")).await?);
+        files.retain(|file| file.uri.strip_prefix(&folder).is_some_and(is_table_file));
+
+        // Loaded after the listing, so that it knows every listed file that was committed by then.
+        let (uuid, table) = (table.uuid(), table.reload().await?);
+        let list = table.snapshot().map(|snapshot| canonical_uri(snapshot.manifest_list()));
+        let list = files.iter().find(|file| Some(&file.uri) == list.as_ref());
+        let snapshot_ms = list.map(|file| file.modified_ms);
+        if table.uuid() != uuid {
+            files.clear();
+        }
+        Ok(Self { unreachable: unreachable_in(&table, files).await?, table, folder, snapshot_ms })
+    }
+
+    fn name_of<'a>(&self, file: &'a ObjectInfo) -> &'a str {
+        &file.uri[self.folder.len()..]
+    }
+
+    /// A table that was renamed, and another that took its name, can share a folder in some
+    /// catalogs. A first version alone is what the loser of a race to create the table leaves.
+    async fn metadata_of_another_table(&self, files: &[ObjectInfo]) -> Result<Option<String>> {
+        let is_later_version = |file: &&ObjectInfo| {
+            file.uri.ends_with(".json") && !self.name_of(file).starts_with("metadata/00000-")
+        };
+        let uris: Vec<_> =
+            files.iter().filter(is_later_version).map(|file| file.uri.clone()).collect();
+        let (storage, uuid) = (self.table.storage().clone(), self.table.uuid().to_string());
+        let read_head = move |uri: String| {
+            let storage = storage.clone();
+            async move { (storage.get_range(&uri, 0..METADATA_HEAD_BYTES).await, uri) }
+        };
+        let mut heads = stream::iter(uris).map(read_head).buffered(READS_AT_ONCE).boxed();
+        while let Some((head, uri)) = heads.next().await {
+            let head = match head {
+                Err(error) if error.kind() == frazil_base::ErrorKind::NotFound => continue,
+                head => head?,
+            };
+            let head = String::from_utf8_lossy(&head);
+            if head.contains("\"table-uuid\"") && !head.contains(&uuid) {
+                return Ok(Some(uri));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn delete(
+        &self,
+        mut files: Vec<ObjectInfo>,
+        options: &Options,
+        report: &mut TableReport,
+    ) -> Result<()> {
+        if files.iter().any(|file| self.needs_fence(file)) {
+            files = unreachable_in(&self.table.fence().await?, files).await?;
+        }
+        for (index, part) in files.chunks(DELETES_AT_ONCE).enumerate() {
+            let (done, total) =
+                (index * DELETES_AT_ONCE, count(files.len() as u64, "unreachable file"));
+            options.tell(&self.table, format_args!("deleted {done} of {total}"));
+            let uris: Vec<_> = part.iter().map(|file| file.uri.clone()).collect();
+            self.table.storage().delete(&uris).await?;
+            tally(part, report);
+        }
+        Ok(())
+    }
+
+    /// Metadata is written for one attempt on one snapshot, so any later snapshot has fenced it.
+    /// Were it otherwise, each fence would leave a file that needs the next, and no table would rest.
+    fn needs_fence(&self, file: &ObjectInfo) -> bool {
+        self.name_of(file).starts_with("data/")
+            || self.snapshot_ms.is_none_or(|snapshot_ms| file.modified_ms >= snapshot_ms)
+    }
+}
+
+async fn unreachable_in(table: &Table, mut files: Vec<ObjectInfo>) -> Result<Vec<ObjectInfo>> {
+    let reachable = table.reachable_files().await?;
+    let reachable: BTreeSet<_> = reachable.iter().map(|uri| canonical_uri(uri)).collect();
+    files.retain(|file| !reachable.contains(&canonical_uri(&file.uri)));
+    Ok(files)
+}
+
+/// Whether a path in the table's folder is one that an Iceberg writer makes.
+fn is_table_file(path: &str) -> bool {
+    match path.split('/').collect::<Vec<_>>()[..] {
+        ["metadata", name] => name.ends_with(".avro") || name.ends_with(".metadata.json"),
+        ["data", ref partitions @ .., name] => {
+            name.ends_with(".parquet") && partitions.iter().all(|folder| folder.contains('='))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,84 @@
+//! Merges a changelog in rounds that fit in memory, each with its own commit.
+
+use frazil_base::Result;
+use frazil_keyed::{Live, Merge, merged_cursor};
+use frazil_lake::{Offsets, Table, each_offset, offset_of};
+
+use crate::report::{TableReport, count};
+use crate::retention::note_merge;
+use crate::{Options, tasks};
+
+/// How many rounds in a row may be lost to other writers before the rest is left to the next run.
+const MAX_LOST_ROUNDS: u32 = 10;
+
+/// Stops at the end that the changelog had when it began, so that ingest cannot keep it running.
+pub(crate) async fn run(
+    mut table: Table,
+    options: &Options,
+    report: &mut TableReport,
+) -> Result<Table> {
+    let live = Live::open(table.clone()).await?;
+    if options.dry_run || !live.is_behind() {
+        report.merged_changes = if live.is_behind() { live.unmerged_rows() } else { 0 };
+        return Ok(table);
+    }
+    let (goal, unmerged) = (live.changelog().position().offsets(), live.unmerged_rows());
+    let columns_before = table.snapshot().and_then(|snapshot| snapshot.schema_id());
+    let mut lost_rounds = 0;
+    while !has_merged(&table, &goal) {
+        if options.deadline.has_passed() || lost_rounds == MAX_LOST_ROUNDS {
+            report.is_cut_short = true;
+            break;
+        }
+        let done = report.merged_changes;
+        options
+            .tell(&table, format_args!("merged {done} of {}", count(unmerged.max(done), "change")));
+        let workers = options.runner.as_ref().map_or(1, |runner| runner.workers());
+        let Some(merge) = Merge::plan(table.clone(), options.memory_bytes, workers).await? else {
+            break;
+        };
+        match round(&merge, options, report).await? {
+            Some(merged) => (table, lost_rounds) = (merged, 0),
+            None => {
+                lost_rounds += 1;
+                table.env().back_off(lost_rounds).await;
+                table = table.reload().await?;
+            }
+        }
+    }
+    if table.snapshot().and_then(|snapshot| snapshot.schema_id()) != columns_before {
+        publish_live_view(&table).await;
+    }
+    Ok(table)
+}
+
+fn has_merged(table: &Table, goal: &Offsets) -> bool {
+    let merged = merged_cursor(table);
+    each_offset(goal).all(|(source, part, next)| offset_of(&merged.offsets, source, part) >= next)
+}
+
+/// `None` if another writer changed the table first.
+async fn round(
+    merge: &Merge,
+    options: &Options,
+    report: &mut TableReport,
+) -> Result<Option<Table>> {
+    let Some(outputs) = tasks::run_all(merge, options.runner.as_deref()).await? else {
+        return Ok(None);
+    };
+    let note = |position: &mut _| note_merge(merge.table(), merge.end(), position);
+    Ok(merge.commit(outputs, note).await?.map(|merged| {
+        report.merged_changes += merged.changes;
+        report.rows_written += merged.rows_written;
+        report.rows_removed += merged.rows_removed;
+        merged.table
+    }))
+}
+
+/// The view for other engines lists the columns, so it follows them.
+async fn publish_live_view(table: &Table) {
+    let publish = async { Live::open(table.clone()).await?.publish().await };
+    if let Err(error) = publish.await {
+        tracing::warn!(table = %table.name(), %error, "cannot publish the live view");
+    }
+}

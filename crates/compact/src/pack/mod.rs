@@ -1,0 +1,172 @@
+//! Rewrites small files and files with many deleted rows. The table's rows stay the same.
+
+mod plan;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use arrow::compute::SortOptions;
+use frazil_base::Result;
+use frazil_keyed::parallel::{scan, spawn};
+use frazil_lake::{NewFile, Operation, Read, Rewrite, Rewriting, ScanFile, Table};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use iceberg::spec::{NullOrder, SortDirection, SortField, Transform};
+use tokio::time::Instant;
+
+pub(crate) use self::plan::plan;
+use self::plan::{Job, own_deletes};
+use crate::Options;
+use crate::report::{TableReport, count};
+use crate::sort::sorted;
+
+/// What a job's readers and its writer hold.
+const MEMORY_PER_JOB: usize = 256 << 20;
+const MIN_SORT_BYTES: usize = 64 << 20;
+/// Finished work is committed this often, so that a run that is killed loses little.
+const COMMIT_EVERY: Duration = Duration::from_secs(30);
+
+struct Done {
+    job: Job,
+    written: Vec<NewFile>,
+}
+
+pub(crate) async fn run(
+    mut table: Table,
+    keyed: Option<&Table>,
+    options: &Options,
+    report: &mut TableReport,
+) -> Result<Table> {
+    let jobs = plan(&table, keyed, options.force).await?;
+    if options.dry_run {
+        jobs.iter().for_each(|job| tally(job, report));
+        return Ok(table);
+    }
+    let total: usize = jobs.iter().map(|job| job.inputs().len()).sum();
+    let (planned, deadline) = (table.clone(), options.deadline);
+    let memory_per_job = MEMORY_PER_JOB * if order_of(&table).is_empty() { 1 } else { 2 };
+    let at_once = (options.memory_bytes / memory_per_job).clamp(1, table.env().parallelism());
+    let sort_bytes = (options.memory_bytes / at_once / 2).max(MIN_SORT_BYTES);
+    let mut results = stream::iter(jobs)
+        .take_while(move |_| future::ready(!deadline.has_passed()))
+        .map(move |job| spawn(planned.env(), perform(planned.clone(), job, sort_bytes)))
+        .buffered(at_once)
+        .boxed();
+
+    let commit_every = COMMIT_EVERY.min(Duration::from_millis(table.grace_ms().max(0) as u64 / 8));
+    let (mut waiting, mut finished, mut last_commit) = (Vec::new(), 0, Instant::now());
+    while let Some(done) = results.try_next().await? {
+        finished += done.job.inputs().len();
+        options.tell(&table, format_args!("rewrote {finished} of {}", count(total as u64, "file")));
+        waiting.push(done);
+        if last_commit.elapsed() >= commit_every {
+            table = commit(table, std::mem::take(&mut waiting), report).await?;
+            last_commit = Instant::now();
+        }
+    }
+    report.is_cut_short |= finished < total;
+    commit(table, waiting, report).await
+}
+
+async fn perform(table: Table, job: Job, sort_bytes: usize) -> Result<Done> {
+    let written = match &job {
+        Job::Rewrite(files) => rewrite(&table, files.clone(), sort_bytes).await?,
+        Job::JoinDeletes(file) => {
+            let positions = table.deleted_positions(file).await?;
+            vec![table.write_position_deletes(file, positions).await?]
+        }
+    };
+    Ok(Done { job, written })
+}
+
+async fn rewrite(
+    table: &Table,
+    mut files: Vec<ScanFile>,
+    sort_bytes: usize,
+) -> Result<Vec<NewFile>> {
+    let declared = declared_order(table);
+    let mut writer = if declared.is_some() { table.writer().sorted() } else { table.writer() };
+    let needs_sort = declared.is_some() || !line_up_by_key(table, &mut files);
+    let order = if needs_sort { order_of(table) } else { Vec::new() };
+    let rows = scan(table, files, |_, _| Read::default(), |_, batch| Ok(batch));
+    let mut rows = sorted(rows, table.arrow_schema(), &order, sort_bytes)?;
+    while let Some(batch) = rows.try_next().await? {
+        writer.write(&batch).await?;
+    }
+    writer.finish().await
+}
+
+/// A merge writes in order of key, so files whose keys do not overlap only need lining up.
+fn line_up_by_key(table: &Table, files: &mut [ScanFile]) -> bool {
+    let key = table.key().first().and_then(|name| table.column(name).ok());
+    let Some(key) = key.filter(|_| !table.kind().is_log()) else { return false };
+    let span = |file: &ScanFile| file.bounds(key).integers().unwrap_or((i64::MIN, i64::MAX));
+    files.sort_by_cached_key(span);
+    files.windows(2).all(|pair| span(&pair[0]).1 < span(&pair[1]).0)
+}
+
+/// The declared order, or else a keyed table's key, by which merges find rows.
+fn order_of(table: &Table) -> Vec<(usize, SortOptions)> {
+    let by_key = || {
+        let key = if table.kind().is_log() { Vec::new() } else { table.key() };
+        let indexes = key.iter().filter_map(|name| table.arrow_schema().index_of(name).ok());
+        indexes.map(|index| (index, SortOptions::default())).collect()
+    };
+    declared_order(table).unwrap_or_else(by_key)
+}
+
+/// `None` too for an order that another engine declared by transforms or nested fields.
+fn declared_order(table: &Table) -> Option<Vec<(usize, SortOptions)>> {
+    let column = |field: &SortField| {
+        let mut columns = table.schema().as_struct().fields().iter();
+        let index = columns.position(|column| column.id == field.source_id)?;
+        let descending = field.direction == SortDirection::Descending;
+        let nulls_first = field.null_order == NullOrder::First;
+        (field.transform == Transform::Identity)
+            .then_some((index, SortOptions { descending, nulls_first }))
+    };
+    let order: Vec<_> =
+        table.metadata().default_sort_order().fields.iter().map(column).collect::<Option<_>>()?;
+    (!order.is_empty()).then_some(order)
+}
+
+/// A job whose inputs someone else has changed is left out, and the others still go in.
+async fn commit(mut table: Table, mut done: Vec<Done>, report: &mut TableReport) -> Result<Table> {
+    while !done.is_empty() {
+        let mut rewrite = Rewrite::new(Operation::Replace);
+        for Done { job, written } in &done {
+            rewrite.added.extend(written.iter().cloned());
+            match job {
+                Job::Rewrite(files) => rewrite.removed.extend(files.iter().cloned()),
+                Job::JoinDeletes(file) => {
+                    rewrite.removed_deletes.extend(own_deletes(file).map(str::to_owned));
+                    rewrite.depends_on.push(file.clone());
+                }
+            }
+        }
+        table = match table.rewrite(&rewrite, |_| true).await? {
+            Rewriting::Committed(table) => {
+                done.iter().for_each(|done| tally(&done.job, report));
+                return Ok(table);
+            }
+            Rewriting::Superseded(table) => table,
+        };
+        report.is_cut_short = true;
+        let (files, before) = (table.files().await?, done.len());
+        let live: HashMap<_, _> = files.iter().map(|file| (file.path(), file)).collect();
+        let is_as_read = |read: &ScanFile| {
+            live.get(read.path()).is_some_and(|now| now.delete_paths() == read.delete_paths())
+        };
+        done.retain(|done| done.job.inputs().iter().all(is_as_read));
+        if done.len() == before {
+            break;
+        }
+    }
+    Ok(table)
+}
+
+fn tally(job: &Job, report: &mut TableReport) {
+    match job {
+        Job::Rewrite(files) => report.rewritten_files += files.len() as u64,
+        Job::JoinDeletes(file) => report.joined_delete_files += own_deletes(file).count() as u64,
+    }
+}

@@ -1,0 +1,7 @@
+mod cleanup;
+mod fixture;
+mod merging;
+mod model;
+mod packing;
+mod races;
+mod retention;

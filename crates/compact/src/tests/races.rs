@@ -1,0 +1,152 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use frazil_base::{Error, Result};
+use frazil_definitions::{Definitions, Job, RunReport, TableRef};
+use frazil_keyed::Merge;
+use frazil_lake::Lake;
+
+use super::fixture::{Change, Rows, Shop};
+use crate::report::TableReport;
+use crate::{Options, Task, TaskOutput, TaskRunner, compact_and_record, due, pack};
+
+/// Runs tasks as another process would: from JSON, and back to JSON.
+pub struct Elsewhere {
+    lake: Lake,
+    workers: usize,
+    /// The answers to this many tasks are lost.
+    losses: usize,
+    calls: AtomicUsize,
+}
+
+impl Elsewhere {
+    pub fn new(shop: &Shop, workers: usize, losses: usize) -> Self {
+        Self { lake: shop.lake.clone(), workers, losses, calls: AtomicUsize::new(0) }
+    }
+}
+
+#[async_trait]
+impl TaskRunner for Elsewhere {
+    fn workers(&self) -> usize {
+        self.workers
+    }
+
+    async fn run(&self, task: &Task) -> Result<TaskOutput> {
+        let task: Task = serde_json::from_str(&serde_json::to_string(task).unwrap()).unwrap();
+        let answer = serde_json::to_string(&task.run(&self.lake).await?).unwrap();
+        match self.calls.fetch_add(1, Ordering::Relaxed) < self.losses {
+            true => Err(Error::unavailable("the invocation timed out")),
+            false => Ok(serde_json::from_str(&answer).unwrap()),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spread_merge_commits_once_however_many_of_its_tasks_are_lost() {
+    for losses in [0, 1, usize::MAX] {
+        let shop = Shop::keyed(0).await;
+        shop.ingest(0, &Change::creates(0..200)).await;
+        let runner = Arc::new(Elsewhere::new(&shop, 4, losses));
+        let options =
+            Options { memory_bytes: 60_000, runner: Some(runner.clone()), ..Options::default() };
+        shop.compact_with(&options).await;
+        assert_eq!(shop.stored().await.len(), 200);
+        assert_eq!(shop.table().await.metadata().snapshots().len(), 1);
+        assert_eq!(runner.calls.load(Ordering::Relaxed), 3 + losses.min(3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merge_that_lacks_the_output_of_a_task_is_refused() {
+    let shop = Shop::keyed(0).await;
+    shop.ingest(0, &Change::creates(0..200)).await;
+    let merge = Merge::plan(shop.table().await, 60_000, 2).await.unwrap().unwrap();
+    let first = merge.run(&merge.tasks()[0]).await.unwrap();
+    assert!(merge.commit(vec![first], |_| Ok(())).await.is_err());
+    assert!(shop.table().await.snapshot().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merge_does_not_commit_deletes_into_a_file_that_was_rewritten_meanwhile() {
+    let shop = Shop::keyed(0).await;
+    for ids in [0..5, 5..10] {
+        shop.ingest(0, &Change::creates(ids)).await;
+        shop.compact().await;
+    }
+    shop.ingest(0, &[Change::delete(20, 1)]).await;
+    let merge = Merge::plan(shop.table().await, 1 << 30, 1).await.unwrap().unwrap();
+    let output = merge.run(&merge.tasks()[0]).await.unwrap();
+    let force = Options { force: true, ..Options::default() };
+    pack::run(shop.table().await, None, &force, &mut TableReport::default()).await.unwrap();
+
+    assert!(merge.commit(vec![output], |_| Ok(())).await.unwrap().is_none());
+    shop.compact().await;
+    assert_eq!(shop.stored().await.len(), 9);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rewrite_does_not_bring_back_a_row_that_was_deleted_meanwhile() {
+    let shop = Shop::keyed(0).await;
+    for ids in [0..5, 5..10] {
+        shop.ingest(0, &Change::creates(ids)).await;
+        shop.compact().await;
+    }
+    let stale = shop.table().await;
+    shop.ingest(0, &[Change::delete(20, 1)]).await;
+    shop.compact().await;
+
+    let (force, mut report) =
+        (Options { force: true, ..Options::default() }, TableReport::default());
+    pack::run(stale, None, &force, &mut report).await.unwrap();
+    assert_eq!((report.rewritten_files, shop.stored().await.len()), (0, 9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_compactions_beside_steady_ingest_both_commit_and_leave_exact_rows() {
+    const BATCHES: i64 = 30;
+    let shop = Shop::keyed(1).await;
+    let (mut expected, is_ingesting) = (Rows::new(), std::cell::Cell::new(true));
+    let ingest = async {
+        for at in 1..=BATCHES {
+            let (id, body) = (at % 7, format!("body {at}"));
+            shop.ingest(0, &[Change::create(at, id, "new", &body)]).await;
+            expected.insert(id, ("new".to_owned(), Some(body)));
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        is_ingesting.set(false);
+    };
+    let compactions = async || {
+        let (mut merged, mut packed) = (0, 0);
+        while is_ingesting.get() {
+            let report = shop.force().await;
+            merged += report.merged_changes();
+            packed += report.tables[1].rewritten_files;
+        }
+        (merged, packed)
+    };
+    let ((), first, second) = tokio::join!(ingest, compactions(), compactions());
+    let rest = shop.compact().await.merged_changes();
+
+    assert!(first.0 > 0 && second.0 > 0 && first.1 + second.1 > 0, "{first:?} {second:?}");
+    assert_eq!(first.0 + second.0 + rest, BATCHES as u64, "a change was merged twice, or never");
+    assert_eq!(shop.stored().await, expected);
+    let logged: u64 = shop.log().await.files().await.unwrap().iter().map(|file| file.rows()).sum();
+    assert_eq!(logged, BATCHES as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spawned_run_records_its_outcome_for_status() {
+    let shop = Shop::keyed(0).await;
+    shop.ingest(0, &Change::creates(0..3)).await;
+    let (lake, table) = (shop.lake.clone(), TableRef { catalog: None, name: shop.name.clone() });
+    let job = Job::Compact(table.clone());
+    let run = tokio::spawn(async move {
+        assert!(due(&lake.existing_table(&table.name).await?).await?.is_some());
+        let definitions = Definitions::load(&lake).await?;
+        compact_and_record(&lake, &definitions, &table, &Options::default()).await
+    });
+    assert_eq!(run.await.unwrap().unwrap().merged_changes(), 3);
+    assert!(RunReport::load(&shop.lake, &job).await.unwrap().last_success_ms.is_some());
+}
