@@ -1,0 +1,306 @@
+//! One column under construction, of any type.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray, MapArray, StructArray};
+use arrow::buffer::NullBuffer;
+use arrow::error::ArrowError;
+use jiter::Peek;
+
+use super::buffer::{Ends, Values, pack};
+use super::coerce::{Scalar, Target};
+use super::encoding::{self, Dialect, Encoding, Plain};
+use super::object::{Object, Pass};
+use super::{Classes, Input};
+use crate::decoder::Rules;
+use crate::fault::{Fault, Outcome};
+use crate::json;
+use crate::schema::Source;
+use crate::shape::{self, Column, Origin, Type};
+
+pub(super) struct Cells<'r> {
+    body: Body<'r>,
+    valid: Vec<bool>,
+    target: Target,
+    /// For an inferred column, the values that it holds exactly.
+    accepts: Option<Classes>,
+    /// The source's type, where a database's column is wider than this one.
+    outgrown_by: Option<Type>,
+    nulled_a_value: bool,
+    column: &'r Column,
+    rules: &'r Rules,
+}
+
+enum Body<'r> {
+    Scalar(Values),
+    Struct(Object<'r>),
+    List(Box<Cells<'r>>, Ends),
+    Map { keys: Box<Cells<'r>>, values: Box<Cells<'r>>, ends: Ends },
+}
+
+impl<'r> Cells<'r> {
+    /// `kind` is the type of `column`, or of an element in it.
+    pub fn new(kind: &'r Type, column: &'r Column, rules: &'r Rules, rows: usize) -> Self {
+        let inner = |kind| Box::new(Self::new(kind, column, rules, 0));
+        let body = match kind {
+            Type::Struct(columns) => Body::Struct(Object::nested(columns, rules, rows)),
+            Type::List(element) => Body::List(inner(element), Ends::new(rows)),
+            Type::Map(key, value) => {
+                Body::Map { keys: inner(key), values: inner(value), ends: Ends::new(rows) }
+            }
+            _ => Body::Scalar(Values::new(kind, rows)),
+        };
+        let is_exact = column.origin == Origin::Inferred && *kind != Type::String;
+        let target = Target {
+            kind: kind.clone(),
+            encoding: Encoding::implied(kind, column, &rules.settings, Dialect::Standard),
+            is_key: false,
+            from_database: rules.settings.is_change_format(),
+        };
+        Self {
+            body,
+            valid: Vec::with_capacity(rows),
+            target,
+            accepts: is_exact.then(|| Classes::held_by(kind)),
+            outgrown_by: None,
+            nulled_a_value: false,
+            column,
+            rules,
+        }
+    }
+
+    pub fn mark_as_key(&mut self) {
+        self.target.is_key = true;
+    }
+
+    pub fn is_key(&self) -> bool {
+        self.target.is_key
+    }
+
+    /// Sets how the values that follow are encoded.
+    pub fn bind(&mut self, source: Option<&Source>, dialect: Dialect) {
+        match (&mut self.body, source) {
+            (Body::Struct(object), _) => object.bind(source, dialect, Pass::Row),
+            (Body::List(items, _), Some(Source::List(item))) => items.bind(Some(item), dialect),
+            (Body::List(items, _), _) => items.bind(None, dialect),
+            (Body::Map { keys, values, .. }, Some(Source::Map(key, value))) => {
+                keys.bind(Some(key), dialect);
+                values.bind(Some(value), dialect);
+            }
+            (Body::Map { values, .. }, _) => values.bind(None, dialect),
+            (Body::Scalar(_), _) => self.bind_scalar(source, dialect),
+        }
+    }
+
+    fn bind_scalar(&mut self, source: Option<&Source>, dialect: Dialect) {
+        let (kind, settings) = (&self.target.kind, &self.rules.settings);
+        self.outgrown_by = match source {
+            Some(Source::Scalar(written, _))
+                if self.target.from_database && !kind.holds(written) =>
+            {
+                Some(written.clone())
+            }
+            _ => None,
+        };
+        self.target.encoding = match source {
+            Some(Source::Scalar(_, encoding)) if *encoding != Encoding::Plain => *encoding,
+            Some(_) => Encoding::configured(kind, self.column, settings),
+            None => Encoding::implied(kind, self.column, settings, dialect),
+        };
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.valid.len()
+    }
+
+    #[inline]
+    pub fn has_value_at(&self, row: usize) -> bool {
+        self.valid.get(row) == Some(&true)
+    }
+
+    /// Adds one row. After a fault, the caller must truncate.
+    #[inline]
+    pub fn read(&mut self, input: &mut Input<'_>, peek: Peek) -> Outcome {
+        if peek == Peek::Null {
+            input.parser.known_null()?;
+            self.push_null();
+            Ok(())
+        } else if matches!(self.body, Body::Scalar(_)) {
+            self.push(Scalar::read(&mut input.parser, peek)?)
+        } else {
+            self.read_nested(input, peek)
+        }
+    }
+
+    #[inline(never)]
+    fn read_nested(&mut self, input: &mut Input<'_>, peek: Peek) -> Outcome {
+        match (&mut self.body, peek) {
+            (Body::Struct(object), Peek::Object) => {
+                object.read_members(input, Pass::Row)?;
+                object.finish_row(Pass::Row)?;
+            }
+            (Body::List(items, ends), Peek::Array) => {
+                let mut next = input.parser.known_array()?;
+                while let Some(peek) = next {
+                    items.read(input, peek)?;
+                    next = input.parser.array_step()?;
+                }
+                ends.push(items.len())?;
+            }
+            (Body::Map { keys, values, ends }, Peek::Object | Peek::Array) => {
+                read_entries(json::span(&mut input.parser, peek)?, keys, values)?;
+                ends.push(keys.len())?;
+            }
+            _ => return self.push(Scalar::read(&mut input.parser, peek)?),
+        }
+        self.valid.push(true);
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, scalar: Scalar<'_>) -> Outcome {
+        if matches!(self.target.encoding, Encoding::Plain) {
+            return self.push_plain(scalar);
+        }
+        self.push_encoded(scalar)
+    }
+
+    #[inline(never)]
+    fn push_encoded(&mut self, scalar: Scalar<'_>) -> Outcome {
+        match encoding::decode(scalar, &self.target)? {
+            Plain::Unchanged => self.push_plain(scalar),
+            Plain::Number(number) => self.push_plain(Scalar::Number(number.as_bytes())),
+            Plain::Text(text) => self.push_plain(Scalar::Text(&text)),
+            Plain::Null => {
+                self.push_null();
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn push_plain(&mut self, scalar: Scalar<'_>) -> Outcome {
+        let fits = self.accepts.is_none_or(|held| Classes::of(scalar).without(held).is_empty());
+        let stored = match &mut self.body {
+            Body::Scalar(values) if fits => values.push(scalar, &self.target),
+            _ => Err(self.target.refuse(scalar, "")),
+        };
+        match stored {
+            Ok(true) => self.valid.push(true),
+            Ok(false) => {
+                self.nulled_a_value = true;
+                self.push_null();
+            }
+            Err(fault) => return Err(self.blame(fault)),
+        }
+        Ok(())
+    }
+
+    /// A database's column that no longer fits is a schema change, and no fault of one record.
+    #[cold]
+    fn blame(&self, fault: Fault) -> Fault {
+        match &self.outgrown_by {
+            Some(written) => fault.stopping(format_args!(
+                "At the source the column is {written}. Declare a type that holds it; \
+                 nothing is lost meanwhile"
+            )),
+            None => fault,
+        }
+    }
+
+    pub fn push_null(&mut self) {
+        match &mut self.body {
+            Body::Scalar(values) => values.push_empty(),
+            Body::Struct(object) => object.fill_row(),
+            Body::List(_, ends) | Body::Map { ends, .. } => ends.push_empty(),
+        }
+        self.valid.push(false);
+    }
+
+    pub fn truncate(&mut self, rows: usize) {
+        self.valid.truncate(rows);
+        match &mut self.body {
+            Body::Scalar(values) => values.truncate(rows),
+            Body::Struct(object) => object.truncate(rows),
+            Body::List(items, ends) => items.truncate(ends.truncate(rows)),
+            Body::Map { keys, values, ends } => {
+                let entries = ends.truncate(rows);
+                keys.truncate(entries);
+                values.truncate(entries);
+            }
+        }
+    }
+
+    /// Adds what was passed over to `ignored`, under the column's `path`.
+    pub fn finish(
+        self,
+        path: &str,
+        ignored: &mut BTreeSet<String>,
+    ) -> Result<ArrayRef, ArrowError> {
+        let kind = &self.target.kind;
+        if self.nulled_a_value {
+            ignored.insert(format!(
+                "{path} (a value that no {kind} can hold became NULL; declare it as TEXT to keep it)"
+            ));
+        }
+        let nulls = self.valid.contains(&false).then(|| NullBuffer::new(pack(&self.valid)));
+        Ok(match self.body {
+            Body::Scalar(values) => values.finish(kind, self.valid.len(), nulls)?,
+            Body::Struct(object) => {
+                let (fields, arrays) = object.finish(&format!("{path}."), ignored)?;
+                Arc::new(StructArray::try_new(fields, arrays, nulls)?)
+            }
+            Body::List(items, ends) => {
+                let field = Arc::new(items.target.kind.arrow_field("element"));
+                let items = items.finish(path, ignored)?;
+                Arc::new(ListArray::try_new(field, ends.finish(), items, nulls)?)
+            }
+            Body::Map { keys, values, ends } => {
+                let fields = shape::map_entry_fields(&keys.target.kind, &values.target.kind);
+                let arrays = vec![keys.finish(path, ignored)?, values.finish(path, ignored)?];
+                let entries = StructArray::try_new(fields.clone(), arrays, None)?;
+                let field = shape::map_entries(fields);
+                Arc::new(MapArray::try_new(field, ends.finish(), entries, nulls, false)?)
+            }
+        })
+    }
+
+    fn read_span(&mut self, json: &[u8]) -> Outcome {
+        let mut input = Input::new(json);
+        let peek = input.parser.peek()?;
+        self.read(&mut input, peek)
+    }
+}
+
+/// A map is an object, or pairs in an array, as Kafka Connect writes keys that are not text.
+fn read_entries(map: &[u8], keys: &mut Cells<'_>, values: &mut Cells<'_>) -> Outcome {
+    let first = keys.len();
+    let mut names = Vec::new();
+    if json::is_object(map) {
+        for (name, value) in json::Members::of(map)?.0 {
+            keys.push(Scalar::Text(&name))?;
+            values.read_span(value)?;
+            names.push(name);
+        }
+    } else {
+        for pair in json::elements(map)? {
+            let Ok(&[key, value]) = json::elements(pair).as_deref() else {
+                return Err(Fault::new("expected an object, or an array of [key, value] pairs"));
+            };
+            keys.read_span(key)?;
+            values.read_span(value)?;
+            names.extend(json::text(key));
+        }
+    }
+    if !(first..keys.len()).all(|entry| keys.has_value_at(entry)) {
+        return Err(Fault::new("a map has a null key"));
+    }
+    // Some engines refuse to read a file in which a map repeats a key.
+    names.sort_unstable();
+    match names.array_windows().find(|[left, right]| left == right) {
+        Some([name, _]) => Err(Fault::new(format_args!("a map has {} twice", Scalar::Text(name)))),
+        None => Ok(()),
+    }
+}

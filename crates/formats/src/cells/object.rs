@@ -1,0 +1,371 @@
+//! Routes the members of JSON objects to their columns.
+//!
+//! Each spelling of a name is resolved once. It then remembers which name followed it, so a
+//! producer that keeps its order costs one comparison a member, and no hashing.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Fields, Schema};
+use arrow::error::ArrowError;
+use foldhash::HashMap;
+use jiter::Peek;
+
+use super::cell::Cells;
+use super::{Dialect, Input};
+use crate::decoder::Rules;
+use crate::fault::{Fault, Outcome, excerpt};
+use crate::json;
+use crate::schema::Source;
+use crate::shape::{self, Column, Origin, Shape};
+
+/// Ids used as names would otherwise grow the routes, and the report, without end.
+const MAX_SPARE_ROUTES: usize = 4096;
+const MAX_IGNORED_NAMES: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    Row,
+    /// Fills key columns that have no value yet, and nothing else.
+    Key,
+}
+
+#[derive(Clone, Copy)]
+enum Destination {
+    Column(usize),
+    /// A column whose field has another letter case. The exact spelling wins over it.
+    Loose(usize),
+    /// An inferred column, after which the field's other columns are tried.
+    FirstFit(usize),
+    /// No column, and worth a report.
+    Unknown,
+    /// No column, on purpose.
+    Hidden,
+}
+
+struct Route {
+    /// As written, escapes included.
+    name: Box<[u8]>,
+    destination: Destination,
+    /// The route that came next the last time.
+    next: usize,
+}
+
+pub(crate) struct Object<'r> {
+    columns: &'r [Column],
+    cells: Vec<Cells<'r>>,
+    rows: usize,
+    /// The first stands for the start of an object, the second for names past the limit.
+    routes: Vec<Route>,
+    route_by_name: HashMap<Box<[u8]>, usize>,
+    column_by_folded_field: HashMap<String, Vec<usize>>,
+    ignored: BTreeSet<String>,
+    is_top_level: bool,
+    /// The columns of the open row that held Debezium's placeholder.
+    unchanged: Vec<u32>,
+    rules: &'r Rules,
+}
+
+const START: usize = 0;
+const OVERFLOW: usize = 1;
+
+impl<'r> Object<'r> {
+    pub fn top_level(shape: &'r Shape, rules: &'r Rules, rows: usize) -> Self {
+        let mut object = Self { is_top_level: true, ..Self::nested(&shape.columns, rules, rows) };
+        for (column, cells) in object.columns.iter().zip(&mut object.cells) {
+            if shape.key.contains(&column.name) {
+                cells.mark_as_key();
+            }
+        }
+        object
+    }
+
+    pub(super) fn nested(columns: &'r [Column], rules: &'r Rules, rows: usize) -> Self {
+        // No JSON name is a bare quote, so these two never match.
+        let reserved =
+            || Route { name: [b'"'].into(), destination: Destination::Hidden, next: START };
+        let mut column_by_folded_field = HashMap::<_, Vec<_>>::default();
+        for (index, column) in columns.iter().enumerate() {
+            column_by_folded_field.entry(column.field.to_lowercase()).or_default().push(index);
+        }
+        Self {
+            columns,
+            cells: columns.iter().map(|c| Cells::new(&c.kind, c, rules, rows)).collect(),
+            rows: 0,
+            routes: vec![reserved(), reserved()],
+            route_by_name: HashMap::default(),
+            column_by_folded_field,
+            ignored: BTreeSet::new(),
+            is_top_level: false,
+            unchanged: Vec::new(),
+            rules,
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// Sets the schema of what `pass` reads from now on.
+    pub fn bind(&mut self, source: Option<&Source>, dialect: Dialect, pass: Pass) {
+        for (column, cells) in self.columns.iter().zip(&mut self.cells) {
+            if pass == Pass::Row || cells.is_key() {
+                let field = source.and_then(|source| source.field(&column.field));
+                cells.bind(field.map(AsRef::as_ref), dialect);
+            }
+        }
+    }
+
+    /// Reads a whole JSON text into the open row.
+    #[inline]
+    pub fn read(&mut self, json: &[u8], pass: Pass) -> Outcome {
+        let mut input = Input::new(json);
+        json::expect_object(&mut input.parser)?;
+        self.read_members(&mut input, pass)?;
+        Ok(input.parser.finish()?)
+    }
+
+    pub(super) fn read_members(&mut self, input: &mut Input<'_>, pass: Pass) -> Outcome {
+        let mut route = START;
+        let mut name = input.parser.next_object_bytes()?;
+        while let Some(written) = name {
+            let guess = self.routes[route].next;
+            route = match *self.routes[guess].name == *written {
+                true => guess,
+                false => self.learn(route, written)?,
+            };
+            let peek = input.parser.peek()?;
+            match (self.routes[route].destination, pass) {
+                (Destination::Column(index), Pass::Row) if self.cells[index].len() == self.rows => {
+                    self.read_column(index, input, peek)?;
+                }
+                _ => self.read_unusual(route, input, peek, pass)?,
+            }
+            name = input.parser.next_key_bytes()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn read_column(&mut self, index: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
+        if let Some(placeholder) = &self.rules.placeholder
+            && self.is_top_level
+            && placeholder.starts(input.rest())
+        {
+            self.unchanged.push(index as u32);
+            self.cells[index].push_null();
+            return Ok(input.parser.known_skip(peek)?);
+        }
+        self.cells[index].read(input, peek).map_err(|fault| fault.within(&self.columns[index].name))
+    }
+
+    fn read_unusual(
+        &mut self,
+        route: usize,
+        input: &mut Input<'_>,
+        peek: Peek,
+        pass: Pass,
+    ) -> Outcome {
+        use Destination::{Column, FirstFit, Hidden, Loose, Unknown};
+        match (self.routes[route].destination, pass) {
+            (Column(index) | Loose(index) | FirstFit(index), Pass::Key)
+                if self.lacks_key_at(index) =>
+            {
+                self.cells[index].truncate(self.rows);
+                self.unchanged.retain(|unchanged| *unchanged as usize != index);
+                self.read_column(index, input, peek)
+            }
+            (Hidden, _) | (_, Pass::Key) => Ok(input.parser.known_skip(peek)?),
+            (Unknown, _) => self.pass_over(route, input, peek),
+            (Loose(index), _) if self.cells[index].len() > self.rows => {
+                self.report(route);
+                self.pass_over(route, input, peek)
+            }
+            (Loose(index), _) if self.columns[index].origin == Origin::Inferred => {
+                self.read_first_fit(index, input, peek)
+            }
+            (Column(index) | Loose(index), _) => {
+                self.displace(index);
+                self.read_column(index, input, peek)
+            }
+            (FirstFit(index), _) => self.read_first_fit(index, input, peek),
+        }
+    }
+
+    fn lacks_key_at(&self, index: usize) -> bool {
+        self.cells[index].is_key() && !self.cells[index].has_value_at(self.rows)
+    }
+
+    /// Makes room for a repeated name. The last value wins, as in most JSON libraries.
+    fn displace(&mut self, index: usize) {
+        if self.cells[index].len() > self.rows {
+            self.cells[index].truncate(self.rows);
+            self.unchanged.retain(|unchanged| *unchanged as usize != index);
+            let is_loose = |r: &Route| matches!(r.destination, Destination::Loose(i) if i == index);
+            if let Some(route) = self.routes.iter().rposition(is_loose) {
+                self.report(route);
+            }
+        }
+    }
+
+    fn read_first_fit(&mut self, first: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
+        let columns = self.columns;
+        let start = input.clone();
+        let mut first_fault = None;
+        let same_field =
+            |index: &usize| *index == first || columns[*index].field == columns[first].field;
+        for index in (first..columns.len()).filter(same_field) {
+            self.displace(index);
+            match self.read_column(index, input, peek) {
+                Ok(()) => return Ok(()),
+                Err(fault) => first_fault = first_fault.or(Some(fault)),
+            }
+            self.cells[index].truncate(self.rows);
+            *input = start.clone();
+        }
+        let is_hollow = json::is_hollow(json::span(&mut input.parser, peek)?);
+        first_fault.filter(|_| !is_hollow).map_or(Ok(()), Err)
+    }
+
+    /// Where columns are being added, a field without one has met the limit.
+    fn pass_over(&mut self, route: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
+        let value = json::span(&mut input.parser, peek)?;
+        if !self.rules.evolves || json::is_hollow(value) {
+            return Ok(());
+        }
+        Err(Fault::new(format_args!(
+            "there is no room for the field `{}`: a source has at most {} columns, with names of \
+             up to 255 bytes. Raise `max_columns`, or declare the columns",
+            excerpt(&String::from_utf8_lossy(&self.routes[route].name)),
+            self.rules.settings.max_columns
+        )))
+    }
+
+    fn report(&mut self, route: usize) {
+        if self.ignored.len() < MAX_IGNORED_NAMES
+            && let Ok(name) = json::unescape(&self.routes[route].name)
+        {
+            self.ignored.insert(excerpt(&name));
+        }
+    }
+
+    /// Finds or makes the route for a name, and expects it after `previous` from now on.
+    #[inline(never)]
+    fn learn(&mut self, previous: usize, written: &[u8]) -> Outcome<usize> {
+        let route = match self.route_by_name.get(written) {
+            Some(route) => *route,
+            None => self.add_route(written)?,
+        };
+        self.routes[previous].next = route;
+        Ok(route)
+    }
+
+    fn add_route(&mut self, written: &[u8]) -> Outcome<usize> {
+        let destination = self.resolve(&json::unescape(written)?);
+        let new = Route { name: written.into(), destination, next: START };
+        let mut route = self.routes.len();
+        if route < self.columns.len() + MAX_SPARE_ROUTES {
+            self.route_by_name.insert(written.into(), route);
+            self.routes.push(new);
+        } else {
+            route = OVERFLOW;
+            self.routes[OVERFLOW] = new;
+        }
+        if matches!(destination, Destination::Unknown) && !self.rules.evolves {
+            self.report(route);
+        }
+        Ok(route)
+    }
+
+    fn resolve(&self, name: &str) -> Destination {
+        if self.is_top_level && self.rules.excludes(name) {
+            return Destination::Hidden;
+        }
+        let candidates = self.column_by_folded_field.get(&name.to_lowercase());
+        let candidates = candidates.map(Vec::as_slice).unwrap_or_default();
+        let exact = candidates.iter().find(|index| self.columns[**index].field == name);
+        match exact.or(candidates.first()) {
+            Some(&index) if exact.is_none() => Destination::Loose(index),
+            Some(&index) if self.columns[index].origin == Origin::Inferred => {
+                Destination::FirstFit(index)
+            }
+            Some(&index) => Destination::Column(index),
+            None if self.is_top_level && self.rules.hides(name) => Destination::Hidden,
+            None => Destination::Unknown,
+        }
+    }
+
+    pub fn lacks_key(&self) -> bool {
+        (0..self.cells.len()).any(|index| self.lacks_key_at(index))
+    }
+
+    /// Closes the open row, after checking the columns that `pass` must fill.
+    #[inline]
+    pub fn finish_row(&mut self, pass: Pass) -> Outcome {
+        for (index, (column, cells)) in self.columns.iter().zip(&mut self.cells).enumerate() {
+            if cells.has_value_at(self.rows) {
+                continue;
+            }
+            let is_missing = cells.len() == self.rows;
+            let problem = match pass {
+                _ if cells.is_key() && self.rules.is_keyed => {
+                    "it is part of the key, and has no value"
+                }
+                Pass::Row if column.required && !self.unchanged.contains(&(index as u32)) => {
+                    "it is NOT NULL, and has no value"
+                }
+                Pass::Row if is_missing && self.rules.settings.fail_on_missing => {
+                    "it is missing, and `json.fail-on-missing-field` is set"
+                }
+                _ => {
+                    if is_missing {
+                        cells.push_null();
+                    }
+                    continue;
+                }
+            };
+            return Err(Fault::new(problem).within(&column.name));
+        }
+        self.rows += 1;
+        Ok(())
+    }
+
+    /// Adds a row of nulls.
+    pub fn fill_row(&mut self) {
+        self.cells.iter_mut().for_each(Cells::push_null);
+        self.rows += 1;
+    }
+
+    pub fn has_unchanged(&self) -> bool {
+        !self.unchanged.is_empty()
+    }
+
+    pub fn take_unchanged(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.unchanged)
+    }
+
+    /// Drops the open row, and all rows from `rows` on.
+    pub fn truncate(&mut self, rows: usize) {
+        self.rows = self.rows.min(rows);
+        self.unchanged.clear();
+        self.cells.iter_mut().for_each(|cells| cells.truncate(rows));
+    }
+
+    pub fn into_batch(self, ignored: &mut BTreeSet<String>) -> Result<RecordBatch, ArrowError> {
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
+        let (fields, arrays) = self.finish("", ignored)?;
+        RecordBatch::try_new_with_options(Schema::new(fields).into(), arrays, &options)
+    }
+
+    pub(super) fn finish(
+        self,
+        prefix: &str,
+        ignored: &mut BTreeSet<String>,
+    ) -> Result<(Fields, Vec<ArrayRef>), ArrowError> {
+        ignored.extend(self.ignored.iter().map(|name| format!("{prefix}{name}")));
+        let arrays = (self.columns.iter().zip(self.cells))
+            .map(|(column, cells)| cells.finish(&format!("{prefix}{}", column.name), ignored))
+            .collect::<Result<_, _>>()?;
+        Ok((shape::arrow_fields(self.columns), arrays))
+    }
+}

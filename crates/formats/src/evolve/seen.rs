@@ -1,0 +1,201 @@
+//! The forms that the values of each field took in one batch.
+
+use foldhash::HashMap;
+use jiter::{Jiter, Peek};
+
+use crate::cells::{Classes, Scalar};
+use crate::decoder::Rules;
+use crate::fault::{Fault, Outcome};
+use crate::json;
+use crate::shape::MAX_COLUMN_DEPTH;
+
+/// Ids used as names would otherwise take memory without end.
+const MAX_MEMBERS: usize = 100_000;
+/// Glue's limit for the name of a column.
+const MAX_NAME_BYTES: usize = 255;
+
+#[derive(Default)]
+pub(super) struct Seen {
+    pub scalars: Classes,
+    pub object: Option<Box<SeenObject>>,
+    pub items: Option<Box<Seen>>,
+}
+
+#[derive(Default)]
+pub(super) struct SeenObject {
+    /// In the order of first sight.
+    pub members: Vec<Member>,
+    /// Whether it had names that were not noted.
+    pub overflowed: bool,
+    by_spelling: HashMap<Box<[u8]>, usize>,
+    by_folded_name: HashMap<String, usize>,
+    count: u64,
+}
+
+pub(super) struct Member {
+    pub name: String,
+    pub seen: Seen,
+    written: Box<[u8]>,
+    is_hidden: bool,
+    /// The first member whose name differs at most in letter case. It holds the next two.
+    family: usize,
+    /// The count of the object in which the family last stood, and as which member.
+    last: (u64, usize),
+    family_clashes: bool,
+}
+
+impl Seen {
+    /// Whether it was only ever null or empty, and so reveals no type.
+    pub fn is_hollow(&self) -> bool {
+        self.scalars.is_empty()
+            && self.object.as_ref().is_none_or(|object| object.is_hollow())
+            && self.items.as_ref().is_none_or(|items| items.is_hollow())
+    }
+}
+
+impl SeenObject {
+    pub fn is_hollow(&self) -> bool {
+        !self.overflowed && self.members.iter().all(|member| member.seen.is_hollow())
+    }
+
+    /// Whether one object had this name in two letter cases, which makes them two fields.
+    pub fn clashes(&self, member: &Member) -> bool {
+        self.members[member.family].family_clashes
+    }
+
+    fn mark(&mut self, index: usize) {
+        let family = self.members[index].family;
+        let head = &mut self.members[family];
+        head.family_clashes |= head.last.0 == self.count && head.last.1 != index;
+        head.last = (self.count, index);
+    }
+}
+
+pub(super) struct Survey<'r> {
+    root: SeenObject,
+    walker: Walker<'r>,
+}
+
+impl<'r> Survey<'r> {
+    pub fn new(rules: &'r Rules) -> Self {
+        Self { root: SeenObject::default(), walker: Walker { rules, room: MAX_MEMBERS } }
+    }
+
+    pub fn root(&self) -> &SeenObject {
+        &self.root
+    }
+
+    /// After a fault, the survey holds part of the row.
+    pub fn add(&mut self, row: &[u8]) -> Outcome {
+        let mut input = Input { parser: json::parser(row), json: row };
+        json::expect_object(&mut input.parser)?;
+        if self.walker.object(&mut self.root, &mut input, 0)?
+            > self.walker.rules.settings.max_columns
+        {
+            return Err(Fault::new("it has too many fields"));
+        }
+        Ok(input.parser.finish()?)
+    }
+}
+
+struct Input<'a> {
+    parser: Jiter<'a>,
+    json: &'a [u8],
+}
+
+struct Walker<'r> {
+    rules: &'r Rules,
+    room: usize,
+}
+
+impl Walker<'_> {
+    /// Returns how many members the object has.
+    fn object(
+        &mut self,
+        seen: &mut SeenObject,
+        input: &mut Input<'_>,
+        depth: usize,
+    ) -> Outcome<usize> {
+        seen.count += 1;
+        let (mut guess, mut count) = (0, 0);
+        let mut name = input.parser.next_object_bytes()?;
+        while let Some(written) = name {
+            let index = match seen.members.get(guess) {
+                Some(member) if *member.written == *written => Some(guess),
+                _ => self.find(seen, written, depth)?,
+            };
+            let peek = input.parser.peek()?;
+            match index {
+                Some(index)
+                    if !seen.members[index].is_hidden && !self.is_placeholder(input, depth) =>
+                {
+                    seen.mark(index);
+                    self.value(&mut seen.members[index].seen, input, peek, depth + 1)?;
+                }
+                _ => input.parser.known_skip(peek)?,
+            }
+            (guess, count) = (index.map_or(guess, |index| index + 1), count + 1);
+            name = input.parser.next_key_bytes()?;
+        }
+        Ok(count)
+    }
+
+    fn is_placeholder(&self, input: &Input<'_>, depth: usize) -> bool {
+        let rest = || input.json.get(input.parser.current_index()..).unwrap_or_default();
+        depth == 0 && self.rules.placeholder.as_ref().is_some_and(|p| p.starts(rest()))
+    }
+
+    fn find(
+        &mut self,
+        seen: &mut SeenObject,
+        written: &[u8],
+        depth: usize,
+    ) -> Outcome<Option<usize>> {
+        if let Some(index) = seen.by_spelling.get(written) {
+            return Ok(Some(*index));
+        }
+        let name = json::unescape(written)?.into_owned();
+        if self.room == 0 || name.len() > MAX_NAME_BYTES {
+            seen.overflowed = true;
+            return Ok(None);
+        }
+        self.room -= 1;
+        let index = seen.members.len();
+        seen.by_spelling.insert(written.into(), index);
+        seen.members.push(Member {
+            seen: Seen::default(),
+            written: written.into(),
+            is_hidden: depth == 0 && self.rules.hides(&name),
+            family: *seen.by_folded_name.entry(name.to_lowercase()).or_insert(index),
+            last: (0, index),
+            family_clashes: false,
+            name,
+        });
+        Ok(Some(index))
+    }
+
+    fn value(
+        &mut self,
+        seen: &mut Seen,
+        input: &mut Input<'_>,
+        peek: Peek,
+        depth: usize,
+    ) -> Outcome {
+        match peek {
+            Peek::Null => input.parser.known_null()?,
+            Peek::Object if depth < MAX_COLUMN_DEPTH => {
+                self.object(seen.object.get_or_insert_default(), input, depth)?;
+            }
+            Peek::Array if depth < MAX_COLUMN_DEPTH => {
+                let items = seen.items.get_or_insert_default();
+                let mut next = input.parser.known_array()?;
+                while let Some(peek) = next {
+                    self.value(items, input, peek, depth + 1)?;
+                    next = input.parser.array_step()?;
+                }
+            }
+            _ => seen.scalars.add(Classes::of(Scalar::read(&mut input.parser, peek)?)),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Kafka Connect's schemas, and the logical types of Connect and Debezium.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Source;
+use crate::cells::{Encoding, Unit};
+use crate::shape::Type;
+
+/// `None` if the JSON is not such a schema.
+pub(crate) fn parse(json: &[u8]) -> Option<Source> {
+    source(&serde_json::from_slice(json).ok()?)
+}
+
+fn source(schema: &Value) -> Option<Source> {
+    let kind = schema["type"].as_str()?;
+    let name = schema["name"].as_str().unwrap_or_default();
+    if let Some(logical) = logical_type(name, &schema["parameters"]) {
+        return Some(logical);
+    }
+    let inner = |name| source(&schema[name]).map(Arc::new);
+    Some(match kind {
+        "struct" => {
+            let field =
+                |field: &Value| Some((field["field"].as_str()?.into(), source(field)?.into()));
+            Source::Struct(schema["fields"].as_array()?.iter().map(field).collect::<Option<_>>()?)
+        }
+        "array" => Source::List(inner("items")?),
+        "map" => Source::Map(inner("keys")?, inner("values")?),
+        _ => Source::plain(primitive(kind)?),
+    })
+}
+
+pub(super) fn primitive(name: &str) -> Option<Type> {
+    Some(match name {
+        "boolean" => Type::Boolean,
+        "int8" | "int16" | "int32" => Type::Int,
+        "int64" => Type::Long,
+        "float" | "float32" => Type::Float,
+        "double" | "float64" => Type::Double,
+        "string" => Type::String,
+        "bytes" => Type::Binary,
+        _ => return None,
+    })
+}
+
+/// `None` where the underlying type says all, as for JSON, enums, intervals, bits and geometry.
+pub(super) fn logical_type(name: &str, parameters: &Value) -> Option<Source> {
+    let name = (name.strip_prefix("org.apache.kafka.connect.data."))
+        .or_else(|| name.strip_prefix("io.debezium.time."))
+        .or_else(|| name.strip_prefix("io.debezium.data."))?;
+    let (kind, encoding) = match name {
+        "Decimal" => return decimal(parameters),
+        // Each value has a scale of its own and any number of digits, which only text holds.
+        "VariableScaleDecimal" => (Type::String, Encoding::VariableDecimal),
+        "Date" => (Type::Date, Encoding::Days),
+        "Time" => (Type::Time, Encoding::TimeOfDay(Unit::Millis)),
+        "MicroTime" => (Type::Time, Encoding::TimeOfDay(Unit::Micros)),
+        "NanoTime" => (Type::Time, Encoding::TimeOfDay(Unit::Nanos)),
+        "Timestamp" => (Type::Timestamp, Encoding::Epoch(Unit::Millis)),
+        "MicroTimestamp" => (Type::Timestamp, Encoding::Epoch(Unit::Micros)),
+        "NanoTimestamp" => (Type::Timestamp, Encoding::Epoch(Unit::Nanos)),
+        "IsoDate" => (Type::Date, Encoding::Plain),
+        "IsoTime" | "ZonedTime" => (Type::Time, Encoding::Plain),
+        "IsoTimestamp" => (Type::Timestamp, Encoding::Plain),
+        "ZonedTimestamp" => (Type::TimestampTz, Encoding::Plain),
+        "StructuredDate" => (Type::Date, Encoding::Calendar),
+        "StructuredTime" | "StructuredZonedTime" => (Type::Time, Encoding::Calendar),
+        "StructuredTimestamp" => (Type::Timestamp, Encoding::Calendar),
+        "StructuredZonedTimestamp" => (Type::TimestampTz, Encoding::Calendar),
+        "Uuid" => (Type::Uuid, Encoding::Plain),
+        _ => return None,
+    };
+    Some(Source::Scalar(kind, encoding))
+}
+
+fn decimal(parameters: &Value) -> Option<Source> {
+    let number = |name: &str| {
+        let value = &parameters[name];
+        value.as_i64().or_else(|| value.as_str()?.parse().ok())
+    };
+    let scale = number("scale")?;
+    let precision = number("connect.decimal.precision").unwrap_or(38);
+    Some(Source::Scalar(Type::decimal_or_text(precision, scale), Encoding::Decimal { scale }))
+}

@@ -1,0 +1,88 @@
+//! Compiles a Protobuf file with what it imports.
+
+use frazil_base::{Error, Result};
+use prost_reflect::FileDescriptor;
+use prost_reflect::prost::Message;
+use prost_reflect::prost_types::FileDescriptorProto;
+use protox::Compiler;
+use protox::file::{
+    ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver,
+};
+
+use crate::schema::SchemaText;
+
+const ROOT: &str = "<schema>";
+
+/// Files that registries take for granted, and so never list among a schema's references.
+const BUILT_IN: &[(&str, &str)] = &[
+    (
+        "confluent/meta.proto",
+        r#"package confluent; import "google/protobuf/descriptor.proto";
+        message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
+        extend google.protobuf.FileOptions { Meta file_meta = 1088; }
+        extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
+        extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
+        extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
+        extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#,
+    ),
+    ("confluent/type/decimal.proto", CONFLUENT_DECIMAL),
+    ("confluent/types/decimal.proto", CONFLUENT_DECIMAL),
+    (
+        "google/type/date.proto",
+        "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
+    ),
+    (
+        "google/type/timeofday.proto",
+        "package google.type; message TimeOfDay {
+        int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
+    ),
+    ("google/type/decimal.proto", "package google.type; message Decimal { string value = 1; }"),
+    (
+        "google/type/latlng.proto",
+        "package google.type; message LatLng { double latitude = 1; double longitude = 2; }",
+    ),
+    (
+        "google/type/money.proto",
+        "package google.type;
+        message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
+    ),
+];
+
+const CONFLUENT_DECIMAL: &str = "package confluent.type;
+    message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }";
+
+pub(super) fn compile(schema: &SchemaText) -> Result<FileDescriptor> {
+    let root = (ROOT.to_owned(), schema.text.clone());
+    let mut resolver = ChainFileResolver::new();
+    resolver.add(Texts([root].into_iter().chain(schema.references.clone()).collect()));
+    if let Some(folder) = &schema.folder {
+        resolver.add(IncludeFileResolver::new(folder.clone()));
+    }
+    resolver.add(GoogleFileResolver::new());
+    let proto3 =
+        |(name, text): &(&str, &str)| (name.to_string(), format!("syntax = 'proto3'; {text}"));
+    resolver.add(Texts(BUILT_IN.iter().map(proto3).collect()));
+
+    let mut compiler = Compiler::with_file_resolver(resolver);
+    // Only the debug form of the error has the line.
+    let invalid =
+        |cause| Error::invalid(format_args!("this is not a valid Protobuf schema: {cause:?}"));
+    compiler.open_file(ROOT).map_err(invalid)?;
+    let file = compiler.descriptor_pool().get_file_by_name(ROOT);
+    file.ok_or_else(|| Error::internal("the compiled Protobuf schema is missing"))
+}
+
+/// Files by name, each as source text or as the base64 of its descriptor.
+struct Texts(Vec<(String, String)>);
+
+impl FileResolver for Texts {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        let found = self.0.iter().find(|(known, _)| known == name);
+        let (_, text) = found.ok_or_else(|| protox::Error::file_not_found(name))?;
+        let Ok(bytes) = base64_simd::STANDARD.decode_to_vec(text) else {
+            return File::from_source(name, text);
+        };
+        let file = FileDescriptorProto::decode(&bytes[..]).map_err(protox::Error::new)?;
+        Ok(FileDescriptorProto { name: Some(name.to_owned()), ..file }.into())
+    }
+}

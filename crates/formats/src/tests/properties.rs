@@ -1,0 +1,115 @@
+//! Seeded properties of inference and of per-record faults. Damaged bytes are the fuzz crate's.
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::DataType;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use super::*;
+
+const NAMES: [&str; 7] = ["a", "A", "b", "a_text", "a.b", "_offset", "é"];
+/// A column of any type shows each as it is written here, or with `.0` after it.
+const SCALARS: [&str; 8] =
+    ["1", "-7", "1.5", "true", "9007199254740993", "18446744073709551616", "\"x\"", "\"007\""];
+
+/// Writes a random value, and notes each scalar in it.
+fn value(random: &mut StdRng, depth: u32, scalars: &mut Vec<&'static str>) -> String {
+    match random.random_range(0..if depth < 3 { 8 } else { 5 }) {
+        0 => "null".into(),
+        1..5 => {
+            let scalar = SCALARS.choose(random).unwrap();
+            scalars.push(scalar.trim_matches('"'));
+            (*scalar).into()
+        }
+        5 => {
+            let items = (0..random.random_range(0..3)).map(|_| value(random, depth + 1, scalars));
+            format!("[{}]", Vec::from_iter(items).join(","))
+        }
+        _ => object(random, depth + 1, scalars),
+    }
+}
+
+fn object(random: &mut StdRng, depth: u32, scalars: &mut Vec<&'static str>) -> String {
+    let count = random.random_range(0..4);
+    let names: Vec<_> = NAMES.choose_multiple(random, count).collect();
+    let members = names.iter().map(|name| format!(r#""{name}":{}"#, value(random, depth, scalars)));
+    format!("{{{}}}", Vec::from_iter(members).join(","))
+}
+
+/// The scalars in one row of an array, those inside JSON text too.
+fn stored_scalars(array: &dyn Array, row: usize) -> Vec<&'static str> {
+    match array.data_type() {
+        _ if array.is_null(row) => Vec::new(),
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().flat_map(|c| stored_scalars(c, row)).collect()
+        }
+        DataType::List(_) => {
+            let items = array.as_list::<i32>().value(row);
+            (0..items.len()).flat_map(|item| stored_scalars(&items, item)).collect()
+        }
+        _ => {
+            let text = arrow::util::display::array_value_to_string(array, row).unwrap();
+            let words =
+                text.split([',', ':', '[', ']', '{', '}', '"']).map(|w| w.trim_end_matches(".0"));
+            let known = |word| SCALARS.iter().map(|s| s.trim_matches('"')).find(|s| *s == word);
+            words.filter_map(known).collect()
+        }
+    }
+}
+
+/// Whether Iceberg could get from the old columns to the new by adding some.
+fn only_grew(old: &Type, new: &Type) -> bool {
+    match (old, new) {
+        (Type::Struct(old), Type::Struct(new)) => {
+            let is_kept = |(old, new): (&Column, &Column)| {
+                old.name == new.name && only_grew(&old.kind, &new.kind)
+            };
+            let names =
+                std::collections::BTreeSet::from_iter(new.iter().map(|c| c.name.to_lowercase()));
+            names.len() == new.len() && old.len() <= new.len() && old.iter().zip(new).all(is_kept)
+        }
+        (Type::List(old), Type::List(new)) => only_grew(old, new),
+        _ => old == new,
+    }
+}
+
+#[test]
+fn inference_keeps_every_value_and_only_adds_columns() {
+    for seed in 0..300 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut reader = source("json", "").open();
+        for _ in 0..6 {
+            let mut sent = vec![Vec::new(); random.random_range(1..4)];
+            let values =
+                Vec::from_iter(sent.iter_mut().map(|scalars| object(&mut random, 0, scalars)));
+            let before = Type::Struct(reader.shape.columns.clone());
+            let decoded = reader.try_decode(&records(&values)).unwrap();
+            let context = format!("seed {seed}: {values:?} into {}", reader.columns());
+            assert_eq!(decoded.rejected, [], "{context}");
+            assert!(only_grew(&before, &Type::Struct(reader.shape.columns.clone())), "{context}");
+            for (row, mut sent) in sent.into_iter().enumerate() {
+                let columns = decoded.rows.columns().iter();
+                let mut stored = Vec::from_iter(columns.flat_map(|c| stored_scalars(c, row)));
+                sent.sort_unstable();
+                stored.sort_unstable();
+                assert_eq!(stored, sent, "{context}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_record_decodes_in_a_batch_as_it_does_alone() {
+    let columns =
+        "a ARRAY<ROW<a TEXT, b DOUBLE>>; b MAP<TEXT, ARRAY<BIGINT>>; é ROW<a BOOLEAN>; a_text TEXT";
+    let mut reader = source("json", columns).open();
+    let mut random = StdRng::seed_from_u64(0);
+    let values = Vec::from_iter((0..2000).map(|_| object(&mut random, 0, &mut Vec::new())));
+    let together = reader.read_values(&values);
+    let dead = together.iter().filter(|line| line.starts_with("dead")).count();
+    assert!((200..1800).contains(&dead), "{dead}");
+    for (value, line) in values.iter().zip(&together) {
+        assert_eq!(reader.read_values(&[value]), [line.as_str()], "{value}");
+    }
+}
