@@ -10,11 +10,11 @@ use frazil_query::{OrQueryError, query_error};
 use futures::{StreamExt, TryStreamExt};
 
 /// How much of a change may be held in memory when a refresh has no limit.
-const DEFAULT_HELD_BYTES: usize = 512 << 20;
+const DEFAULT_HELD_BYTES: usize = 256 << 20;
 
 pub(crate) struct Executor {
     pub state: SessionState,
-    held_bytes: usize,
+    pub held_bytes: usize,
 }
 
 impl Executor {

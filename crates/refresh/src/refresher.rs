@@ -133,7 +133,8 @@ impl Refresher {
         let planned = engine.plan(&view.query, &view.scope).await?;
         let (state, query) = planned.frame.into_parts();
         let executor = Executor::new(state, memory_bytes);
-        Ok((ViewPlan::new(&view.table, executor.analyze(query)?, planned.tables)?, executor))
+        let query = executor.analyze(query)?;
+        Ok((ViewPlan::new(&view.table, query, planned.tables, &planned.texts)?, executor))
     }
 
     async fn refresh_one(&self, view: &MaterializedView, options: &Options) -> Result<Report> {

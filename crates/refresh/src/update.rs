@@ -165,12 +165,10 @@ impl Update<'_> {
 
     /// Adds all that the keyed table and its changelog hold to what the history has already.
     async fn restart_history(&self, versions: &Versions) -> Result<Edit> {
-        let mut changes = versions.all_changes(self.executor.meter()).await?;
         let mut cursors = self.table.position().inputs.values();
-        if cursors.any(|cursor| cursor.table == Some(versions.changelog.uuid())) {
-            changes.extend(self.lookup(Vec::new()).everything().await?.rows);
-        }
-        Edit::replacing_all(self.table, stream_of(vec![versions.work_out(&changes)?])).await
+        let is_same_log = cursors.any(|cursor| cursor.table == Some(versions.changelog.uuid()));
+        let earlier = is_same_log.then(|| self.table.clone());
+        Edit::replacing_all(self.table, versions.read(earlier, self.executor.held_bytes)).await
     }
 
     pub async fn extend_history(&self, versions: &Versions, cursor: &Cursor) -> Result<Edit> {

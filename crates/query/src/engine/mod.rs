@@ -52,6 +52,8 @@ pub struct Planned {
     pub frame: DataFrame,
     /// The version of each table that it reads, directly or through plain views.
     pub tables: BTreeMap<TableRef, Table>,
+    /// Its SQL, and that of the views that it expands.
+    pub texts: Vec<String>,
 }
 
 impl QueryEngine {
@@ -81,7 +83,7 @@ impl QueryEngine {
     pub async fn plan(&self, sql: &str, scope: &Scope) -> Result<Planned> {
         let mut resolver = Resolver::new(self, self.context()?);
         let frame = resolver.plan(sql, scope).await?;
-        Ok(Planned { frame, tables: resolver.into_tables() })
+        Ok(resolver.finish(frame))
     }
 
     fn context(&self) -> Result<SessionContext> {

@@ -11,33 +11,40 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use frazil_base::{Error, Result};
 use frazil_definitions::{Scope, TableRef, did_you_mean};
+use frazil_keyed::Live;
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
 use frazil_lake::{Table, TableKind};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::QueryEngine;
 use super::relations::INFORMATION_SCHEMA;
-use crate::scan::{TableRows, Versions, in_memory, metadata, scan};
+use super::{Planned, QueryEngine};
+use crate::scan::{LiveRows, TableRows, Versions, in_memory, metadata, scan};
 use crate::{AsOf, OrQueryError, TableUse, parse_query};
 
 const MAX_VIEW_DEPTH: usize = 32;
+/// Views that each read the last one twice would take forever to expand.
+const MAX_VIEW_USES: usize = 1000;
 
 pub(super) struct Resolver<'a> {
     engine: &'a QueryEngine,
     context: SessionContext,
     tables: BTreeMap<TableRef, Table>,
+    /// By the name of the keyed table.
+    live: BTreeMap<TableRef, Live>,
+    texts: Vec<String>,
     /// The views that are being expanded, outermost first.
     views: Vec<TableRef>,
 }
 
 impl<'a> Resolver<'a> {
     pub(super) fn new(engine: &'a QueryEngine, context: SessionContext) -> Self {
-        Self { engine, context, tables: BTreeMap::new(), views: Vec::new() }
+        let (tables, live) = (BTreeMap::new(), BTreeMap::new());
+        Self { engine, context, tables, live, texts: Vec::new(), views: Vec::new() }
     }
 
-    pub(super) fn into_tables(self) -> BTreeMap<TableRef, Table> {
-        self.tables
+    pub(super) fn finish(self, frame: DataFrame) -> Planned {
+        Planned { frame, tables: self.tables, texts: self.texts }
     }
 
     pub(super) fn plan<'b>(
@@ -47,6 +54,7 @@ impl<'a> Resolver<'a> {
     ) -> BoxFuture<'b, Result<DataFrame>> {
         async move {
             let query = parse_query(sql)?;
+            self.texts.push(sql.to_owned());
             let mut tables = Vec::new();
             for table in query.tables() {
                 tables.push(self.resolve(table, scope).await?);
@@ -118,6 +126,11 @@ impl<'a> Resolver<'a> {
                 AsOf::EachRow => return self.versions(name, table).await.map(Some),
                 _ => Arc::new(TableRows::past(name.clone(), self.version(table, as_of).await?)),
             }
+        } else if suffix == LIVE_SUFFIX
+            && let Some(live) = self.load_live(&base).await?
+        {
+            is_now()?;
+            Arc::new(LiveRows { name: base, live })
         } else if let Some(view) = definitions.materialized_view(name) {
             // It has no table until its inputs exist and it is refreshed.
             is_now()?;
@@ -136,10 +149,28 @@ impl<'a> Resolver<'a> {
         Ok(self.tables.get(name).cloned())
     }
 
+    async fn load_live(&mut self, keyed: &TableRef) -> Result<Option<Live>> {
+        if !self.live.contains_key(keyed)
+            && let Some(table) = self.load(keyed).await?
+            && table.kind() == TableKind::Keyed
+        {
+            let live = Live::open(table).await?;
+            let changelog = self.tables.entry(keyed.with_suffix(CHANGELOG_SUFFIX));
+            changelog.or_insert_with(|| live.changelog().clone());
+            self.live.insert(keyed.clone(), live);
+        }
+        Ok(self.live.get(keyed).cloned())
+    }
+
     async fn expand(&mut self, view: &TableRef, sql: &str, scope: &Scope) -> Result<LogicalPlan> {
         if self.views.contains(view) || self.views.len() >= MAX_VIEW_DEPTH {
             return Err(Error::invalid(format_args!(
                 "view {view} reads itself, or lies under more than {MAX_VIEW_DEPTH} other views"
+            )));
+        }
+        if self.texts.len() > MAX_VIEW_USES {
+            return Err(Error::invalid(format_args!(
+                "the query reads views more than {MAX_VIEW_USES} times. Materialize some of them."
             )));
         }
         self.views.push(view.clone());

@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics, internal_datafusion_err};
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -18,6 +20,17 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 use crate::error::external;
+
+/// What a scan that folds changes may use in a query with no memory limit.
+const DEFAULT_WORKING_BYTES: usize = 1 << 30;
+
+/// The memory for a scan's own work, which DataFusion does not account for.
+pub(super) fn working_memory(session: &dyn Session) -> usize {
+    match session.runtime_env().memory_pool.memory_limit() {
+        MemoryLimit::Finite(bytes) => bytes / 2,
+        _ => DEFAULT_WORKING_BYTES,
+    }
+}
 
 pub(super) struct ScanExec {
     description: String,

@@ -1,6 +1,7 @@
 //! What DataFusion reads: tables, live views, the versions of keyed rows, and table metadata.
 
 mod exec;
+mod live;
 pub(crate) mod metadata;
 mod pruning;
 mod table;
@@ -13,6 +14,7 @@ use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use frazil_base::Result;
+pub use live::LiveRows;
 pub use pruning::Pruner;
 pub use table::TableRows;
 pub use versions::Versions;

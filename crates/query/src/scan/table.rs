@@ -105,9 +105,12 @@ impl TableRows {
     }
 }
 
+pub(super) fn partition_count(rows: u64, session: &dyn Session) -> usize {
+    ((rows / ROWS_A_PARTITION) as usize).clamp(1, session.config().target_partitions().max(1))
+}
+
 /// Gives each partition about as many rows. A file with more than that is shared by row group.
-fn spread(slices: Vec<Slice>, rows: u64, most: usize) -> Vec<Vec<Task>> {
-    let count = ((rows / ROWS_A_PARTITION) as usize).clamp(1, most.max(1));
+fn spread(slices: Vec<Slice>, rows: u64, count: usize) -> Vec<Vec<Task>> {
     let mut partitions = vec![(0, Vec::new()); count];
     for slice in slices {
         let shares = if slice.estimated_rows() > rows / (2 * count as u64) { count } else { 1 };
@@ -157,7 +160,7 @@ impl TableProvider for TableRows {
             && !matches!(self.selection, Selection::Appended(_))
             && slices.iter().all(|slice| slice.file.deletes.is_empty());
         let count = if is_exact { Precision::Exact } else { Precision::Inexact };
-        let partitions = spread(slices, rows, session.config().target_partitions());
+        let partitions = spread(slices, rows, partition_count(rows, session));
         let this = Arc::new(self.clone());
         Ok(ScanExec::plan(description, schema, count(rows as usize), move || {
             let stream = |tasks| this.clone().stream(tasks, read.clone(), pruner.clone());

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit, when
 
 use super::build::{self, column};
 use super::grouping::{Grouping, Measure};
-use super::{Cutter, Stage, Work, inputs};
+use super::{Cutter, Work, inputs};
 
 #[derive(Clone, PartialEq)]
 struct Need {
@@ -63,7 +63,7 @@ impl Cutter<'_> {
         let target = self.view.with_suffix(&format!("__groups{number}"));
         let columns = grouping.stored_columns()?;
         let stored = inputs::helper_scan(TableReference::bare("groups"), &target, &columns)?;
-        self.stages.push(Stage { target, columns, work: Work::Groups(Box::new(grouping)) });
+        self.add(target, columns, Work::Groups(Box::new(grouping)));
         let outputs = outputs
             .into_iter()
             .map(|output| datafusion::logical_expr::expr_rewriter::normalize_col(output, &stored));

@@ -42,7 +42,7 @@ fn helper(scan: &TableScan) -> Option<&Helper> {
     scan.source.as_ref().downcast_ref()
 }
 
-pub(super) fn provider<T: TableProvider + Clone>(scan: &TableScan) -> Option<T> {
+pub(crate) fn provider<T: TableProvider + Clone>(scan: &TableScan) -> Option<T> {
     source_as_provider(&scan.source).ok()?.downcast_ref::<T>().cloned()
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod inputs;
 mod obstacles;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::tree_node::Transformed;
@@ -41,6 +42,8 @@ pub(crate) struct Stage {
     /// The columns of the target.
     pub columns: Fields,
     pub work: Work,
+    /// The SQL of the view and of the plain views that it reads. A printed plan abbreviates values.
+    sql: Arc<str>,
 }
 
 #[derive(Clone)]
@@ -62,13 +65,14 @@ impl ViewPlan {
         view: &TableRef,
         query: LogicalPlan,
         tables: BTreeMap<TableRef, Table>,
+        sql: &[String],
     ) -> Result<Self> {
         if matches!(query, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
             return Err(Error::invalid("a materialized view needs a query, not an EXPLAIN"));
         }
         let columns =
             stored_columns(query.schema().fields().iter().map(|it| (it.name(), it.data_type())))?;
-        let mut cutter = Cutter { view, stages: Vec::new() };
+        let mut cutter = Cutter { view, sql: sql.join(";").into(), stages: Vec::new() };
         let query = cutter.cut_histories(query).or_query_error()?;
         let mut groups = cutter.clone();
         let staged = match obstacles::find(&query) {
@@ -82,7 +86,7 @@ impl ViewPlan {
                 let reads = tables.keys().chain(helpers).cloned().collect();
                 let reads = (!obstacles::is_volatile(&query)).then_some(reads);
                 let work = Work::Recompute { plan: query, reason, reads };
-                cutter.stages.push(Stage { target: view.clone(), columns, work });
+                cutter.add(view.clone(), columns, work);
                 cutter.stages
             }
         };
@@ -142,6 +146,7 @@ impl Stage {
         let Some(plan) = self.plan() else { return "history".to_owned() };
         let mut digest = Sha256::new();
         digest.update(format!("{} {}", own.schema().schema_id(), plan.display_indent()));
+        digest.update(&*self.sql);
         if let Work::Groups(grouping) = &self.work {
             digest.update(grouping.to_string());
         }
@@ -175,10 +180,15 @@ fn stored_columns<'a>(
 #[derive(Clone)]
 struct Cutter<'a> {
     view: &'a TableRef,
+    sql: Arc<str>,
     stages: Vec<Stage>,
 }
 
 impl Cutter<'_> {
+    fn add(&mut self, target: TableRef, columns: Fields, work: Work) {
+        self.stages.push(Stage { target, columns, work, sql: self.sql.clone() });
+    }
+
     /// A history outlives the definition that began it, so it is named after its keyed table.
     fn cut_histories(&mut self, query: LogicalPlan) -> PlanResult<LogicalPlan> {
         let cut = query.transform_up_with_subqueries(|node| {
@@ -191,11 +201,7 @@ impl Cutter<'_> {
                 (self.view.with_suffix(&suffix), scan.source.schema().fields().clone());
             let stored = inputs::helper_scan(scan.table_name.clone(), &target, &columns)?;
             if !self.stages.iter().any(|stage| stage.target == target) {
-                self.stages.push(Stage {
-                    target,
-                    columns,
-                    work: Work::History(Box::new(versions)),
-                });
+                self.add(target, columns, Work::History(Box::new(versions)));
             }
             Ok(Transformed::yes(stored))
         });
@@ -235,7 +241,7 @@ impl Cutter<'_> {
             (last.target, last.columns) = (self.view.clone(), columns);
             return self.stages;
         }
-        self.stages.push(Stage { target: self.view.clone(), columns, work: Work::Rows(rest) });
+        self.add(self.view.clone(), columns, Work::Rows(rest));
         self.stages
     }
 }

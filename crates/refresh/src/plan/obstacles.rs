@@ -3,7 +3,7 @@
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan, Volatility};
 use frazil_lake::TableKind;
-use frazil_query::scan::TableRows;
+use frazil_query::scan::{LiveRows, TableRows};
 
 use super::inputs;
 
@@ -17,6 +17,7 @@ pub(super) fn find(query: &LogicalPlan) -> Option<String> {
 /// Whether the result can change while no table that the query reads does.
 pub(super) fn is_volatile(query: &LogicalPlan) -> bool {
     let cause = |node: &LogicalPlan| match node {
+        LogicalPlan::TableScan(scan) if inputs::provider::<LiveRows>(scan).is_some() => None,
         LogicalPlan::TableScan(scan) => inputs::name(scan).is_none().then_some(()),
         _ => in_expressions(node, changing_function).map(drop),
     };
@@ -61,6 +62,9 @@ fn of_node(node: &LogicalPlan) -> Option<String> {
 
 fn of_scan(scan: &TableScan) -> Option<String> {
     let name = &scan.table_name;
+    if let Some(live) = inputs::provider::<LiveRows>(scan) {
+        return Some(format!("it reads the live view {name}, and not the table {}", live.name));
+    }
     match inputs::provider::<TableRows>(scan) {
         Some(rows) if rows.table.kind() == TableKind::Foreign => {
             Some(format!("it reads {name}, which another engine writes"))
