@@ -1,0 +1,241 @@
+//! Named consumers, each with its place at `_frazil/consumers/{namespace}/{table}/{name}.json`.
+//!
+//! Delivery is at least once: a place is stored only after its changes were handed on, so a
+//! consumer that dies in between gets that step again. The hold moves after the place does.
+
+use frazil_base::stored::Stored;
+use frazil_base::{Error, ErrorKind, Result};
+use frazil_lake::catalog::TableName;
+use frazil_lake::storage::path_segment;
+use frazil_lake::{Cursor, Lake, TableKind, each_offset, offset_of};
+use serde::{Deserialize, Serialize};
+
+use crate::{Place, Reader, Start, Step, difference};
+
+/// A consumer that is caught up stores its place this often, which renews its hold.
+const RENEW_MS: i64 = 60_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Record {
+    name: String,
+    retract: bool,
+    place: Place,
+    updated_ms: i64,
+}
+
+impl Stored for Record {
+    const NAME: &'static str = "consumer";
+    const FORMAT: u32 = 1;
+}
+
+pub struct Consumer {
+    lake: Lake,
+    table: TableName,
+    reader: Reader,
+    record: Record,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ConsumerStatus {
+    pub name: String,
+    pub table: String,
+    pub retract: bool,
+    /// Unknown once history is lost.
+    pub lag: Option<i64>,
+    /// `records`, or `snapshots` for a reader of snapshot differences.
+    pub lag_unit: &'static str,
+    pub updated_ms: i64,
+    pub history_lost: bool,
+}
+
+impl Consumer {
+    /// Goes on where the consumer stopped. Only a new one begins at `start`.
+    pub async fn open(
+        lake: &Lake,
+        table: &TableName,
+        name: &str,
+        start: Start,
+        retract: bool,
+    ) -> Result<Self> {
+        if name.trim().is_empty() || name.contains(char::is_control) {
+            return Err(Error::invalid(format_args!("{name:?} cannot name a consumer")));
+        }
+        let reader = Reader::open(lake, table, retract).await?;
+        let Some(record) = load(lake, &uri(lake, table, name)).await? else {
+            return Self::begin(table, reader, name, start, retract).await;
+        };
+        // A keyed table's two streams have places that do not translate.
+        let is_keyed = reader.keyed.is_some() || reader.table.kind() == TableKind::Keyed;
+        if is_keyed && record.retract != retract {
+            let how = if record.retract { "with" } else { "without" };
+            return Err(Error::invalid(format_args!(
+                "consumer '{name}' reads {table} {how} --retract. Keep to that, or use another name."
+            )));
+        }
+        Ok(Self { lake: lake.clone(), table: table.clone(), reader, record })
+    }
+
+    async fn begin(
+        table: &TableName,
+        reader: Reader,
+        name: &str,
+        start: Start,
+        retract: bool,
+    ) -> Result<Self> {
+        let lake = reader.table.lake().clone();
+        let place = reader.place_of(start).await?;
+        let record = Record { name: name.into(), retract, place, updated_ms: lake.env().now_ms() };
+        let consumer = Self { lake, table: table.clone(), reader, record };
+        consumer.store().await?;
+        Ok(consumer)
+    }
+
+    /// Sees what was committed since the consumer was opened.
+    pub async fn reload(&mut self) -> Result<()> {
+        self.reader.reload().await
+    }
+
+    /// The changes after the stored place, again and again until [`Self::advance`].
+    pub async fn step(&self) -> Result<Step> {
+        let step =
+            self.reader.step(&self.record.place).await.map_err(|error| self.advise(error))?;
+        // The snapshot that the step ends at must outlast a slow reader of it.
+        if !self.reader.by_position() && !self.is_at(&step.end) {
+            self.reader.table.hold(&next_hold(&self.record.name), &step.end).await?;
+        }
+        Ok(step)
+    }
+
+    /// Stores the end of a step whose changes are all safe with whoever wanted them.
+    pub async fn advance(&mut self, end: Cursor) -> Result<()> {
+        let now_ms = self.lake.env().now_ms();
+        if self.is_at(&end) && now_ms - self.record.updated_ms < RENEW_MS {
+            return Ok(());
+        }
+        let stored = load(&self.lake, &self.uri()).await?;
+        if stored.is_none_or(|stored| stored.place != self.record.place) {
+            return Err(Error::needs_repair(format_args!(
+                "consumer '{}' was moved, reset or dropped by another process. \
+                 Run one process for each name, and start this one again.",
+                self.record.name
+            )));
+        }
+        self.record =
+            Record { place: Place::After(end), updated_ms: now_ms, ..self.record.clone() };
+        self.store().await
+    }
+
+    fn is_at(&self, cursor: &Cursor) -> bool {
+        matches!(&self.record.place, Place::After(own) if own == cursor)
+    }
+
+    async fn store(&self) -> Result<()> {
+        self.lake.storage().put(&self.uri(), self.record.to_json()?.into()).await?;
+        let (table, name) = (&self.reader.table, &self.record.name);
+        match &self.record.place {
+            Place::After(cursor) => table.hold(&hold(&self.table, name), cursor).await,
+            Place::Snapshot => table.release(&hold(&self.table, name)).await,
+        }
+    }
+
+    fn uri(&self) -> String {
+        uri(&self.lake, &self.table, &self.record.name)
+    }
+
+    fn advise(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::HistoryLost => Error::history_lost(format_args!(
+                "{error}. To begin again from the current rows, run: frazil consumers reset {} {}",
+                self.table, self.record.name
+            )),
+            _ => error,
+        }
+    }
+}
+
+pub async fn list_consumers(lake: &Lake, table: &TableName) -> Result<Vec<ConsumerStatus>> {
+    lake.existing_table(table).await?;
+    let mut consumers = Vec::new();
+    for object in lake.storage().list(&folder(lake, table)).await? {
+        let Some(record) = load(lake, &object.uri).await? else { continue };
+        let reader = Reader::open(lake, table, record.retract).await?;
+        let lag = match lag(&reader, &record.place).await {
+            Err(error) if error.kind() == ErrorKind::HistoryLost => None,
+            lag => Some(lag?),
+        };
+        consumers.push(ConsumerStatus {
+            name: record.name,
+            table: table.to_string(),
+            retract: record.retract,
+            lag,
+            lag_unit: if reader.by_position() { "records" } else { "snapshots" },
+            updated_ms: record.updated_ms,
+            history_lost: lag.is_none(),
+        });
+    }
+    Ok(consumers)
+}
+
+async fn lag(reader: &Reader, place: &Place) -> Result<i64> {
+    let (table, cursor) = (&reader.table, reader.cursor_of(place));
+    let end = table.cursor();
+    if !reader.by_position() {
+        table.changed_since(&cursor).await?;
+        difference::check_columns_remain(table, &cursor)?;
+        return Ok((end.sequence - cursor.sequence).abs());
+    }
+    table.appended_since(&cursor).await?;
+    let behind = |(source, partition, next)| next - offset_of(&cursor.offsets, source, partition);
+    Ok(each_offset(&end.offsets).map(behind).sum())
+}
+
+pub async fn reset_consumer(
+    lake: &Lake,
+    table: &TableName,
+    name: &str,
+    start: Start,
+) -> Result<()> {
+    let retract = existing(lake, table, name).await?.retract;
+    let reader = Reader::open(lake, table, retract).await?;
+    Consumer::begin(table, reader, name, start, retract).await.map(drop)
+}
+
+pub async fn drop_consumer(lake: &Lake, table: &TableName, name: &str) -> Result<()> {
+    let retract = existing(lake, table, name).await?.retract;
+    if lake.table(table).await?.is_some() {
+        let reader = Reader::open(lake, table, retract).await?;
+        reader.table.release(&hold(table, name)).await?;
+        reader.table.release(&next_hold(name)).await?;
+    }
+    lake.storage().delete(&[uri(lake, table, name)]).await
+}
+
+async fn existing(lake: &Lake, table: &TableName, name: &str) -> Result<Record> {
+    load(lake, &uri(lake, table, name)).await?.ok_or_else(|| {
+        Error::not_found(format_args!(
+            "table {table} has no consumer named {name:?}. See: frazil consumers list {table}"
+        ))
+    })
+}
+
+async fn load(lake: &Lake, uri: &str) -> Result<Option<Record>> {
+    lake.storage().get(uri).await?.map(|json| Record::from_json(&json)).transpose()
+}
+
+fn folder(lake: &Lake, table: &TableName) -> String {
+    let (namespace, name) = (path_segment(&table.namespace), path_segment(&table.name));
+    lake.internal(&format!("consumers/{namespace}/{name}/"))
+}
+
+fn uri(lake: &Lake, table: &TableName, name: &str) -> String {
+    format!("{}{}.json", folder(lake, table), path_segment(name))
+}
+
+/// A keyed table and its changelog may each have a consumer of one name, and both hold the changelog.
+fn hold(table: &TableName, name: &str) -> String {
+    format!("consumer {name} of {table}")
+}
+
+fn next_hold(name: &str) -> String {
+    format!("next step of consumer {name}")
+}
