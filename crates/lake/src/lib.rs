@@ -9,12 +9,15 @@ mod contract;
 mod holds;
 mod lake;
 mod manifests;
+mod partition_values;
 mod position;
 mod scan;
 pub mod schema;
 pub mod settings;
 pub mod storage;
 mod table;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use commit::{Advance, Appending, Batch, InputAdvance, Operation, Rewrite, Rewriting};

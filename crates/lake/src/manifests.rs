@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use frazil_base::{Context, Result};
+use frazil_base::{Context, Error, Result};
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataFile, Manifest, ManifestContentType, ManifestFile, ManifestList, ManifestListWriter,
@@ -13,6 +13,7 @@ use iceberg::spec::{
 use parking_lot::Mutex;
 
 use crate::Table;
+use crate::partition_values::{widened, with_avro_names};
 
 /// A live file, with what it inherits from its manifest filled in.
 #[derive(Debug)]
@@ -135,6 +136,7 @@ impl Table {
         const FAILED: &str = "cannot write a manifest";
         let uri = self.uri(format_args!("metadata/{}-m0.avro", self.env().uuid()));
         let (schema, spec) = self.schema_for_spec(spec_id)?;
+        let partition_type = spec.partition_type(&schema).or_internal(FAILED)?;
         let scratch = FileIO::new_with_memory();
         let output = scratch.new_output(&uri).or_internal(FAILED)?;
         let builder = ManifestWriterBuilder::new(output, Some(draft.snapshot_id), schema, spec);
@@ -146,6 +148,7 @@ impl Table {
         for line in lines {
             match line {
                 Line::Added(file, sequence) => {
+                    let file = widened(&file, spec_id, &partition_type)?;
                     let file = *file;
                     live.push(Arc::new(Entry {
                         file: file.clone(),
@@ -160,14 +163,14 @@ impl Table {
                     live.push(entry.clone());
                     let Entry { snapshot_id, sequence, file_sequence, .. } = *entry;
                     writer.add_existing_file(
-                        entry.file.clone(),
+                        widened(&entry.file, spec_id, &partition_type)?,
                         snapshot_id,
                         sequence,
                         Some(file_sequence),
                     )
                 }
                 Line::Removed(entry) => writer.add_delete_file(
-                    entry.file.clone(),
+                    widened(&entry.file, spec_id, &partition_type)?,
                     entry.sequence,
                     Some(entry.file_sequence),
                 ),
@@ -213,9 +216,11 @@ impl Table {
                 metadata.schemas_iter().filter(|schema| spec.partition_type(schema).is_ok());
             let rank = |id| (id == self.schema().schema_id(), id);
             let schema = fitting.max_by_key(|schema| rank(schema.schema_id()))?;
-            Some((schema.clone(), (**spec).clone()))
+            Some((schema.clone(), spec))
         });
-        found.ok_or_else(|| frazil_base::Error::internal("a manifest's partition spec is unknown"))
+        let (schema, spec) =
+            found.ok_or_else(|| Error::internal("a manifest's partition spec is unknown"))?;
+        Ok((schema, with_avro_names(spec)?))
     }
 }
 

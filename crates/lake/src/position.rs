@@ -52,6 +52,10 @@ pub struct Position {
     /// a rollback, or retention.
     #[serde(skip_serializing_if = "is_default")]
     pub epoch: i64,
+    /// The first sequence number after the last rollback. A reader's older one may be of a line of
+    /// snapshots that was abandoned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) resumed_at: i64,
     /// The sequence numbers of the first and of this commit by Frazil, and this one's snapshot.
     pub(crate) first_sequence: i64,
     pub(crate) sequence: i64,

@@ -15,6 +15,9 @@ use super::snapshot::Change;
 use super::{Attempts, Sent};
 use crate::Table;
 
+/// After this many silent claims on one number, a writer commits without one. Else the claims of
+/// dead writers could pile up until no run lives long enough to pass them all.
+const LAST_ROUND: u32 = 3;
 /// A writer that no group has taken in after this long gives up.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
@@ -101,6 +104,9 @@ impl Writer<'_> {
                     || since.elapsed() < self.table.patience_for(claim).await
                 {
                     return false;
+                }
+                if claim.round == LAST_ROUND {
+                    return true;
                 }
                 claim.round + 1
             }

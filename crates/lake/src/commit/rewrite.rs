@@ -74,7 +74,9 @@ impl Table {
             };
             let patience_ms = 1_000 + 2 * started.elapsed().as_millis() as u64;
             table = attempts.reload_after(doubt, &table).await?;
-            table = table.wait_for_turn(&mut turn, patience_ms).await?;
+            if table.metadata().snapshot_by_id(snapshot_id).is_none() {
+                table = table.wait_for_turn(&mut turn, patience_ms).await?;
+            }
         };
         let (Rewriting::Committed(table) | Rewriting::Superseded(table)) = &outcome;
         table.give_up_turn(turn).await;

@@ -31,8 +31,13 @@ pub struct Appended {
 impl Table {
     pub async fn appended_since(&self, cursor: &Cursor) -> Result<Appended> {
         self.check_history(cursor)?;
-        let mut files = self.files_after(cursor.sequence).await?;
-        let (start, end) = (Arc::new(cursor.clone()), Arc::new(self.cursor()));
+        let mut start = cursor.clone();
+        if start.epoch != self.position().epoch && start.sequence < self.position().resumed_at {
+            // A rollback can bring back older files that this reader never saw.
+            (start.sequence, start.partial) = (0, None);
+        }
+        let mut files = self.files_after(start.sequence).await?;
+        let (start, end) = (Arc::new(start), Arc::new(self.cursor()));
         let mut appended = Appended { table: self.clone(), start, end, files: Vec::new() };
         files.retain(|file| !appended.was_read(file));
         appended.files = files;
@@ -195,7 +200,9 @@ impl Appended {
                 let last = origins.offsets.values()[start..end].iter().max().copied().unwrap_or(0);
                 let (count, offsets) = batches.entry(micros).or_default();
                 *count += (end - start) as u64;
-                raise_offset(offsets, source, partition, last + 1);
+                if origins.offsets.is_valid(start) {
+                    raise_offset(offsets, source, partition, last + 1);
+                }
                 start = end;
             }
         }

@@ -17,6 +17,7 @@ use tokio::sync::OnceCell;
 use super::ScanFile;
 use crate::Table;
 use crate::manifests::Entry;
+use crate::partition_values::are_equal;
 
 const PATH_FIELD_ID: i32 = 2_147_483_546;
 const POSITION_FIELD_ID: i32 = 2_147_483_545;
@@ -52,8 +53,8 @@ impl DeleteFile {
 
     pub(super) fn may_apply_to(&self, data: &Entry) -> bool {
         let path = data.file.file_path();
-        let same_partition =
-            self.entry.spec_id == data.spec_id && self.file().partition() == data.file.partition();
+        let same_partition = self.entry.spec_id == data.spec_id
+            && are_equal(self.file().partition(), data.file.partition());
         self.entry.sequence >= data.sequence
             && (same_partition || self.only_target().is_some())
             && self.path_bounds().is_none_or(|(lower, upper)| (lower..=upper).contains(&path))

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::encoding::FileEncoder;
 use crate::Table;
+use crate::partition_values::with_avro_names;
 use crate::schema::conform_batch;
 
 const ROW_GROUP_BYTES: usize = 24 << 20;
@@ -86,7 +87,8 @@ impl Table {
         let layout = metadata.schema_by_id(schema_id).zip(metadata.partition_spec_by_id(spec_id));
         let (schema, spec) =
             layout.ok_or_else(|| Error::not_found("a file's schema is unknown"))?;
-        Ok((schema, spec.partition_type(schema).or_internal("a file's partitioning")?))
+        let partition_type = with_avro_names(spec)?.partition_type(schema);
+        Ok((schema, partition_type.or_internal("a file's partitioning")?))
     }
 }
 

@@ -1,0 +1,8 @@
+//! Tables, commits and readers, in memory and on a paused clock.
+
+mod commits;
+mod expiry;
+mod readers;
+mod rewrites;
+mod rows;
+mod site;
