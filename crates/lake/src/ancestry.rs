@@ -44,6 +44,7 @@ pub(crate) fn position_at(
             if oldest.sequence_number() < mirror.sequence || (next_in_line && has_other_parent) {
                 return Ok(None);
             }
+            tracing::debug!("expiry has cut the ancestry, so the property gives the position");
             hidden_writes = (!next_in_line).then(|| oldest.sequence_number());
             mirror.clone()
         }

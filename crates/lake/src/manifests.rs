@@ -149,7 +149,6 @@ impl Table {
             match line {
                 Line::Added(file, sequence) => {
                     let file = widened(&file, spec_id, &partition_type)?;
-                    let file = *file;
                     live.push(Arc::new(Entry {
                         file: file.clone(),
                         spec_id,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use frazil_base::{Error, Result};
 use tokio::time::{Instant, sleep};
+use tracing::debug;
 
 use super::batch::Batch;
 use super::board::{Claim, SILENCE};
@@ -67,9 +68,14 @@ impl Writer<'_> {
             let table = self.table.clone();
             table.check_writable()?;
             if table.uuid() == uuid && self.batch.ends_at(table.position()) {
+                match attempts.last {
+                    Some(_) => debug!("a batch landed though its commit reported failure"),
+                    None => debug!("another writer committed the batch"),
+                }
                 return Ok(Appending::Committed(table));
             }
             if table.uuid() != uuid || !table.admits(self.batch, table.position()) {
+                debug!("a batch no longer fits the table");
                 return Ok(Appending::Stale(table));
             }
             attempts.allow_another(&table)?;
@@ -105,6 +111,7 @@ impl Writer<'_> {
                 {
                     return false;
                 }
+                debug!("taking over a silent claim");
                 if claim.round == LAST_ROUND {
                     return true;
                 }
@@ -140,8 +147,8 @@ impl Writer<'_> {
         let mut spent = posted.spent_claims;
         for (uri, json) in posted.notes {
             // A note that does not fit goes too: its writer finds that out from the table.
-            if let Ok(batch) = Batch::from_note(&json, table) {
-                take(&batch);
+            if !Batch::from_note(&json, table).is_ok_and(|batch| take(&batch)) {
+                debug!("a note does not fit the running position");
             }
             spent.push(uri);
         }

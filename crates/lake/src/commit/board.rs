@@ -121,6 +121,7 @@ impl Table {
             for sequence in next..next + CLAIMS_KEPT {
                 let claim = Claim { sequence, round: 0 };
                 if self.claim(claim, patience_ms).await {
+                    tracing::debug!(sequence, "reserved a sequence number");
                     *turn = Some(claim);
                     break;
                 }

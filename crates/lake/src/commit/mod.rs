@@ -59,7 +59,11 @@ impl Table {
     /// Cleanup may delete an unreachable file after the grace period. Committing only within half
     /// of it leaves the other half for clocks that disagree.
     fn is_young(&self, file: &NewFile) -> bool {
-        self.env().now_ms() - file.written_ms < self.grace_ms() / 2
+        let is_young = self.env().now_ms() - file.written_ms < self.grace_ms() / 2;
+        if !is_young {
+            tracing::debug!(file = file.file.file_path(), "a file is too old to commit");
+        }
+        is_young
     }
 
     /// Whether a file is readable as this version's columns, and has all its required ones.

@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use frazil_base::{Error, Result};
 pub use iceberg::spec::Operation;
 use tokio::time::Instant;
+use tracing::debug;
 
 use super::snapshot::Change;
 use super::{Attempts, Sent};
@@ -55,6 +56,7 @@ impl Table {
             let started = Instant::now();
             table.check_writable()?;
             if table.metadata().snapshot_by_id(snapshot_id).is_some() {
+                debug!("a rewrite landed though its commit reported failure");
                 break Rewriting::Committed(table);
             }
             if self.has_staged_columns() {
@@ -85,6 +87,7 @@ impl Table {
 
     /// Commits a snapshot that changes nothing, so that no commit prepared before it can land.
     pub async fn fence(&self) -> Result<Table> {
+        debug!("fencing suspended writers");
         match self.rewrite(&Rewrite::new(Operation::Replace), |_| true).await? {
             Rewriting::Committed(table) => Ok(table),
             Rewriting::Superseded(_) => Err(Error::unavailable(format_args!(
@@ -114,6 +117,7 @@ impl Table {
             live.get(read.path()).is_some_and(|now| now.delete_paths() == read.delete_paths())
         };
         if !rewrite.removed.iter().chain(&rewrite.depends_on).all(is_unchanged) {
+            debug!("the files that a rewrite read have changed");
             return Ok(None);
         }
 

@@ -119,6 +119,9 @@ impl Table {
             let schema_id = self.schema().schema_id();
             updates.insert(0, TableUpdate::SetCurrentSchema { schema_id });
         }
+        if !expired.is_empty() {
+            tracing::debug!(count = expired.len(), "thinning old snapshots");
+        }
         updates.extend(super::expiry::removals(expired));
         self.send(self.requirements(), updates).await
     }
