@@ -1,9 +1,9 @@
 //! Makes partition values fit the manifests that hold them.
 
-use frazil_base::{Context, Result};
+use frazil_base::{Context, Error, Result};
 use iceberg::spec::{
-    DataFile, DataFileBuilder, Literal, PartitionSpec, PrimitiveLiteral, PrimitiveType, Struct,
-    StructType,
+    DataFile, DataFileBuilder, Literal, PartitionSpec, PrimitiveLiteral, PrimitiveType, Schema,
+    Struct, StructType, Transform,
 };
 
 /// The spec under names that Avro allows, escaped as Iceberg's Java library does. Readers go by
@@ -24,6 +24,22 @@ fn avro_name(name: &str) -> String {
         _ => format!("_x{:X}", u32::from(letter)),
     };
     name.char_indices().map(escape).collect()
+}
+
+/// Refuses the two partitionings that the Iceberg library cannot write.
+pub(crate) fn check_supported(schema: &Schema, source_id: i32, transform: Transform) -> Result<()> {
+    let Some(column) = schema.field_by_id(source_id) else { return Ok(()) };
+    match (column.field_type.as_primitive_type(), transform) {
+        (Some(kind @ PrimitiveType::Uuid), Transform::Identity)
+        | (Some(kind @ PrimitiveType::Binary), Transform::Truncate(_)) => {
+            Err(Error::invalid(format_args!(
+                "Frazil cannot partition by {transform} of the {kind} column {}. \
+                 Partition by a bucket of it.",
+                column.name
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn at_widest(value: &Literal) -> Literal {

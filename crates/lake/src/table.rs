@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::ancestry::position_at;
 use crate::catalog::{LoadedTable, NewTable, TableName};
+use crate::partition_values::check_supported;
 use crate::position::{Cursor, Position};
 use crate::storage::Storage;
 use crate::{Lake, schema};
@@ -40,6 +41,9 @@ impl Lake {
 
     /// Returns the existing table if there is one.
     pub async fn create_table(&self, name: &TableName, mut table: NewTable) -> Result<Table> {
+        for field in table.partition_spec.fields() {
+            check_supported(&table.schema, field.source_id, field.transform)?;
+        }
         let defaults = [
             ("write.parquet.compression-codec", "zstd"),
             ("write.metadata.previous-versions-max", "10"),
@@ -199,6 +203,10 @@ impl Table {
                  Upgrade a format 1 table, or write to a new table.",
                 self.metadata().format_version()
             )));
+        }
+        for field in self.metadata().default_partition_spec().fields() {
+            check_supported(self.schema(), field.source_id, field.transform)
+                .map_err(|error| error.during(format_args!("table {name}")))?;
         }
         if !self.0.position_is_known {
             return Err(Error::needs_repair(format_args!(

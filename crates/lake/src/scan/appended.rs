@@ -156,6 +156,10 @@ impl Appended {
             each_offset(offsets)
                 .for_each(|(s, p, next)| raise_offset(&mut end.offsets, s, p, next));
         }
+        if end.offsets == self.end.offsets {
+            // Else a reader with nothing left to read would stay behind, and hold back retention.
+            return Ok(self.clone());
+        }
         if self.is_complete() {
             end.partial = Some(PartialRead { sequence: self.end.sequence, ingested_micros });
         }

@@ -93,6 +93,7 @@ async fn partition_values_of_every_type_survive_manifests_and_notes() {
     let batch = every_type();
     let plain = batch.schema_ref().fields().iter().filter(|field| !field.data_type().is_nested());
     let identities = plain.map(|field| (field.name().as_str(), Transform::Identity));
+    let identities = identities.filter(|(column, _)| *column != "uuid");
     let mut failures = Vec::new();
     for (column, transform) in identities.chain([
         ("instant", Transform::Hour),
@@ -102,7 +103,7 @@ async fn partition_values_of_every_type_survive_manifests_and_notes() {
         ("uuid", Transform::Bucket(4)),
         ("string", Transform::Bucket(4)),
         ("string", Transform::Truncate(2)),
-        ("binary", Transform::Truncate(2)),
+        ("binary", Transform::Bucket(4)),
         ("medium", Transform::Truncate(50)),
     ]) {
         let (batch, name) = (batch.clone(), column.to_owned());
@@ -125,6 +126,15 @@ async fn partition_values_of_every_type_survive_manifests_and_notes() {
         failures.extend(run.await.err().map(|_| format!("{transform} of {column}")));
     }
     assert_eq!(failures, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partitioning_that_cannot_be_written_is_refused_at_once() {
+    for partition in [("uuid", Transform::Identity), ("binary", Transform::Truncate(2))] {
+        let created =
+            Site::new().try_create(&every_type(), TableKind::Keyed, Some(partition)).await;
+        assert!(created.err().unwrap().to_string().contains("Partition by a bucket"));
+    }
 }
 
 #[tokio::test(start_paused = true)]
