@@ -1,0 +1,266 @@
+//! Loads Parquet, CSV and JSON files through the pipeline's query, each once.
+//!
+//! A ledger says how far each file is loaded. It is an immutable object that the position names,
+//! so it changes exactly when rows are committed, and the position stays small.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::sync::Arc;
+
+use frazil_base::stored::Stored;
+use frazil_base::{Context, Error, ErrorKind, Result};
+use frazil_formats::{Decoder, files};
+use frazil_lake::storage::{ObjectInfo, canonical_uri};
+use frazil_lake::{Lake, Table};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use serde::{Deserialize, Serialize};
+
+use crate::chain::json_records;
+use crate::convert::Chunk;
+use crate::draft::{Draft, Outcome, Restarts};
+use crate::file::Reader;
+use crate::lane::Lane;
+use crate::run::Run;
+use crate::{Ingestor, Pull, Summary, sources};
+
+const DOWNLOAD_BYTES: u64 = 16 << 20;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Ledger {
+    files: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Entry {
+    size: u64,
+    records: u64,
+    is_done: bool,
+}
+
+impl Stored for Ledger {
+    const NAME: &'static str = "backfill ledger";
+    const FORMAT: u32 = 1;
+}
+
+impl Ingestor {
+    /// A location is a file or a folder, local or on S3. The pipeline may be stopped. In a keyed
+    /// table, these rows lose to every streamed change.
+    pub async fn backfill(&self, locations: &[String], pull: &Pull) -> Result<Summary> {
+        let lane = self.only_lane()?;
+        let mut files = Vec::new();
+        for location in locations {
+            files.extend(files_at(&lane.lake, location).await?);
+        }
+        let mut table = lane.table().await?;
+        if lane.spec.is_keyed()
+            && table.as_ref().is_some_and(|table| !table.position().floor.is_empty())
+        {
+            tracing::warn!(
+                "the changelog has dropped old changes: a row that was deleted before them comes back if these files have it"
+            );
+        }
+        let source = sources::of_backfill(&lane.spec.pipeline);
+        let chunk = Chunk {
+            source,
+            topic: String::new(),
+            partition: 0,
+            records: Arc::default(),
+            decoder: lane.backfill_decoder()?,
+        };
+        let mut backfill =
+            Backfill { lane: &lane, run: Run::new(pull), chunk, summary: Summary::default() };
+        let mut restarts = Restarts::default();
+        while let Some(newer) = backfill.load(table, &files).await? {
+            table = Some(newer);
+            restarts.allow(&lane).await?;
+        }
+        Ok(backfill.summary)
+    }
+}
+
+struct Backfill<'a> {
+    lane: &'a Lane,
+    run: Run,
+    chunk: Chunk,
+    summary: Summary,
+}
+
+impl<'a> Backfill<'a> {
+    /// Returns a newer table if another run moved the position first.
+    async fn load(&mut self, table: Option<Table>, files: &[ObjectInfo]) -> Result<Option<Table>> {
+        let mut ledger = self.ledger(table.as_ref()).await?;
+        let mut draft = Draft::new(self.lane, table)?;
+        let covered =
+            files.iter().filter_map(|file| ledger.files.get(&file.uri)).map(|entry| entry.records);
+        self.summary.already_covered = covered.sum::<u64>().saturating_sub(self.summary.records);
+        for file in files {
+            let about = |error: Error| error.during(&file.uri);
+            let mut entry = ledger.files.get(&file.uri).copied().unwrap_or(Entry {
+                size: file.size,
+                records: 0,
+                is_done: false,
+            });
+            if entry.size != file.size {
+                return Err(about(Error::needs_repair(
+                    "it has changed since it was loaded. To load it as new rows, give it another name.",
+                )));
+            } else if entry.is_done || self.run.must_end(0) {
+                continue;
+            }
+            let mut reader = self.open(file).await.map_err(about)?;
+            while reader.count < entry.records
+                && !reader
+                    .next((entry.records - reader.count) as usize)
+                    .await
+                    .map_err(about)?
+                    .is_empty()
+            {}
+            let chunk = Chunk { topic: file.uri.clone(), ..self.chunk.clone() };
+            while !entry.is_done && !self.run.must_end(0) {
+                let values = reader.next(usize::MAX).await.map_err(about)?;
+                if let Some(line) = reader.unfinished_line() {
+                    return Err(about(Error::invalid(format_args!(
+                        "it is cut off in line {line}. Export it again, or end that line with a newline."
+                    ))));
+                }
+                (entry.records, entry.is_done) = (reader.count, values.is_empty());
+                ledger.files.insert(file.uri.clone(), entry);
+                draft.admit_values(&chunk, values).await?;
+                if draft.is_due() {
+                    draft = match self.commit(draft, &ledger).await? {
+                        Outcome::Committed(_, table) => Draft::new(self.lane, table)?,
+                        Outcome::Stale(newer) => return Ok(Some(newer)),
+                    };
+                }
+            }
+        }
+        Ok(match self.commit(draft, &ledger).await? {
+            Outcome::Committed(..) => None,
+            Outcome::Stale(newer) => Some(newer),
+        })
+    }
+
+    fn ledger_uri(&self, id: &str) -> String {
+        self.lane.lake.internal(&format!("backfills/{id}.json"))
+    }
+
+    async fn ledger(&self, table: Option<&Table>) -> Result<Ledger> {
+        match table
+            .and_then(|table| table.position().partition(&self.chunk.source, 0)?.mark.as_ref())
+        {
+            Some(id) => Ledger::from_json(
+                &self.lane.lake.storage().get_existing(&self.ledger_uri(id)).await?,
+            ),
+            None => Ok(Ledger::default()),
+        }
+    }
+
+    async fn commit(&mut self, mut draft: Draft<'a>, ledger: &Ledger) -> Result<Outcome> {
+        // Without new records, the next run finds the ends of these files again at no harm.
+        if draft.records_taken() > 0 {
+            let id = self.lane.env().uuid().to_string();
+            self.lane.lake.storage().put(&self.ledger_uri(&id), ledger.to_json()?.into()).await?;
+            draft.position(&self.chunk.source, 0).mark = Some(id);
+        }
+        let outcome = draft.commit().await?;
+        if let Outcome::Committed(committed, _) = &outcome {
+            self.run.count(&mut self.summary, committed);
+        }
+        Ok(outcome)
+    }
+
+    async fn open(&self, info: &ObjectInfo) -> Result<Reader> {
+        let storage = self.lane.lake.storage();
+        let is_parquet = info.size >= 4 && storage.get_range(&info.uri, 0..4).await? == "PAR1";
+        let file = match info.uri.strip_prefix("file://") {
+            Some(path) => File::open(path).or_invalid("cannot open it")?,
+            None => {
+                const FAILED: &str = "cannot keep a temporary copy";
+                let mut copy = tempfile::tempfile().or_internal(FAILED)?;
+                for start in (0..info.size).step_by(DOWNLOAD_BYTES as usize) {
+                    copy.write_all(
+                        &storage.get_range(&info.uri, start..start + DOWNLOAD_BYTES).await?,
+                    )
+                    .or_internal(FAILED)?;
+                }
+                copy.rewind().or_internal(FAILED)?;
+                copy
+            }
+        };
+        let name = info.uri.to_lowercase();
+        if is_parquet {
+            parquet_rows(file)
+        } else if [".csv", ".tsv"]
+            .iter()
+            .any(|ending| name.trim_end_matches(".gz").ends_with(ending))
+        {
+            files::open_csv(file, &self.lane.spec.value_fields()).map(Reader::new)
+        } else {
+            files::open_json(file).map(Reader::new)
+        }
+    }
+}
+
+fn parquet_rows(file: File) -> Result<Reader> {
+    const FAILED: &str = "it is not readable as Parquet";
+    let batches = ParquetRecordBatchReaderBuilder::try_new(file)
+        .and_then(|reader| reader.build())
+        .or_invalid(FAILED)?;
+    let rows = batches.flat_map(|batch| {
+        match batch.or_invalid(FAILED).and_then(|batch| json_records(&batch)) {
+            Ok(rows) => rows.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        }
+    });
+    Ok(Reader::of_rows(rows))
+}
+
+/// In a folder, names that begin with `_` or `.` are other tools' bookkeeping.
+async fn files_at(lake: &Lake, location: &str) -> Result<Vec<ObjectInfo>> {
+    let uri = match canonical_uri(location) {
+        uri if uri.starts_with("s3://") => uri.trim_end_matches('/').to_owned(),
+        _ => {
+            let path = std::fs::canonicalize(location.trim_start_matches("file://"))
+                .or_invalid(format_args!("cannot read {location}"))?;
+            let uri = format!("file://{}", path.display());
+            match path.metadata().or_invalid(format_args!("cannot read {location}"))? {
+                file if file.is_file() => {
+                    return Ok(vec![ObjectInfo { uri, size: file.len(), modified_ms: 0 }]);
+                }
+                _ => uri,
+            }
+        }
+    };
+    let mut files = lake.storage().list(&format!("{uri}/")).await?;
+    files.retain(|file| {
+        !file.uri[uri.len()..].split('/').any(|name| name.starts_with(['_', '.']))
+            && !file.uri.ends_with('/')
+    });
+    if files.is_empty()
+        && let Some((folder, _)) = uri
+            .rsplit_once('/')
+            .filter(|(folder, _)| folder.len() > "s3://".len() && uri.starts_with("s3://"))
+    {
+        match lake.storage().get_range(&uri, 0..1).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            _ => files.extend(
+                lake.storage()
+                    .list(&format!("{folder}/"))
+                    .await?
+                    .into_iter()
+                    .filter(|file| file.uri == uri),
+            ),
+        }
+    }
+    match files.is_empty() {
+        true => Err(Error::not_found(format_args!("{location} holds no files"))),
+        false => Ok(files),
+    }
+}
+
+impl Lane {
+    pub(crate) fn backfill_decoder(&self) -> Result<Arc<Decoder>> {
+        self.row_decoder(self.spec.value_fields())
+    }
+}

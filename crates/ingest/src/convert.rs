@@ -1,0 +1,216 @@
+//! Turns records into rows. It is pure CPU work, so several chunks run at once.
+//!
+//! When a step fails, the rows are halved until the failing ones stand alone. Their records become
+//! dead letters whole, and the rest go on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
+use frazil_base::{Context, Error, ErrorKind, Result};
+use frazil_formats::{Change, Decoded, Decoder, Op, Record, Shape};
+use frazil_lake::Table;
+
+use crate::transform::{Envelope, Evaluator, Events, Rows, SourceLayout, Transform};
+
+/// How one shape of a source becomes rows.
+pub(crate) struct Plan {
+    pub shape: Shape,
+    pub layout: SourceLayout,
+    /// `None` while no record has shown a column.
+    pub transform: Option<Transform>,
+    pub is_keyed: bool,
+    pub is_upsert: bool,
+}
+
+/// Records of one partition, in order.
+#[derive(Clone)]
+pub(crate) struct Chunk {
+    pub source: String,
+    pub topic: String,
+    pub partition: i32,
+    pub records: Arc<[Record]>,
+    pub decoder: Arc<Decoder>,
+}
+
+#[derive(Default)]
+pub(crate) struct Converted {
+    pub rows: Option<RecordBatch>,
+    pub record_of_row: Vec<u32>,
+    pub rejected: BTreeMap<u32, String>,
+    pub ignored_fields: BTreeSet<String>,
+    pub lost_a_toast_value: bool,
+    /// A TRUNCATE that the source gave no place in its log.
+    pub has_unplaced_truncate: bool,
+}
+
+impl Plan {
+    /// With `table`, the rows are also made to fit it.
+    pub(crate) fn convert(
+        &self,
+        chunk: &Chunk,
+        table: Option<&Table>,
+        now_ms: i64,
+    ) -> Result<Converted> {
+        let decoded = chunk.decoder.decode(&self.shape, &chunk.records)?;
+        self.convert_decoded(chunk, decoded, table, now_ms)
+    }
+
+    pub(crate) fn convert_decoded(
+        &self,
+        chunk: &Chunk,
+        mut decoded: Decoded,
+        table: Option<&Table>,
+        now_ms: i64,
+    ) -> Result<Converted> {
+        if self.is_keyed && decoded.changes.is_none() {
+            let snapshot_read = || Change {
+                op: Op::Read,
+                event_time_ms: None,
+                log_position: None,
+                unchanged: Vec::new(),
+                other_key_row: None,
+            };
+            decoded.changes = Some(decoded.record_of_row.iter().map(|_| snapshot_read()).collect());
+        }
+        let is_unplaced =
+            |change: &Change| change.op == Op::Truncate && change.log_position.is_none();
+        let mut converted = Converted {
+            rejected: std::mem::take(&mut decoded.rejected).into_iter().collect(),
+            ignored_fields: std::mem::take(&mut decoded.ignored_fields),
+            has_unplaced_truncate: decoded.changes.iter().flatten().any(is_unplaced),
+            ..Converted::default()
+        };
+        let Some(transform) = &self.transform else {
+            let reason = "the record has no field with a value, and the source has no columns yet";
+            let is_truncate = |row: usize| {
+                decoded.changes.as_ref().is_some_and(|changes| changes[row].op == Op::Truncate)
+            };
+            let records =
+                decoded.record_of_row.iter().enumerate().filter(|(row, _)| !is_truncate(*row));
+            converted.rejected.extend(records.map(|(_, record)| (*record, reason.to_owned())));
+            return Ok(converted);
+        };
+        let evaluator = transform.evaluator(now_ms)?;
+        let work =
+            Work { plan: self, transform, evaluator: &evaluator, chunk, decoded: &decoded, table };
+        let mut batches = Vec::new();
+        work.isolate(0..decoded.record_of_row.len(), &mut batches, &mut converted)?;
+        converted.keep_whole_records(batches)?;
+        Ok(converted)
+    }
+}
+
+struct Work<'a> {
+    plan: &'a Plan,
+    transform: &'a Transform,
+    evaluator: &'a Evaluator,
+    chunk: &'a Chunk,
+    decoded: &'a Decoded,
+    table: Option<&'a Table>,
+}
+
+impl Work<'_> {
+    fn isolate(
+        &self,
+        rows: Range<usize>,
+        batches: &mut Vec<RecordBatch>,
+        converted: &mut Converted,
+    ) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let records = &self.decoded.record_of_row[rows.clone()];
+        // A library that panics on one odd value must not stop the partition for good.
+        let attempt =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.run(rows.clone())));
+        match attempt
+            .unwrap_or_else(|_| Err(Error::invalid("a value is out of range for the query")))
+        {
+            Ok((Rows { batch, input_rows }, lost_a_toast_value)) => {
+                converted.record_of_row.extend(input_rows.iter().map(|row| records[*row as usize]));
+                converted.lost_a_toast_value |= lost_a_toast_value;
+                batches.push(batch);
+            }
+            Err(error)
+                if error.kind() != ErrorKind::Invalid
+                    && self.run(rows.start..rows.start).is_err() =>
+            {
+                return Err(error);
+            }
+            Err(error) if rows.len() == 1 => {
+                converted.rejected.entry(records[0]).or_insert_with(|| error.to_string());
+            }
+            Err(_) => {
+                let middle = rows.start + rows.len() / 2;
+                self.isolate(rows.start..middle, batches, converted)?;
+                self.isolate(middle..rows.end, batches, converted)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, range: Range<usize>) -> Result<(Rows, bool)> {
+        let Self { plan, chunk, decoded, .. } = self;
+        let envelope = Envelope {
+            topic: &chunk.topic,
+            partition: chunk.partition,
+            records: &chunk.records,
+            record_of_row: &decoded.record_of_row[range.clone()],
+        };
+        let input = plan.layout.rows(&decoded.rows.slice(range.start, range.len()), envelope)?;
+        let (mut rows, lost_a_toast_value) = match &decoded.changes {
+            None => (self.transform.apply(self.evaluator, &input)?, false),
+            Some(changes) => {
+                let (layout, other_keys, is_upsert) =
+                    (&plan.layout, &decoded.other_keys, plan.is_upsert);
+                let events = Events {
+                    rows: &input,
+                    changes: &changes[range],
+                    other_keys,
+                    layout,
+                    envelope,
+                    is_upsert,
+                };
+                self.transform.apply_to_changes(self.evaluator, &events)?
+            }
+        };
+        if let Some(table) = self.table {
+            rows.batch = table.fit(&rows.batch)?;
+        }
+        Ok((rows, lost_a_toast_value))
+    }
+}
+
+impl Converted {
+    /// Joins the pieces, without the other rows of a record that has a rejected one.
+    fn keep_whole_records(&mut self, mut batches: Vec<RecordBatch>) -> Result<()> {
+        const FAILED: &str = "cannot join rows";
+        // Without a table to fit, only some pieces have the optional last column.
+        let shared =
+            Vec::from_iter(0..batches.iter().map(RecordBatch::num_columns).min().unwrap_or(0));
+        let mut rows = match batches.len() {
+            0 => return Ok(()),
+            1 => batches.remove(0),
+            _ => {
+                let batches = batches
+                    .iter()
+                    .map(|batch| batch.project(&shared))
+                    .collect::<Result<Vec<_>, _>>()
+                    .or_internal(FAILED)?;
+                concat_batches(batches[0].schema_ref(), &batches).or_internal(FAILED)?
+            }
+        };
+        if !self.rejected.is_empty() {
+            let is_kept = |record: &u32| !self.rejected.contains_key(record);
+            let kept: BooleanArray =
+                self.record_of_row.iter().map(|record| Some(is_kept(record))).collect();
+            rows = filter_record_batch(&rows, &kept).or_internal(FAILED)?;
+            self.record_of_row.retain(is_kept);
+        }
+        self.rows = Some(rows);
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! The files of dead letters: `_frazil/dead-letters/TABLE/SOURCE/PARTITION/MILLIS_FIRST_UUID.json`.
+
+use frazil_base::stored::Stored;
+use frazil_base::{Error, Result};
+use frazil_definitions::Pipeline;
+use frazil_lake::{PartitionPosition, Table};
+use serde::{Deserialize, Serialize};
+
+use super::DeadLetter;
+use crate::sources;
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    previous: Option<String>,
+    /// How many letters came before these.
+    first: u64,
+    letters: Vec<DeadLetter>,
+}
+
+impl Stored for File {
+    const NAME: &'static str = "dead letter file";
+    const FORMAT: u32 = 1;
+}
+
+/// The letters of one partition of one source.
+pub(crate) struct Chain {
+    table: Table,
+    folder: String,
+    newest_file: Option<String>,
+    pub count: u64,
+    /// How many of the oldest no longer wait.
+    pub settled: u64,
+}
+
+/// What waits for one partition: its own letters, then those that failed again in a replay.
+pub(crate) struct Queue {
+    pub replay_source: String,
+    pub partition: i32,
+    pub chains: [Chain; 2],
+}
+
+impl Queue {
+    /// Those that ever had a letter.
+    pub(crate) fn all(table: &Table, pipeline: &Pipeline) -> Vec<Self> {
+        let partitions = table.position().partitions().filter(|(source, _, at)| {
+            at.dead_letters > 0
+                && sources::belongs_to(source, pipeline)
+                && !source.ends_with(sources::REPLAY)
+        });
+        partitions.map(|(source, partition, _)| Self::of(table, source, partition)).collect()
+    }
+
+    fn of(table: &Table, source: &str, partition: i32) -> Self {
+        let replay_source = format!("{source}{}", sources::REPLAY);
+        let replayed = table.position().partition(&replay_source, partition);
+        let mut settled = replayed.and_then(|at| at.mark.as_deref()).unwrap_or_default().split(',');
+        let chains = [source, &replay_source].map(|source| Chain {
+            settled: settled.next().and_then(|count| count.parse().ok()).unwrap_or(0),
+            ..Chain::of(table, source, partition)
+        });
+        Self { replay_source, partition, chains }
+    }
+
+    /// The same queue in another version of the table.
+    pub(crate) fn in_version(&self, table: &Table) -> Self {
+        let source = self.replay_source.strip_suffix(sources::REPLAY).unwrap_or_default();
+        Self::of(table, source, self.partition)
+    }
+
+    pub(crate) fn waiting(&self) -> u64 {
+        self.chains.iter().map(|chain| chain.count.saturating_sub(chain.settled)).sum()
+    }
+
+    /// The replay source's mark.
+    pub(crate) fn mark(&self) -> String {
+        format!("{},{}", self.chains[0].settled, self.chains[1].settled)
+    }
+}
+
+impl Chain {
+    pub(crate) fn of(table: &Table, source: &str, partition: i32) -> Self {
+        let path = format!("dead-letters/{}/{}/{partition}", table.uuid(), sources::digest(source));
+        let at = table.position().partition(source, partition);
+        Self {
+            table: table.clone(),
+            folder: format!("{}/", table.lake().internal(&path)),
+            newest_file: at.and_then(|at| at.dead_letter_file.clone()),
+            count: at.map_or(0, |at| at.dead_letters),
+            settled: 0,
+        }
+    }
+
+    fn uri(&self, id: &str) -> String {
+        format!("{}{id}.json", self.folder)
+    }
+
+    /// Stores the letters, and names them in a position that is yet to be committed.
+    pub(crate) async fn extend(
+        &self,
+        at: &mut PartitionPosition,
+        letters: Vec<DeadLetter>,
+    ) -> Result<()> {
+        let env = self.table.env();
+        let id = format!("{}_{}_{}", env.now_ms(), at.dead_letters, env.uuid().simple());
+        let file = File {
+            previous: at.dead_letter_file.replace(id.clone()),
+            first: at.dead_letters,
+            letters,
+        };
+        at.dead_letters += file.letters.len() as u64;
+        self.table.lake().storage().put(&self.uri(&id), file.to_json()?.into()).await
+    }
+
+    /// A file's letters that still wait, how many letters came before those, and the file before it
+    /// if that has waiting letters too.
+    async fn read(&self, id: &str) -> Result<File> {
+        let Some(json) = self.table.lake().storage().get(&self.uri(id)).await? else {
+            return Err(Error::needs_repair(format_args!(
+                "the dead letters in {} are gone. Discard the pipeline's dead letters to go on.",
+                self.uri(id)
+            )));
+        };
+        let File { previous, first, mut letters } = File::from_json(&json)?;
+        let settled = (self.settled.saturating_sub(first) as usize).min(letters.len());
+        letters.drain(..settled);
+        Ok(File {
+            previous: previous.filter(|_| first > self.settled),
+            first: first + settled as u64,
+            letters,
+        })
+    }
+
+    fn newest_waiting_file(&self) -> Option<String> {
+        self.newest_file.clone().filter(|_| self.settled < self.count)
+    }
+
+    /// At least the newest `limit` that wait.
+    pub(crate) async fn newest(&self, limit: usize) -> Result<Vec<DeadLetter>> {
+        let (mut letters, mut next) = (Vec::new(), self.newest_waiting_file());
+        while let Some(id) = next.filter(|_| letters.len() < limit) {
+            let file = self.read(&id).await?;
+            letters.extend(file.letters);
+            next = file.previous;
+        }
+        Ok(letters)
+    }
+
+    /// The files that have waiting letters among the first `end`, oldest first.
+    pub(super) async fn waiting_files(&self, end: u64) -> Result<Vec<String>> {
+        let (mut ids, mut next) = (Vec::new(), self.newest_waiting_file());
+        while let Some(id) = next {
+            let file = self.read(&id).await?;
+            ids.extend((file.first < end).then_some(id));
+            next = file.previous;
+        }
+        ids.reverse();
+        Ok(ids)
+    }
+
+    pub(super) async fn waiting_in(&self, id: &str) -> Result<Vec<DeadLetter>> {
+        Ok(self.read(id).await?.letters)
+    }
+
+    /// How many of the oldest letters were stored before `cutoff_ms`, and their files. Files of
+    /// commits that failed go with them.
+    pub(super) async fn expired(&self, cutoff_ms: i64) -> Result<(u64, Vec<String>)> {
+        if self.count == 0 {
+            return Ok((0, Vec::new()));
+        }
+        let described = |uri: String| {
+            let mut parts = uri.rsplit('/').next()?.split('_');
+            Some((parts.next()?.parse::<i64>().ok()?, parts.next()?.parse::<u64>().ok()?, uri))
+        };
+        let objects = self.table.lake().storage().list(&self.folder).await?;
+        let files: Vec<_> =
+            objects.into_iter().filter_map(|object| described(object.uri)).collect();
+        let young = files.iter().filter(|(stored_ms, ..)| *stored_ms >= cutoff_ms);
+        let count = young.map(|(_, first, _)| *first).fold(self.count, u64::min);
+        Ok((
+            count,
+            files.into_iter().filter(|(_, first, _)| *first < count).map(|(.., uri)| uri).collect(),
+        ))
+    }
+}

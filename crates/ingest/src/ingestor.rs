@@ -1,0 +1,173 @@
+//! A pipeline, ready to run. Keep it while its definition stays the same: it holds the plans.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use frazil_base::{Error, Result};
+use frazil_definitions::{
+    BadData, Connector, Definitions, IngestSpec, PipelineState, RunReport, TableRef,
+    quote_identifier,
+};
+use frazil_formats::Decoder;
+use frazil_lake::{Lake, Table};
+use parking_lot::Mutex;
+
+use crate::convert::Plan;
+use crate::kafka::Clients;
+use crate::lane::Lane;
+
+pub struct Ingestor {
+    spec: IngestSpec,
+    sink_lake: Lake,
+    /// With the catalog of the table that it reads, if it reads one.
+    pub(crate) source_lake: Lake,
+    pub(crate) clients: Clients,
+    lanes: Mutex<BTreeMap<String, Arc<Lane>>>,
+}
+
+impl Ingestor {
+    /// Contacts no broker.
+    pub async fn open(lake: &Lake, definitions: &Definitions, pipeline: &str) -> Result<Self> {
+        let spec = definitions.ingest_spec(pipeline)?;
+        let sink_lake = definitions.lake_for(lake, spec.table().catalog.as_deref()).await?;
+        let source_lake = match &spec.source.connector {
+            Connector::Iceberg(source) => {
+                definitions.lake_for(lake, source.table.catalog.as_deref()).await?
+            }
+            Connector::Kafka(_) => lake.clone(),
+        };
+        Ok(Self {
+            spec,
+            sink_lake,
+            source_lake,
+            clients: Clients::default(),
+            lanes: Mutex::default(),
+        })
+    }
+
+    /// The same pipeline, running and keeping its bad records, on a lake that stores nothing.
+    pub(crate) fn rehearsal(&self) -> Self {
+        let mut spec = self.spec.clone();
+        (spec.pipeline.state, spec.pipeline.settings.bad_data) =
+            (PipelineState::Running, BadData::DeadLetter);
+        let (sink_lake, source_lake) = (self.sink_lake.rehearsal(), self.source_lake.rehearsal());
+        Self { spec, sink_lake, source_lake, clients: Clients::default(), lanes: Mutex::default() }
+    }
+
+    pub fn spec(&self) -> &IngestSpec {
+        &self.spec
+    }
+
+    pub fn is_current(&self, definitions: &Definitions) -> bool {
+        definitions.ingest_spec(&self.spec.pipeline.name).is_ok_and(|spec| spec == self.spec)
+    }
+
+    pub fn reads(&self, topic: &str) -> bool {
+        self.spec.kafka().is_some_and(|kafka| !kafka.topics.select([topic]).is_empty())
+    }
+
+    pub(crate) fn lake(&self) -> &Lake {
+        &self.sink_lake
+    }
+
+    pub(crate) fn check_running(&self) -> Result<()> {
+        let name = &self.spec.pipeline.name;
+        match self.spec.pipeline.is_running() {
+            true => Ok(()),
+            false => Err(Error::invalid(format_args!(
+                "pipeline {name} is stopped, so it takes no records. Run START PIPELINE {}.",
+                quote_identifier(name)
+            ))),
+        }
+    }
+
+    pub(crate) fn lane_for(&self, topic: &str) -> Result<Arc<Lane>> {
+        if !self.reads(topic) {
+            return Err(Error::invalid(format_args!(
+                "these records are from topic '{}', and pipeline {} reads {}. Nothing was taken.",
+                topic.escape_debug(),
+                self.spec.pipeline.name,
+                self.spec
+                    .kafka()
+                    .map_or("a table".into(), |kafka| format!("'{}'", kafka.topics.as_str()))
+            )));
+        }
+        Ok(self.lane(topic))
+    }
+
+    fn lane(&self, topic: &str) -> Arc<Lane> {
+        let start = || {
+            Lane::new(
+                self.spec.for_topic(topic),
+                self.sink_lake.clone(),
+                self.spec.has_topic_pattern(),
+            )
+        };
+        self.lanes.lock().entry(topic.to_owned()).or_insert_with(|| Arc::new(start())).clone()
+    }
+
+    pub(crate) fn only_lane(&self) -> Result<Arc<Lane>> {
+        if self.spec.has_topic_pattern() {
+            return Err(Error::invalid(format_args!(
+                "pipeline {} writes a table for each topic, and this input names no topic. \
+                 Use a pipeline that has one topic and the same table.",
+                self.spec.pipeline.name
+            )));
+        }
+        Ok(self.lane(self.spec.kafka().map_or("", |kafka| kafka.topics.as_str())))
+    }
+
+    /// Every lane that has run, found without the broker.
+    pub(crate) async fn known_lanes(&self) -> Result<Vec<Arc<Lane>>> {
+        if !self.spec.has_topic_pattern() {
+            return Ok(vec![self.only_lane()?]);
+        }
+        let topics = RunReport::topics(&self.sink_lake, &self.spec.pipeline.name).await?;
+        Ok(topics.iter().filter_map(|topic| self.lane_for(topic).ok()).collect())
+    }
+
+    /// The lane's table and plan, as far as they are known before any record. No secret is fetched.
+    async fn planned(&self, lane: &Lane) -> Result<Option<(Option<Table>, Arc<Plan>)>> {
+        let decoder = match lane.spec.kafka() {
+            Some(_) => Arc::new(Decoder::new(lane.spec.unresolved_source_spec()?)?),
+            None => match self.upstream().await? {
+                Some(upstream) => lane.upstream_decoder(&upstream)?,
+                None => return Ok(None),
+            },
+        };
+        let table = lane.table().await?;
+        let plan = lane.plan_for(lane.known_shape(&decoder, table.as_ref())?).await?;
+        Ok(Some((table, plan)).filter(|(_, plan)| plan.transform.is_some()))
+    }
+}
+
+/// Checks a pipeline's query against its source, its sink and any table that exists. It writes
+/// nothing and contacts no broker.
+pub async fn check_pipeline(lake: &Lake, definitions: &Definitions, pipeline: &str) -> Result<()> {
+    let ingestor = Ingestor::open(lake, definitions, pipeline).await?;
+    let lane = ingestor.lane(ingestor.spec.kafka().map_or("", |kafka| kafka.topics.as_str()));
+    match ingestor.planned(&lane).await? {
+        Some((table, plan)) if !lane.is_one_of_many => lane.check(table.as_ref(), &plan).await,
+        _ => Ok(()),
+    }
+}
+
+/// Creates the tables whose columns are known, and gives existing ones the definition's columns
+/// and settings. Returns those that changed.
+pub async fn prepare_tables(
+    lake: &Lake,
+    definitions: &Definitions,
+    pipeline: &str,
+) -> Result<Vec<TableRef>> {
+    let ingestor = Ingestor::open(lake, definitions, pipeline).await?;
+    let mut changed = Vec::new();
+    for lane in ingestor.known_lanes().await? {
+        if let Some((table, plan)) = ingestor.planned(&lane).await? {
+            let catalog = &lane.spec.table().catalog;
+            let names = lane.apply_definition(table, &plan).await?;
+            changed
+                .extend(names.into_iter().map(|name| TableRef { catalog: catalog.clone(), name }));
+        }
+    }
+    Ok(changed)
+}

@@ -1,0 +1,80 @@
+//! How far a pipeline has come, for `status`.
+
+use frazil_base::Result;
+use frazil_definitions::{RunReport, TableRef};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use crate::dead_letters::Queue;
+use crate::lane::Lane;
+use crate::{Ingestor, sources};
+
+const TABLES_AT_ONCE: usize = 8;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TableProgress {
+    /// The sink. For a keyed one, the position is its changelog's.
+    pub table: TableRef,
+    /// The topic or table that it reads.
+    pub source: String,
+    pub partitions: Vec<PartitionProgress>,
+    /// Records passed so far, whatever became of them.
+    pub records: u64,
+    /// Those that still wait.
+    pub dead_letters: u64,
+    pub dropped: u64,
+    pub gaps: u64,
+    pub last_commit_ms: Option<i64>,
+    pub newest_record_ms: Option<i64>,
+    pub report: RunReport,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PartitionProgress {
+    pub source: String,
+    pub partition: i32,
+    pub next: i64,
+}
+
+impl Ingestor {
+    /// One for each table written. It contacts no broker.
+    pub async fn progress(&self) -> Result<Vec<TableProgress>> {
+        let lanes = self.known_lanes().await?;
+        let each: Vec<_> = lanes.iter().map(|lane| self.progress_of(lane)).collect();
+        stream::iter(each).buffered(TABLES_AT_ONCE).try_collect().await
+    }
+
+    async fn progress_of(&self, lane: &Lane) -> Result<TableProgress> {
+        let (table, pipeline) = (lane.table().await?, &lane.spec.pipeline);
+        let all = table.iter().flat_map(|table| table.position().partitions());
+        let own: Vec<_> =
+            all.filter(|(source, ..)| sources::belongs_to(source, pipeline)).collect();
+        let read = || own.iter().filter(|(source, ..)| !source.ends_with(sources::REPLAY));
+        Ok(TableProgress {
+            table: lane.spec.table().clone(),
+            source: self
+                .table_source()
+                .map_or_else(|_| lane.topic().to_owned(), |source| source.table.to_string()),
+            partitions: read()
+                .map(|&(source, partition, at)| PartitionProgress {
+                    source: source.to_owned(),
+                    partition,
+                    next: at.next,
+                })
+                .collect(),
+            records: read()
+                .map(|(.., at)| (at.next - at.first).unsigned_abs().saturating_sub(at.gaps))
+                .sum(),
+            dead_letters: table
+                .iter()
+                .flat_map(|table| Queue::all(table, pipeline))
+                .map(|queue| queue.waiting())
+                .sum(),
+            dropped: read().map(|(.., at)| at.dropped).sum(),
+            gaps: read().map(|(.., at)| at.gaps).sum(),
+            last_commit_ms: own.iter().map(|(.., at)| at.ingested_ms).max(),
+            newest_record_ms: read().filter_map(|(.., at)| at.newest_ms).max(),
+            report: RunReport::load(&lane.lake, &lane.job()).await?,
+        })
+    }
+}

@@ -1,0 +1,117 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use frazil_base::Clock;
+
+use super::*;
+use crate::Preview;
+
+const MIXED: [&str; 6] = [
+    r#"{"id":1,"d":1}"#,
+    r#"{"id":2,"#,
+    r#"{"id":"three","d":1}"#,
+    r#"{"d":1}"#,
+    r#"{"id":5,"d":0}"#,
+    r#"{"id":6,"d":2}"#,
+];
+
+fn dividing(options: &str, divisor: &str) -> String {
+    script(
+        "(id BIGINT NOT NULL, d BIGINT)",
+        options,
+        &format!("SELECT id, 10 / {divisor} AS share FROM src"),
+    )
+}
+
+async fn waiting(ingestor: &Ingestor) -> Vec<i64> {
+    let mut offsets: Vec<_> =
+        ingestor.dead_letters(100).await.unwrap().iter().map(|letter| letter.offset).collect();
+    assert_eq!(ingestor.progress().await.unwrap()[0].dead_letters, offsets.len() as u64);
+    offsets.sort();
+    offsets
+}
+
+#[tokio::test]
+async fn each_bad_record_is_listed_once_and_the_rest_lands() {
+    let lake = lake();
+    let ingestor = open(&lake, &dividing("", "d")).await;
+    for records in [&MIXED[..3], &MIXED, &MIXED] {
+        ingestor.push(run_of(0, records.iter().copied())).await.unwrap();
+    }
+    assert_eq!(rows(&lake, "out", &["id", "share"]).await, ["1|10", "6|5"]);
+    assert_eq!(waiting(&ingestor).await, [1, 2, 3, 4]);
+    let newest = ingestor.dead_letters(1).await.unwrap().remove(0);
+    assert_eq!(newest.value.unwrap(), MIXED[4]);
+    assert!(newest.reason.to_lowercase().contains("by zero"), "{}", newest.reason);
+}
+
+#[tokio::test]
+async fn bad_data_can_fail_or_drop() {
+    let lake = lake();
+    let failing = open(&lake, &dividing(", bad_data = 'fail'", "d")).await;
+    assert!(failing.push(run_of(0, MIXED)).await.unwrap_err().to_string().contains("offset 1"));
+    assert_eq!(ids(&lake, "out").await, [0; 0]);
+    let dropping = open(&lake, &dividing(", bad_data = 'drop'", "d")).await;
+    assert_eq!(dropping.push(run_of(0, MIXED)).await.unwrap().dropped, 4);
+    assert_eq!((ids(&lake, "out").await, waiting(&dropping).await), (vec![1, 6], vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_replays_land_a_mended_record_once_and_keep_the_others() {
+    let lake = lake();
+    let broken = open(&lake, &dividing("", "d")).await;
+    broken.push(run_of(0, MIXED)).await.unwrap();
+    assert_eq!(broken.replay().await.unwrap().dead_letters, 4);
+    broken.push(run_of(6, [r#"{"id":7,"d":0}"#])).await.unwrap();
+
+    let mended = open(&lake, &dividing("", "nullif(d, 0)")).await;
+    let (first, second) = tokio::join!(mended.replay(), mended.replay());
+    assert!(first.unwrap().rows + second.unwrap().rows >= 2);
+    assert_eq!(ids(&lake, "out").await, [1, 5, 6, 7]);
+    assert_eq!(waiting(&mended).await, [1, 2, 3]);
+
+    assert_eq!(mended.discard().await.unwrap(), 3);
+    assert_eq!(waiting(&mended).await, [0; 0]);
+    assert_eq!(mended.replay().await.unwrap(), Summary::default());
+}
+
+struct Days(AtomicI64);
+
+impl Clock for Days {
+    fn now_ms(&self) -> i64 {
+        1_800_000_000_000 + self.0.load(Ordering::SeqCst) * 86_400_000
+    }
+}
+
+#[tokio::test]
+async fn letters_and_their_files_go_after_thirty_days() {
+    let days = Arc::new(Days(AtomicI64::new(0)));
+    let lake = Lake::in_memory(Env::system().with_clock(days.clone()));
+    let ingestor = open(&lake, &ids_script("")).await;
+    for (offset, day) in [(0, 0), (1, 20), (2, 31)] {
+        days.0.store(day, Ordering::SeqCst);
+        ingestor.push(run_of(offset, ["{"])).await.unwrap();
+    }
+    assert_eq!(waiting(&ingestor).await, [1, 2]);
+    let folder = format!("{}/", lake.internal("dead-letters"));
+    assert_eq!(lake.storage().list(&folder).await.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_preview_shows_the_next_rows_and_letters_and_stores_nothing() {
+    let lake = lake();
+    let ingestor = open(&lake, &dividing("", "d")).await;
+    ingestor.push(run_of(0, [MIXED[0], MIXED[1]])).await.unwrap();
+    let everything = format!("{}/", lake.root());
+    let before = lake.storage().list(&everything).await.unwrap();
+
+    let previewed =
+        ingestor.preview(Preview::Records(run_of(0, MIXED)), 100).await.unwrap().remove(0);
+    assert_eq!(previewed.rows.iter().map(|batch| batch.num_rows()).sum::<usize>(), 1);
+    assert_eq!(
+        Vec::from_iter(previewed.dead_letters.iter().map(|letter| letter.offset)),
+        [2, 3, 4]
+    );
+    assert_eq!(lake.storage().list(&everything).await.unwrap(), before);
+    assert_eq!(ids(&lake, "out").await, [1]);
+}

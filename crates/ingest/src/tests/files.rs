@@ -1,0 +1,55 @@
+use std::fs;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use parquet::arrow::ArrowWriter;
+
+use super::*;
+use crate::Pull;
+
+#[tokio::test]
+async fn a_file_adds_only_its_new_lines_and_a_changed_one_is_refused() {
+    let (lake, folder) = (lake(), tempfile::tempdir().unwrap());
+    let (ingestor, path) = (open(&lake, &ids_script("")).await, folder.path().join("events.jsonl"));
+    let load = async |text: &str| {
+        fs::write(&path, text).unwrap();
+        ingestor
+            .load_file(&path, &Pull::default())
+            .await
+            .map(|summary| (summary.rows, summary.already_covered))
+    };
+    assert_eq!(load("{\"id\":1}\n{\"id\":2}\n{\"id\"").await.unwrap(), (2, 0));
+    assert_eq!(load("{\"id\":1}\n{\"id\":2}\n{\"id\":3}").await.unwrap(), (1, 2));
+    assert_eq!(load("{\"id\":1}\n{\"id\":2}\n{\"id\":3}\n").await.unwrap(), (0, 3));
+    for changed in ["{\"id\":1}\n{\"id\":7}\n{\"id\":3}\n{\"id\":4}\n", "{\"id\":1}\n"] {
+        assert!(load(changed).await.unwrap_err().to_string().contains("have changed"));
+    }
+    assert_eq!(ids(&lake, "out").await, [1, 2, 3]);
+    assert!(ingestor.dead_letters(1).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_backfill_takes_each_file_of_a_folder_once() {
+    let (home, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let lake = Lake::open(home.path().to_str().unwrap(), None).await.unwrap();
+    let batch =
+        RecordBatch::try_from_iter([("ID", Arc::new(Int64Array::from(vec![1, 2])) as ArrayRef)])
+            .unwrap();
+    let mut parquet = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    parquet.write(&batch).unwrap();
+    let write = |name: &str, content: &[u8]| fs::write(folder.path().join(name), content).unwrap();
+    write("a.parquet", &parquet.into_inner().unwrap());
+    write("b.csv", b"id\r\n3\r\nfour\r\n");
+    write("_SUCCESS", b"{\"id\":99}");
+
+    let ingestor = open(&lake, &ids_script("")).await;
+    let backfill =
+        async || ingestor.backfill(&[folder.path().display().to_string()], &Pull::default()).await;
+    assert_eq!(backfill().await.unwrap().dead_letters, 1);
+    write("c.json", b"[{\"id\":5}]");
+    assert_eq!(backfill().await.unwrap().records, 1);
+    assert_eq!(backfill().await.unwrap().commits, 0);
+    assert_eq!(ids(&lake, "out").await, [1, 2, 3, 5]);
+    write("c.json", b"[{\"id\":55}]");
+    assert!(backfill().await.unwrap_err().to_string().contains("has changed"));
+}
