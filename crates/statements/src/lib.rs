@@ -1,1 +1,22 @@
-//! Runs any statement, and reports status.
+//! Runs statements and scripts against a lake, and reports on its health.
+
+mod deployment;
+mod describe;
+mod doctor;
+mod effects;
+mod publish;
+mod read;
+mod session;
+mod status;
+#[cfg(test)]
+mod tests;
+mod views;
+
+pub use deployment::switch_triggers;
+pub use describe::describe_pipeline;
+pub use doctor::{Check, doctor};
+pub use frazil_definitions::{Action, Change, Place, ScriptError, ScriptResult};
+pub use session::{Output, Script, Session};
+pub use status::{
+    Failure, Health, PipelineStatus, Status, StatusOptions, TableStatus, ViewStatus, status,
+};

@@ -1,0 +1,272 @@
+//! Brings catalogs in line with changed definitions. Every step may be repeated.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use frazil_base::{Error, ErrorKind, Result};
+use frazil_definitions::syntax::ObjectKind;
+use frazil_definitions::{
+    Action, Change, Column, Connector, Definitions, IngestSpec, PipelineState, ScriptError,
+    ScriptResult, Sink, TableRef, Target,
+};
+use frazil_keyed::{Live, keyed_table_of};
+use frazil_lake::catalog::NewTable;
+use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
+use frazil_lake::{Lake, TableKind, schema};
+use frazil_refresh::Refresher;
+
+/// Marks a table that was made for a declaration which no pipeline wrote yet.
+const DECLARED: &str = "frazil.declared";
+
+pub(crate) struct Effects {
+    pub lake: Lake,
+    pub before: Arc<Definitions>,
+    pub after: Arc<Definitions>,
+}
+
+impl Effects {
+    pub fn new(lake: &Lake, before: &Definitions, after: &Definitions) -> Self {
+        Self {
+            lake: lake.clone(),
+            before: Arc::new(before.clone()),
+            after: Arc::new(after.clone()),
+        }
+    }
+
+    /// What must be done before the definitions are stored. It adds warnings to `changes`.
+    pub async fn prepare(&self, changes: &mut [Change]) -> ScriptResult<()> {
+        self.refuse_dropping_inputs(changes)?;
+        for change in changes.iter_mut() {
+            self.clear_the_way(change).await.map_err(|error| change.place.blame(error))?;
+        }
+        for spec in self.pipelines_to_prepare(changes) {
+            self.prepare_pipeline(&spec)
+                .await
+                .map_err(|error| blame_pipeline(&spec, changes, error))?;
+        }
+        for change in changes.iter_mut() {
+            self.prepare_object(change).await?;
+        }
+        Ok(())
+    }
+
+    /// What may be done only once the definitions are stored.
+    pub async fn clean_up(&self) -> Result<()> {
+        for (name, view) in &self.before.views {
+            if !self.after.views.contains_key(name) {
+                let lake = self.before.lake_for(&self.lake, view.table.catalog.as_deref()).await?;
+                lake.catalog().drop_view(&view.table.name).await?;
+            }
+        }
+        let refresher = Refresher::new(self.lake.clone(), self.before.clone());
+        for (name, view) in &self.before.materialized_views {
+            if !self.after.materialized_views.contains_key(name) {
+                refresher.drop_tables(&view.table).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn lake_of(&self, table: &TableRef) -> Result<Lake> {
+        self.after.lake_for(&self.lake, table.catalog.as_deref()).await
+    }
+
+    async fn clear_the_way(&self, change: &mut Change) -> Result<()> {
+        if let Some(scope) = &change.namespace {
+            let lake = self.after.lake_for(&self.lake, scope.catalog.as_deref()).await?;
+            match lake.catalog().list_namespaces().await?.contains(&scope.namespace) {
+                true => change.action = Action::Unchanged,
+                false => lake.catalog().create_namespace(&scope.namespace).await?,
+            }
+        }
+        let Some(table) = &change.dropped_table else { return Ok(()) };
+        let is_known =
+            self.drop_table(table).await? || self.before.sinks.contains_key(&change.name);
+        match (is_known, change.action) {
+            (true, _) => change.action = Action::Dropped,
+            (false, Action::Absent) => {}
+            (false, _) => return Err(Error::not_found(format_args!("there is no table {table}."))),
+        }
+        Ok(())
+    }
+
+    /// Returns whether the table existed. A keyed table goes with its changelog and its live view.
+    async fn drop_table(&self, name: &TableRef) -> Result<bool> {
+        let lake = self.lake_of(name).await?;
+        let changelog = name.name.with_suffix(CHANGELOG_SUFFIX);
+        let Some(table) = lake.table(&name.name).await? else { return Ok(false) };
+        match table.kind() {
+            TableKind::View | TableKind::ViewState if self.may_belong_to_view(name) => {
+                return Err(Error::invalid(format_args!(
+                    "{name} belongs to a materialized view. Use DROP MATERIALIZED VIEW."
+                )));
+            }
+            TableKind::Changelog => {
+                if let Some(keyed) = keyed_table_of(&table).await? {
+                    let keyed = keyed.name();
+                    return Err(Error::invalid(format_args!(
+                        "{name} is a part of {keyed}. Drop that, and both go."
+                    )));
+                }
+            }
+            TableKind::Keyed => {
+                lake.catalog().drop_view(&name.name.with_suffix(LIVE_SUFFIX)).await?;
+                if lake.table(&changelog).await?.is_some() {
+                    lake.catalog().drop_table(&changelog).await?;
+                }
+            }
+            _ => {}
+        }
+        lake.catalog().drop_table(&name.name).await.map(|()| true)
+    }
+
+    /// The names of a view's helper tables start with its own.
+    fn may_belong_to_view(&self, table: &TableRef) -> bool {
+        self.after.materialized_views.keys().any(|view| table.to_string().starts_with(view))
+    }
+
+    /// Those that a statement defines, and those whose source or sink changed.
+    fn pipelines_to_prepare(&self, changes: &[Change]) -> Vec<IngestSpec> {
+        let running = |all: &Definitions, name: &str| {
+            let mut spec = all.ingest_spec(name).ok()?;
+            spec.pipeline.state = PipelineState::Running;
+            Some(spec)
+        };
+        let defining = changes
+            .iter()
+            .filter(|change| change.kind == ObjectKind::Pipeline && change.query.is_some());
+        let touched = self
+            .after
+            .pipelines
+            .keys()
+            .filter(|name| running(&self.before, name) != running(&self.after, name));
+        let mut seen = BTreeSet::new();
+        let names =
+            defining.map(|change| &change.name).chain(touched).filter(|name| seen.insert(*name));
+        let mut specs: Vec<_> =
+            names.filter_map(|name| self.after.ingest_spec(name).ok()).collect();
+        // A pipeline that reads a table comes after those that may create it.
+        specs.sort_by_key(|spec| spec.kafka().is_none());
+        specs
+    }
+
+    async fn prepare_pipeline(&self, spec: &IngestSpec) -> Result<()> {
+        frazil_query::parse_query(&spec.pipeline.query)?;
+        if let Connector::Iceberg(source) = &spec.source.connector
+            && self.lake_of(&source.table).await?.table(&source.table.name).await?.is_none()
+        {
+            return match will_exist(&self.after, &source.table) {
+                true => Ok(()),
+                false => Err(Error::not_found(format_args!(
+                    "its source table {} does not exist.",
+                    source.table
+                ))),
+            };
+        }
+        if !spec.has_topic_pattern() {
+            self.drop_if_only_declared(spec.table()).await?;
+        }
+        frazil_ingest::prepare_tables(&self.lake, &self.after, &spec.pipeline.name).await?;
+        if !spec.is_keyed() || spec.has_topic_pattern() {
+            return Ok(());
+        }
+        let lake = self.lake_of(spec.table()).await?;
+        if let Some(keyed) =
+            lake.table(&spec.table().name).await?.filter(|table| table.kind() == TableKind::Keyed)
+        {
+            Live::open(keyed).await?.publish().await?;
+        }
+        Ok(())
+    }
+
+    async fn prepare_object(&self, change: &mut Change) -> ScriptResult<()> {
+        if !matches!(change.action, Action::Created | Action::Updated | Action::Unchanged) {
+            return Ok(());
+        }
+        match (change.kind, self.after.sinks.get(&change.name)) {
+            (ObjectKind::View | ObjectKind::MaterializedView, _) => self.prepare_view(change).await,
+            (ObjectKind::Sink | ObjectKind::Table, Some(sink)) => self
+                .create_declared(sink, change.action)
+                .await
+                .map_err(|error| change.place.blame(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Creates the table of a sink that has columns and no pipeline.
+    async fn create_declared(&self, sink: &Sink, action: Action) -> Result<()> {
+        let Target::Table(name) = &sink.target else { return Ok(()) };
+        let layout = &sink.layout;
+        let needs_ingest = sink.columns.is_empty()
+            || layout.partitioning.iter().any(|field| field.column.starts_with('_'))
+            || layout.sort_order.iter().any(|field| field.column.starts_with('_'));
+        if needs_ingest || self.is_written(name) {
+            return Ok(());
+        }
+        if action == Action::Updated {
+            self.drop_if_only_declared(name).await?;
+        }
+        let columns: Fields = sink.columns.iter().map(Column::to_field).collect();
+        let schema = schema::from_arrow(&columns)?;
+        let mut properties = layout.properties();
+        properties.insert(DECLARED.into(), "true".into());
+        let (partition_spec, sort_order) =
+            (layout.partition_spec(&schema)?, layout.iceberg_sort_order(&schema)?);
+        let new = NewTable { schema, partition_spec, sort_order, properties };
+        let table = self.lake_of(name).await?.create_table(&name.name, new).await?;
+        let settings: BTreeMap<_, _> =
+            (layout.properties().into_iter().map(|(name, value)| (name, Some(value))))
+                .chain(layout.unset_properties().into_iter().map(|name| (name, None)))
+                .collect();
+        table.alter(|_| Ok((columns.clone(), settings.clone()))).await.map(drop)
+    }
+
+    /// A table that never held a row makes way, since only a pipeline knows what kind it must be.
+    async fn drop_if_only_declared(&self, name: &TableRef) -> Result<()> {
+        let lake = self.lake_of(name).await?;
+        let is_only_declared = lake.table(&name.name).await?.is_some_and(|table| {
+            table.property(DECLARED).is_some()
+                && table.kind() == TableKind::Foreign
+                && table.metadata().last_sequence_number() == 0
+        });
+        if is_only_declared { lake.catalog().drop_table(&name.name).await } else { Ok(()) }
+    }
+
+    fn is_written(&self, table: &TableRef) -> bool {
+        let mut specs =
+            self.after.pipelines.keys().filter_map(|name| self.after.ingest_spec(name).ok());
+        specs.any(|spec| spec.table() == table)
+    }
+}
+
+/// Whether a sink or a view will give this name a table, once there are records to learn from.
+pub(crate) fn will_exist(all: &Definitions, table: &TableRef) -> bool {
+    let made_by = |made: &TableRef| {
+        let is_template = made.name.name.contains('{');
+        let is_named = ["", CHANGELOG_SUFFIX, LIVE_SUFFIX]
+            .iter()
+            .any(|suffix| made.with_suffix(suffix) == *table);
+        is_named
+            || (is_template
+                && made.catalog == table.catalog
+                && made.name.namespace == table.name.namespace)
+    };
+    all.defined_tables().any(made_by)
+}
+
+/// Points into the pipeline's query, or else at the statement that changed its source or sink.
+fn blame_pipeline(spec: &IngestSpec, changes: &[Change], error: Error) -> ScriptError {
+    let pipeline = &spec.pipeline;
+    let own = changes
+        .iter()
+        .rfind(|change| change.kind == ObjectKind::Pipeline && change.name == pipeline.name);
+    let is_users = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::NotFound);
+    if let Some(query) = own.and_then(|change| change.query.as_ref()).filter(|_| is_users) {
+        return query.locate(error);
+    }
+    let related =
+        changes.iter().rfind(|change| [&pipeline.source, &pipeline.sink].contains(&&change.name));
+    let error = error.during(format_args!("pipeline {}", pipeline.name));
+    ScriptError { error, place: own.or(related).map(|change| change.place) }
+}

@@ -1,0 +1,168 @@
+//! Statements that give rows: queries and `SHOW`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use frazil_base::{Context, Result};
+use frazil_definitions::syntax::{Name, ObjectKind, Read};
+use frazil_definitions::{Connector, Definitions, Scope, ScriptResult, Source};
+use frazil_lake::Lake;
+use frazil_query::{Limits, QueryEngine, Rows};
+
+use crate::views::awaited_input;
+
+pub(crate) struct Reader<'a> {
+    pub lake: &'a Lake,
+    pub definitions: &'a Definitions,
+    pub scope: &'a Scope,
+    pub limits: Limits,
+}
+
+/// A result whose columns are all text.
+pub(crate) fn text_rows<const N: usize>(
+    names: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<Rows> {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let column = |index: usize| {
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[index]))) as ArrayRef
+    };
+    let batch = RecordBatch::try_from_iter(names.into_iter().zip((0..N).map(column)));
+    Ok(Rows::from(batch.or_internal("cannot lay out a result")?))
+}
+
+/// The topic, the pattern or the table.
+pub(crate) fn what_is_read(source: &Source) -> String {
+    match &source.connector {
+        Connector::Kafka(kafka) => kafka.topics.as_str().to_owned(),
+        Connector::Iceberg(iceberg) => iceberg.table.to_string(),
+    }
+}
+
+impl Reader<'_> {
+    pub fn engine(&self) -> QueryEngine {
+        QueryEngine::new(self.lake.clone(), Arc::new(self.definitions.clone()))
+            .with_limits(self.limits)
+    }
+
+    /// Finds the statement's mistakes, and reads no rows.
+    pub async fn check(&self, read: &Read) -> ScriptResult<()> {
+        let Read::Query(query) = read else { return self.run(read).await.map(drop) };
+        let checked = async {
+            if awaited_input(self.lake, self.definitions, &query.text, self.scope).await?.is_none()
+            {
+                self.engine().plan(&query.text, self.scope).await?;
+            }
+            Ok(())
+        };
+        checked.await.map_err(|error| query.locate(error))
+    }
+
+    pub async fn run(&self, read: &Read) -> ScriptResult<Rows> {
+        match read {
+            Read::Query(query) => self
+                .engine()
+                .query(&query.text, self.scope)
+                .await
+                .map_err(|error| query.locate(error)),
+            Read::Show { kind, within } => Ok(self.show(*kind, within.as_ref()).await?),
+            Read::Describe { kind, name } => {
+                self.describe(*kind, name).await.map_err(|error| name.place.blame(error))
+            }
+            Read::ShowCreate { kind, name } => {
+                self.show_create(*kind, name).await.map_err(|error| name.place.blame(error))
+            }
+        }
+    }
+
+    async fn show(&self, kind: ObjectKind, within: Option<&Name>) -> Result<Rows> {
+        let all = self.definitions;
+        match kind {
+            ObjectKind::Table => self.show_tables(within).await,
+            ObjectKind::Namespace => {
+                let named =
+                    within.map(|name| all.resolve_catalog(&name.to_string())).transpose()?;
+                let lake = all
+                    .lake_for(self.lake, named.as_ref().unwrap_or(&self.scope.catalog).as_deref())
+                    .await?;
+                text_rows(
+                    ["namespace"],
+                    lake.catalog().list_namespaces().await?.into_iter().map(|name| [name]),
+                )
+            }
+            ObjectKind::Catalog => text_rows(
+                ["catalog"],
+                ["frazil"].into_iter().chain(all.catalog_names()).map(|name| [name.to_owned()]),
+            ),
+            ObjectKind::Connection => {
+                let rows = all.connections.iter().map(|(name, connection)| {
+                    [
+                        name.clone(),
+                        connection.cluster.bootstrap_servers().unwrap_or_default().to_owned(),
+                    ]
+                });
+                text_rows(["name", "bootstrap_servers"], rows)
+            }
+            ObjectKind::Source => text_rows(
+                ["name", "reads"],
+                all.sources.iter().map(|(name, source)| [name.clone(), what_is_read(source)]),
+            ),
+            ObjectKind::Sink => {
+                let rows = all
+                    .sinks
+                    .iter()
+                    .map(|(name, sink)| [name.clone(), sink.target.table().to_string()]);
+                text_rows(["name", "table"], rows)
+            }
+            ObjectKind::Pipeline => self.show_pipelines(),
+            ObjectKind::View => text_rows(
+                ["name", "query"],
+                all.views.iter().map(|(name, view)| [name.clone(), view.query.clone()]),
+            ),
+            ObjectKind::MaterializedView => {
+                let rows = all
+                    .materialized_views
+                    .iter()
+                    .map(|(name, view)| [name.clone(), view.schedule.to_string()]);
+                text_rows(["name", "schedule"], rows)
+            }
+            ObjectKind::Setting => text_rows(["name"], []),
+        }
+    }
+
+    fn show_pipelines(&self) -> Result<Rows> {
+        let row = |name: &String| {
+            let spec = self.definitions.ingest_spec(name)?;
+            Ok([
+                name.clone(),
+                format!("{:?}", spec.pipeline.state),
+                what_is_read(&spec.source),
+                spec.table().to_string(),
+            ])
+        };
+        let rows = self.definitions.pipelines.keys().map(row).collect::<Result<Vec<_>>>()?;
+        text_rows(["name", "state", "source", "table"], rows)
+    }
+
+    /// Every namespace of the catalog in use, unless one is named.
+    async fn show_tables(&self, within: Option<&Name>) -> Result<Rows> {
+        let resolve = |name: &Name| {
+            self.definitions.resolve_exactly(self.scope, &[name.parts(), vec![""]].concat())
+        };
+        let within = within.map(resolve).transpose()?;
+        let catalog = within.as_ref().map_or(&self.scope.catalog, |within| &within.catalog);
+        let relations = self.engine().relations(catalog.as_deref()).await?.into_iter();
+        let rows = relations
+            .map(|relation| {
+                [
+                    relation.name.name.namespace,
+                    relation.name.name.name,
+                    relation.kind.as_str().to_owned(),
+                ]
+            })
+            .filter(|[namespace, ..]| {
+                within.as_ref().is_none_or(|within| within.name.namespace == *namespace)
+            });
+        text_rows(["namespace", "name", "kind"], rows)
+    }
+}

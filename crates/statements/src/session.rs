@@ -1,0 +1,248 @@
+//! Runs scripts.
+//!
+//! Invariant: before a script changes anything, all of it has run on a rehearsal of the lake. Each
+//! unbroken run of definitions is then stored as one version, after its tables exist.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use frazil_base::aws::AwsClient;
+use frazil_base::{Error, Result};
+use frazil_definitions::syntax::{Body, Name, Statement, parse_script};
+use frazil_definitions::{Change, Definitions, Draft, Manner, Scope, ScriptResult, TableRef};
+use frazil_lake::Lake;
+use frazil_query::{Limits, Rows};
+use frazil_refresh::Refresher;
+
+use crate::deployment::follow_changes;
+use crate::effects::Effects;
+use crate::read::Reader;
+
+const MAX_STORE_ATTEMPTS: u32 = 50;
+
+pub struct Session {
+    lake: Lake,
+    /// Switches the Kafka triggers of a deployment.
+    pub(crate) aws: AwsClient,
+    scope: Scope,
+    limits: Limits,
+    manner: Manner,
+    is_restricted: bool,
+    is_read_only: bool,
+    is_dry_run: bool,
+}
+
+/// What one statement gave.
+pub enum Output {
+    Change(Box<Change>),
+    Message(String),
+    Rows(Rows),
+}
+
+/// A checked script. Its statements run as their outputs are asked for.
+pub struct Script<'a> {
+    session: &'a mut Session,
+    draft: Draft,
+    groups: VecDeque<Vec<Statement>>,
+    finished: VecDeque<Change>,
+}
+
+impl Session {
+    pub fn new(lake: Lake) -> Self {
+        let (aws, scope, limits, is_restricted, is_read_only, is_dry_run) = Default::default();
+        Self {
+            lake,
+            aws,
+            scope,
+            limits,
+            manner: Manner::Interactive,
+            is_restricted,
+            is_read_only,
+            is_dry_run,
+        }
+    }
+
+    /// For files: CREATE updates what exists, and nothing drops rows.
+    pub fn applying(self) -> Self {
+        Self { manner: Manner::Apply, ..self }
+    }
+
+    /// For remote clients: no statement reaches a local file or sends a secret anywhere.
+    pub fn restricted(self) -> Self {
+        Self { is_restricted: true, ..self }
+    }
+
+    pub fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
+    }
+
+    /// Statements run and report as usual, and what they change is forgotten.
+    pub fn dry_run(self) -> Self {
+        Self { lake: self.lake.rehearsal(), is_dry_run: true, ..self }
+    }
+
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    pub fn with_scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// Checks a whole script. Nothing has changed when this returns.
+    pub async fn start(&mut self, sql: &str) -> ScriptResult<Script<'_>> {
+        let groups = grouped(parse_script(sql)?);
+        let first_change = groups.iter().flatten().find(|it| changes_lake(it)).map(|it| it.place);
+        if let Some(place) = first_change.filter(|_| self.is_read_only) {
+            return Err(place.blame(Error::denied("this request may only read.")));
+        }
+        let definitions = Definitions::load(&self.lake).await?;
+        let mut draft =
+            Draft::new(definitions, self.scope.clone(), self.manner, self.lake.env().now_ms());
+        if self.is_restricted {
+            draft = draft.restricted();
+        }
+        if first_change.is_some() {
+            self.rehearse(draft.clone(), &groups).await?;
+        }
+        Ok(Script { session: self, draft, groups, finished: VecDeque::new() })
+    }
+
+    /// Runs a script for its changes alone.
+    pub async fn run(&mut self, sql: &str) -> ScriptResult<Vec<Change>> {
+        let (mut script, mut changes) = (self.start(sql).await?, Vec::new());
+        while let Some(output) = script.next().await? {
+            if let Output::Change(change) = output {
+                changes.push(*change);
+            }
+        }
+        Ok(changes)
+    }
+
+    async fn rehearse(
+        &self,
+        mut draft: Draft,
+        groups: &VecDeque<Vec<Statement>>,
+    ) -> ScriptResult<()> {
+        // Mistakes that need no catalog come first, and are found even while it is down.
+        let mut offline = draft.clone();
+        groups.iter().try_for_each(|group| offline.apply(group).map(drop))?;
+        let lake = self.lake.rehearsal();
+        for group in groups {
+            match group.as_slice() {
+                [Statement { body: Body::Read(read), .. }] => {
+                    self.reader(&lake, &draft).check(read).await?
+                }
+                [Statement { body: Body::Refresh { view, .. }, .. }] => {
+                    materialized_view(&draft, view)?;
+                }
+                _ => {
+                    let before = draft.definitions.clone();
+                    let mut changes = draft.apply(group)?;
+                    let effects = Effects::new(&lake, &before, &draft.definitions);
+                    effects.prepare(&mut changes).await?;
+                    effects.clean_up().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reader<'a>(&self, lake: &'a Lake, draft: &'a Draft) -> Reader<'a> {
+        Reader { lake, definitions: &draft.definitions, scope: &draft.scope, limits: self.limits }
+    }
+}
+
+impl Script<'_> {
+    /// Runs the next statement. After an error, none is left.
+    pub async fn next(&mut self) -> ScriptResult<Option<Output>> {
+        while self.finished.is_empty() {
+            let Some(group) = self.groups.pop_front() else { return Ok(None) };
+            if let Some(output) =
+                self.run_group(&group).await.inspect_err(|_| self.groups.clear())?
+            {
+                return Ok(Some(output));
+            }
+        }
+        Ok(self.finished.pop_front().map(|change| Output::Change(change.into())))
+    }
+
+    async fn run_group(&mut self, group: &[Statement]) -> ScriptResult<Option<Output>> {
+        Ok(Some(match group {
+            [Statement { body: Body::Read(read), .. }] => {
+                Output::Rows(self.session.reader(&self.session.lake, &self.draft).run(read).await?)
+            }
+            [Statement { body: Body::Refresh { view, full }, place }] => {
+                let view = materialized_view(&self.draft, view)?;
+                Output::Message(
+                    self.refresh(&view, *full).await.map_err(|error| place.blame(error))?,
+                )
+            }
+            _ => {
+                self.finished = self.define(group).await?.into();
+                self.session.scope = self.draft.scope.clone();
+                return Ok(None);
+            }
+        }))
+    }
+
+    async fn refresh(&self, view: &TableRef, full: bool) -> Result<String> {
+        let Session { lake, limits, .. } = &*self.session;
+        let mut options = frazil_refresh::Options { full, ..Default::default() };
+        options.deadline = limits.time.map_or(options.deadline, frazil_base::Deadline::after);
+        options.memory_bytes = limits.memory_bytes.or(options.memory_bytes);
+        let refresher = Refresher::new(lake.clone(), Arc::new(self.draft.definitions.clone()));
+        Ok(refresher.refresh(view, &options).await?.to_string())
+    }
+
+    /// Applies the statements again on top of whatever another writer stored meanwhile.
+    async fn define(&mut self, group: &[Statement]) -> ScriptResult<Vec<Change>> {
+        let lake = &self.session.lake;
+        for attempt in 0..MAX_STORE_ATTEMPTS {
+            let mut draft = self.draft.clone();
+            let mut changes = draft.apply(group)?;
+            let effects = Effects::new(lake, &self.draft.definitions, &draft.definitions);
+            effects.prepare(&mut changes).await?;
+            if draft.definitions == self.draft.definitions || draft.definitions.store(lake).await? {
+                effects.clean_up().await?;
+                if !self.session.is_dry_run {
+                    follow_changes(lake, &self.session.aws, &draft.definitions, &mut changes).await;
+                }
+                self.draft = draft;
+                return Ok(changes);
+            }
+            lake.env().back_off(attempt).await;
+            self.draft.definitions = Definitions::load(lake).await?;
+        }
+        Err(Error::unavailable("others keep changing the definitions. Try again.").into())
+    }
+}
+
+fn changes_lake(statement: &Statement) -> bool {
+    matches!(statement.body, Body::Define(_) | Body::Refresh { .. })
+}
+
+/// Each query and refresh alone, and the statements between them together.
+fn grouped(statements: Vec<Statement>) -> VecDeque<Vec<Statement>> {
+    let is_alone =
+        |statement: &Statement| matches!(statement.body, Body::Read(_) | Body::Refresh { .. });
+    let mut groups = VecDeque::<Vec<Statement>>::new();
+    for statement in statements {
+        match groups.back_mut() {
+            Some(group) if !is_alone(&statement) && !group.first().is_some_and(is_alone) => {
+                group.push(statement)
+            }
+            _ => groups.push_back(vec![statement]),
+        }
+    }
+    groups
+}
+
+fn materialized_view(draft: &Draft, name: &Name) -> ScriptResult<TableRef> {
+    crate::describe::materialized_view(&draft.definitions, &draft.scope, name)
+        .map(|view| view.table.clone())
+}

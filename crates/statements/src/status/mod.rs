@@ -1,0 +1,117 @@
+//! How each pipeline, table and view is doing. One that cannot be read reports why, and hides no other.
+
+mod pipelines;
+mod tables;
+
+use std::time::Duration;
+
+use frazil_base::{Error, Result};
+use frazil_definitions::{Definitions, Job, RunError, RunReport};
+use frazil_lake::Lake;
+use futures::{FutureExt, StreamExt, stream};
+use serde::Serialize;
+
+use crate::views::{AnyView, all_views, inputs};
+pub use pipelines::{Health, PipelineStatus};
+pub use tables::TableStatus;
+
+const AT_ONCE: usize = 16;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StatusOptions {
+    /// How long a broker may take to tell the lag. With `None`, none is asked.
+    pub broker_timeout: Option<Duration>,
+    /// This process runs every pipeline.
+    pub is_served: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub now_ms: i64,
+    pub pipelines: Vec<PipelineStatus>,
+    pub tables: Vec<TableStatus>,
+    pub views: Vec<ViewStatus>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Failure {
+    pub at_ms: i64,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ViewStatus {
+    pub name: String,
+    pub materialized: bool,
+    pub query: String,
+    pub inputs: Vec<String>,
+    pub schedule: Option<String>,
+    pub last_refresh_ms: Option<i64>,
+    pub last_error: Option<Failure>,
+    pub notes: Vec<String>,
+}
+
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        Self { at_ms: error.at_ms, message: error.message }
+    }
+}
+
+impl Failure {
+    fn now(lake: &Lake, error: &Error) -> Self {
+        Self { at_ms: lake.env().now_ms(), message: error.to_string() }
+    }
+}
+
+pub async fn status(
+    lake: &Lake,
+    definitions: &Definitions,
+    options: &StatusOptions,
+) -> Result<Status> {
+    let views =
+        all_views(definitions).map(|view| view_status(lake, definitions, view).boxed()).collect();
+    let (pipelines, tables, views) = futures::join!(
+        pipelines::all(lake, definitions, options),
+        tables::all(lake, definitions),
+        in_order(views),
+    );
+    Ok(Status { now_ms: lake.env().now_ms(), pipelines: pipelines?, tables: tables?, views })
+}
+
+async fn in_order<T>(work: Vec<futures::future::BoxFuture<'_, T>>) -> Vec<T> {
+    stream::iter(work).buffered(AT_ONCE).collect().await
+}
+
+async fn view_status(lake: &Lake, all: &Definitions, view: AnyView<'_>) -> ViewStatus {
+    let schedule = all.materialized_view(view.table).map(|view| view.schedule.to_string());
+    let report = match schedule {
+        Some(_) => RunReport::load(lake, &Job::Refresh(view.table.clone())).await,
+        None => Ok(RunReport::default()),
+    };
+    let unreadable = report.as_ref().err().map(|error| Failure::now(lake, error));
+    let report = report.unwrap_or_default();
+    let inputs = inputs(all, view.query, view.scope).unwrap_or_default();
+    ViewStatus {
+        name: view.table.to_string(),
+        materialized: schedule.is_some(),
+        query: view.query.to_owned(),
+        inputs: inputs.iter().map(ToString::to_string).collect(),
+        schedule,
+        last_refresh_ms: report.last_success_ms,
+        last_error: unreadable.or(report.last_error.map(Failure::from)),
+        notes: report.notes.into_values().collect(),
+    }
+}
+
+impl Status {
+    /// What a monitor should raise an alarm for. A stopped pipeline is none.
+    pub fn problems(&self, max_lag: Option<Duration>) -> Vec<String> {
+        let failed = |kind: &str, name: &str, failure: &Option<Failure>| {
+            failure.as_ref().map(|failure| format!("{kind} {name} is failing: {}", failure.message))
+        };
+        (self.pipelines.iter().filter_map(|pipeline| pipeline.problem(self.now_ms, max_lag)))
+            .chain(self.tables.iter().filter_map(|it| failed("table", &it.name, &it.last_error)))
+            .chain(self.views.iter().filter_map(|it| failed("view", &it.name, &it.last_error)))
+            .collect()
+    }
+}

@@ -1,0 +1,192 @@
+//! A pipeline's progress, and what it says about its health.
+
+use std::time::Duration;
+
+use frazil_base::Result;
+use frazil_definitions::{Definitions, IngestSpec, Job, Mode, RunReport};
+use frazil_ingest::{Ingestor, PartitionProgress};
+use frazil_lake::Lake;
+use futures::FutureExt;
+use serde::Serialize;
+
+use super::{Failure, StatusOptions, in_order};
+use crate::deployment::Deployment;
+use crate::read::what_is_read;
+
+/// How much later than expected a run or a commit may be.
+const SLACK_MS: i64 = 300_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Flowing,
+    /// There is nothing to read.
+    #[default]
+    Idle,
+    /// Records wait, and nothing commits.
+    Stuck,
+    Failing,
+    Stopped,
+    /// Nothing runs the pipeline.
+    Unattended,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct PipelineStatus {
+    pub name: String,
+    pub state: &'static str,
+    pub health: Health,
+    pub source: String,
+    pub table: String,
+    pub keyed: bool,
+    pub records: u64,
+    pub partitions: Vec<PartitionProgress>,
+    /// `None` where the broker was not reached.
+    pub lag_records: Option<u64>,
+    /// The time of the oldest unread record.
+    pub waiting_since_ms: Option<i64>,
+    pub last_commit_ms: Option<i64>,
+    pub last_error: Option<Failure>,
+    pub dead_letters: u64,
+    pub notes: Vec<String>,
+}
+
+pub(super) async fn all(
+    lake: &Lake,
+    all: &Definitions,
+    options: &StatusOptions,
+) -> Result<Vec<PipelineStatus>> {
+    let deployment = Deployment::load(lake).await?;
+    let survey = Survey { lake, all, options, deployment };
+    let specs =
+        all.pipelines.keys().map(|name| all.ingest_spec(name)).collect::<Result<Vec<_>>>()?;
+    let work = specs.iter().map(|spec| survey.pipeline(spec).boxed()).collect();
+    Ok(in_order(work).await)
+}
+
+struct Survey<'a> {
+    lake: &'a Lake,
+    all: &'a Definitions,
+    options: &'a StatusOptions,
+    deployment: Option<Deployment>,
+}
+
+impl Survey<'_> {
+    async fn pipeline(&self, spec: &IngestSpec) -> PipelineStatus {
+        let mut status = PipelineStatus {
+            name: spec.pipeline.name.clone(),
+            state: if spec.pipeline.is_running() { "running" } else { "stopped" },
+            source: what_is_read(&spec.source),
+            table: spec.table().to_string(),
+            keyed: spec.is_keyed(),
+            ..PipelineStatus::default()
+        };
+        let last_run_ms = self.measure(spec, &mut status).await.unwrap_or_else(|error| {
+            status.last_error = Some(Failure::now(self.lake, &error));
+            None
+        });
+        status.health = self.health(spec, &status, last_run_ms.max(status.last_commit_ms));
+        if status.health == Health::Unattended {
+            status.notes.push(match self.deployment {
+                Some(_) => "nothing runs it. Add it to the deployment's SQL file, and run `terraform apply`.".into(),
+                None => format!("nothing runs it. Start `frazil serve`, or run `frazil ingest {}`.", status.name),
+            });
+        }
+        status
+    }
+
+    /// Returns when a run last succeeded.
+    async fn measure(&self, spec: &IngestSpec, status: &mut PipelineStatus) -> Result<Option<i64>> {
+        let ingestor = Ingestor::open(self.lake, self.all, &status.name).await?;
+        let own = RunReport::load(self.lake, &Job::Ingest(status.name.clone())).await?;
+        let (mut reports, mut dropped) = (vec![(String::new(), own)], 0);
+        for table in ingestor.progress().await? {
+            status.records += table.records;
+            status.dead_letters += table.dead_letters;
+            status.last_commit_ms = status.last_commit_ms.max(table.last_commit_ms);
+            status.partitions.extend(table.partitions);
+            dropped += table.dropped;
+            reports.extend(
+                spec.has_topic_pattern().then(|| (format!("{}: ", table.table), table.report)),
+            );
+        }
+        let mut last_run_ms = None;
+        for (subject, report) in reports {
+            last_run_ms = last_run_ms.max(report.last_success_ms);
+            status.notes.extend(report.notes.values().map(|note| format!("{subject}{note}")));
+            let failure = report.last_error.map(|error| Failure {
+                at_ms: error.at_ms,
+                message: format!("{subject}{}", error.message),
+            });
+            status.last_error = status.last_error.take().or(failure);
+        }
+        status.notes.extend(
+            (dropped > 0).then(|| format!("bad_data = 'drop' has dropped {dropped} records.")),
+        );
+        if let Some(timeout) = self.options.broker_timeout.filter(|_| spec.pipeline.is_running()) {
+            match ingestor.lag(timeout).await {
+                Ok(lag) => status.lag_records = Some(lag),
+                Err(error) => status.notes.push(format!("the lag is unknown: {error}")),
+            }
+            if status.lag_records > Some(0) {
+                status.waiting_since_ms = ingestor.waiting_since(timeout).await.ok().flatten();
+            }
+        }
+        Ok(last_run_ms)
+    }
+
+    fn health(
+        &self,
+        spec: &IngestSpec,
+        status: &PipelineStatus,
+        last_run_ms: Option<i64>,
+    ) -> Health {
+        let (settings, now_ms) = (&spec.pipeline.settings, self.lake.env().now_ms());
+        let deployed = self.deployment.as_ref().and_then(|it| it.pipelines.get(&status.name));
+        let next_commit_after = |then_ms: i64| match deployed.map(|it| it.mode) {
+            Some(Mode::Pull) => settings.schedule.next_after(then_ms).unwrap_or(i64::MAX),
+            _ => then_ms.saturating_add_unsigned(settings.checkpoint_interval_ms),
+        };
+        let is_recent = |then_ms: Option<i64>, slack_ms: i64| {
+            then_ms.is_some_and(|then_ms| now_ms - slack_ms <= next_commit_after(then_ms))
+        };
+        let is_attended =
+            self.options.is_served || deployed.is_some() || is_recent(last_run_ms, SLACK_MS);
+        let has_backlog = status.lag_records > Some(0);
+        let moved_ms = status.waiting_since_ms.or(last_run_ms).max(status.last_commit_ms);
+        match () {
+            () if !spec.pipeline.is_running() => Health::Stopped,
+            () if status.last_error.is_some() => Health::Failing,
+            () if !is_attended => Health::Unattended,
+            () if has_backlog && !is_recent(moved_ms, SLACK_MS) => Health::Stuck,
+            () if has_backlog || is_recent(status.last_commit_ms, SLACK_MS / 10) => Health::Flowing,
+            () => Health::Idle,
+        }
+    }
+}
+
+impl PipelineStatus {
+    pub(super) fn problem(&self, now_ms: i64, max_lag: Option<Duration>) -> Option<String> {
+        let problem = match (self.health, &self.last_error) {
+            (Health::Stopped, _) => return None,
+            (_, Some(failure)) => format!("is failing: {}", failure.message),
+            (Health::Unattended, _) => "has nothing to run it".into(),
+            (Health::Stuck, _) => "is stuck: records wait, and nothing commits".into(),
+            _ => self.excess_lag(now_ms, max_lag?)?,
+        };
+        Some(format!("pipeline {} {problem}", self.name))
+    }
+
+    /// A lag that cannot be measured is a problem too: a monitor must not be silent for that.
+    fn excess_lag(&self, now_ms: i64, max_lag: Duration) -> Option<String> {
+        let since_ms = self.waiting_since_ms.or(self.last_commit_ms);
+        let waited =
+            since_ms.map(|then_ms| Duration::from_millis((now_ms - then_ms).max(0).unsigned_abs()));
+        match (self.lag_records, waited) {
+            (Some(0), _) => None,
+            (Some(records), Some(waited)) => (waited > max_lag)
+                .then(|| format!("is {} s and {records} records behind", waited.as_secs())),
+            _ => Some("has a lag that cannot be measured".into()),
+        }
+    }
+}
