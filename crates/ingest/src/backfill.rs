@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::sync::Arc;
 
 use frazil_base::stored::Stored;
@@ -172,8 +172,7 @@ impl<'a> Backfill<'a> {
 
     async fn open(&self, info: &ObjectInfo) -> Result<Reader> {
         let storage = self.lane.lake.storage();
-        let is_parquet = info.size >= 4 && storage.get_range(&info.uri, 0..4).await? == "PAR1";
-        let file = match info.uri.strip_prefix("file://") {
+        let mut file = match info.uri.strip_prefix("file://") {
             Some(path) => File::open(path).or_invalid("cannot open it")?,
             None => {
                 const FAILED: &str = "cannot keep a temporary copy";
@@ -184,12 +183,11 @@ impl<'a> Backfill<'a> {
                     )
                     .or_internal(FAILED)?;
                 }
-                copy.rewind().or_internal(FAILED)?;
                 copy
             }
         };
         let name = info.uri.to_lowercase();
-        if is_parquet {
+        if is_parquet(&mut file).or_invalid("cannot read it")? {
             parquet_rows(file)
         } else if [".csv", ".tsv"]
             .iter()
@@ -200,6 +198,15 @@ impl<'a> Backfill<'a> {
             files::open_json(file).map(Reader::new)
         }
     }
+}
+
+/// Leaves the file at its start.
+fn is_parquet(file: &mut File) -> std::io::Result<bool> {
+    let mut magic = Vec::new();
+    file.rewind()?;
+    file.take(4).read_to_end(&mut magic)?;
+    file.rewind()?;
+    Ok(magic == b"PAR1")
 }
 
 fn parquet_rows(file: File) -> Result<Reader> {

@@ -76,3 +76,13 @@ async fn replayed_and_backfilled_rows_stay_older_than_later_changes() {
         .unwrap();
     assert_eq!(in_version_order(&lake, &["_op", "n"]).await, ["r|5", "c|10", "u|NULL", "u|2"]);
 }
+
+#[tokio::test]
+async fn changes_after_a_reset_win_whatever_their_offsets_and_times() {
+    let (lake, script) = (lake(), script(COLUMNS, FORMAT, "SELECT id, n FROM src"));
+    let old = run_of(1_000, [change("u", r#"{"id":1,"n":1}"#)]);
+    open(&lake, &script).await.push(old).await.unwrap();
+    let new = run_of(0, [change("u", r#"{"id":1,"n":2}"#)]);
+    after_reset(&lake, &script).await.push(new).await.unwrap();
+    assert_eq!(in_version_order(&lake, &["n"]).await, ["1", "2"]);
+}

@@ -8,7 +8,8 @@ mod tables;
 
 use bytes::Bytes;
 use frazil_base::{Env, Result};
-use frazil_definitions::Definitions;
+use frazil_definitions::syntax::parse_script;
+use frazil_definitions::{Definitions, Draft, Manner, Scope};
 use frazil_formats::{Record, RecordRun};
 use frazil_lake::catalog::TableName;
 use frazil_lake::{Cursor, Lake, Read, Table};
@@ -42,6 +43,13 @@ fn lake() -> Lake {
 async fn open(lake: &Lake, script: &str) -> Ingestor {
     let definitions = Definitions::from_script(script).unwrap_or_else(|error| panic!("{error}"));
     Ingestor::open(lake, &definitions, "p").await.unwrap()
+}
+
+async fn after_reset(lake: &Lake, script: &str) -> Ingestor {
+    let definitions = Definitions::from_script(script).unwrap();
+    let mut draft = Draft::new(definitions, Scope::default(), Manner::Interactive, 0);
+    draft.apply(&parse_script("ALTER PIPELINE p RESET SOURCE TO EARLIEST").unwrap()).unwrap();
+    Ingestor::open(lake, &draft.definitions, "p").await.unwrap()
 }
 
 fn run_of(first: i64, values: impl IntoIterator<Item = impl Into<String>>) -> Vec<RecordRun> {

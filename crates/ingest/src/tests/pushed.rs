@@ -80,7 +80,7 @@ async fn a_reset_reads_a_recreated_topic_as_a_new_source() {
     assert!(ingestor.push(recreated.clone()).await.unwrap_err().to_string().contains("recreated"));
     assert!(ingestor.progress().await.unwrap()[0].report.last_error.as_ref().unwrap().needs_repair);
 
-    let reset = open(&lake, &(ids_script("") + "ALTER PIPELINE p RESET SOURCE TO EARLIEST;")).await;
+    let reset = after_reset(&lake, &ids_script("")).await;
     reset.push(recreated).await.unwrap();
     assert_eq!(rows(&lake, "out", &["id", "_source"]).await, ["0|p:t", "1|p:t", "9|p@1:t"]);
 }
