@@ -1,0 +1,85 @@
+//! `/v1/pipelines/{pipeline}/dead-letters`
+
+use axum::Json;
+use axum::extract::{Path, State};
+use frazil_base::Result;
+use frazil_ingest::{DeadLetter, Ingestor};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::error::{Answer, Query};
+use super::{Api, message};
+
+const MAX_LISTED: usize = 10_000;
+/// The command line prints a longer key or value whole.
+const MAX_PAYLOAD_BYTES: usize = 16 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Paging {
+    limit: Option<usize>,
+    #[serde(default)]
+    skip: usize,
+}
+
+pub(super) async fn list(
+    State(api): State<Api>,
+    Path(pipeline): Path<String>,
+    Query(Paging { limit, skip }): Query<Paging>,
+) -> Answer<Json<Value>> {
+    let ingestor = open(&api, &pipeline).await?;
+    let letters = ingestor.dead_letters(skip.saturating_add(limit.unwrap_or(100)).min(MAX_LISTED)).await?;
+    let mut bytes = 0;
+    let page = letters.iter().skip(skip).map(describe).take_while(|letter| {
+        bytes += letter.to_string().len();
+        bytes <= api.limits.result_bytes
+    });
+    let page: Vec<_> = page.collect();
+    Ok(Json(json!({ "dead_letters": page, "total": waiting(&ingestor).await? })))
+}
+
+pub(super) async fn replay(State(api): State<Api>, Path(pipeline): Path<String>) -> Answer<Json<Value>> {
+    let ingestor = open(&api, &pipeline).await?;
+    let summary = ingestor.replay().await?;
+    let replayed = summary.records.saturating_sub(summary.dead_letters);
+    let remaining = waiting(&ingestor).await?;
+    let message = format!("Replayed: {replayed}. Still failing: {remaining}.");
+    Ok(Json(json!({ "message": message, "replayed": replayed, "remaining": remaining })))
+}
+
+pub(super) async fn discard(State(api): State<Api>, Path(pipeline): Path<String>) -> Answer<Json<Value>> {
+    open(&api, &pipeline).await?.discard().await?;
+    Ok(message(format_args!("The dead letters of {pipeline} are discarded.")))
+}
+
+async fn open(api: &Api, pipeline: &str) -> Result<Ingestor> {
+    Ingestor::open(&api.lake, &*api.definitions().await?, pipeline).await
+}
+
+async fn waiting(ingestor: &Ingestor) -> Result<u64> {
+    Ok(ingestor.progress().await?.iter().map(|table| table.dead_letters).sum())
+}
+
+fn describe(letter: &DeadLetter) -> Value {
+    let payloads = [letter.key.as_deref(), letter.value.as_deref()];
+    let is_text = payloads.iter().flatten().all(|bytes| str::from_utf8(bytes).is_ok());
+    let [key, value] = payloads.map(|payload| {
+        let shown = payload.map(|bytes| &bytes[..bytes.len().min(MAX_PAYLOAD_BYTES)])?;
+        Some(match is_text {
+            true => String::from_utf8_lossy(shown).into_owned(),
+            false => base64_simd::STANDARD.encode_to_string(shown),
+        })
+    });
+    json!({
+        "id": format!("{}/{}/{}", letter.source, letter.partition, letter.offset),
+        "topic": letter.topic,
+        "partition": letter.partition,
+        "offset": letter.offset,
+        "at_ms": letter.failed_at_ms,
+        "reason": letter.reason,
+        "key": key,
+        "value": value,
+        "encoding": if is_text { "utf8" } else { "base64" },
+        "truncated": payloads.iter().flatten().any(|bytes| bytes.len() > MAX_PAYLOAD_BYTES),
+    })
+}

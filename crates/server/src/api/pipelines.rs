@@ -1,0 +1,77 @@
+//! `/v1/status`, `/v1/views` and `/v1/pipelines`. Each change is one statement, so it is checked
+//! and restricted as any other.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use frazil_base::Error;
+use frazil_definitions::syntax::parse_script;
+use frazil_definitions::{Place, ScriptError};
+use frazil_statements::{Status, describe_pipeline};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::error::{Answer, Body};
+use super::sql::with_warnings;
+use super::{Api, message, quoted};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewPipeline {
+    name: String,
+    sql: String,
+    #[serde(default)]
+    paused: bool,
+}
+
+pub(super) async fn status(State(api): State<Api>) -> Answer<Json<Status>> {
+    Ok(Json(api.status().await?))
+}
+
+pub(super) async fn list(State(api): State<Api>) -> Answer<Json<Value>> {
+    Ok(Json(json!({ "pipelines": api.status().await?.pipelines })))
+}
+
+pub(super) async fn views(State(api): State<Api>) -> Answer<Json<Value>> {
+    Ok(Json(json!({ "views": api.status_with(None).await?.views })))
+}
+
+pub(super) async fn describe(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+    Ok(Json(describe_pipeline(&api.lake, &*api.definitions().await?, &name).await?))
+}
+
+pub(super) async fn create(
+    State(api): State<Api>,
+    Body(NewPipeline { name, sql, paused }): Body<NewPipeline>,
+) -> Answer<Json<Value>> {
+    if parse_script(&sql)?.len() != 1 {
+        return Err(Error::invalid("`sql` must be one INSERT INTO … SELECT … statement.").into());
+    }
+    let paused = if paused { " PAUSED" } else { "" };
+    let head = format!("CREATE OR REPLACE STREAMING PIPELINE {}{paused} AS", quoted(&name));
+    define(&api, &head, &sql).await
+}
+
+pub(super) async fn start(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+    define(&api, &format!("START PIPELINE {}", quoted(&name)), "").await
+}
+
+pub(super) async fn stop(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+    define(&api, &format!("STOP PIPELINE {}", quoted(&name)), "").await
+}
+
+pub(super) async fn delete(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+    define(&api, &format!("DROP PIPELINE IF EXISTS {}", quoted(&name)), "").await
+}
+
+/// An error has a place only if it is in `clients_sql`, which follows `head`.
+async fn define(api: &Api, head: &str, clients_sql: &str) -> Answer<Json<Value>> {
+    let head_lines = head.lines().count() as u64;
+    let in_clients_sql = |ScriptError { error, place }| {
+        let place = place.filter(|place: &Place| place.line > head_lines);
+        let place = place.map(|place| Place { line: place.line - head_lines, ..place });
+        ScriptError { error, place }
+    };
+    let statement = format!("{head}\n{clients_sql}");
+    let changes = api.session().run(&statement).await.map_err(in_clients_sql)?;
+    Ok(message(changes.iter().map(with_warnings).collect::<Vec<_>>().join("\n")))
+}

@@ -1,0 +1,126 @@
+//! What runs on a cron schedule. `serve` and the scheduled functions take their work from here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use frazil_base::Result;
+use frazil_definitions::{Definitions, Job, Schedule, TableRef, TableSettings};
+use frazil_lake::catalog::TableName;
+use frazil_lake::{Lake, TableKind};
+
+/// How long a table's schedule is believed without loading the table again.
+const REMEMBER_MS: i64 = 600_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scheduled {
+    pub table: TableRef,
+    pub work: Work,
+    pub schedule: Schedule,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Work {
+    Compact,
+    Refresh,
+}
+
+impl Scheduled {
+    pub fn job(&self) -> Job {
+        match self.work {
+            Work::Compact => Job::Compact(self.table.clone()),
+            Work::Refresh => Job::Refresh(self.table.clone()),
+        }
+    }
+}
+
+pub fn refreshes(definitions: &Definitions) -> Vec<Scheduled> {
+    let views = definitions.materialized_views.values();
+    let scheduled = views.map(|view| Scheduled {
+        table: view.table.clone(),
+        work: Work::Refresh,
+        schedule: view.schedule.clone(),
+    });
+    scheduled.collect()
+}
+
+/// Finds Frazil's tables in the namespaces that the definitions write to.
+#[derive(Default)]
+pub struct Compactions {
+    /// `None` for a table that has no compaction of its own.
+    schedules: BTreeMap<TableRef, Option<Schedule>>,
+    version: u64,
+    since_ms: i64,
+}
+
+impl Compactions {
+    /// A defined table that cannot be read is listed all the same, so that its run fails and says why.
+    pub async fn list(&mut self, lake: &Lake, definitions: &Definitions) -> Vec<Scheduled> {
+        let now_ms = lake.env().now_ms();
+        if self.version != definitions.version || now_ms - self.since_ms > REMEMBER_MS {
+            *self = Self { version: definitions.version, since_ms: now_ms, ..Self::default() };
+        }
+        let mut all = Vec::new();
+        for ((catalog, namespace), written) in written_tables(definitions) {
+            match self.in_namespace(lake, definitions, catalog, namespace).await {
+                Ok(found) => all.extend(found),
+                Err(error) => {
+                    tracing::warn!(%error, namespace, "cannot list the tables to compact");
+                    let unlisted = |table| compaction(table, Schedule::every_five_minutes());
+                    all.extend(written.into_iter().map(unlisted));
+                }
+            }
+        }
+        all
+    }
+
+    async fn in_namespace(
+        &mut self,
+        lake: &Lake,
+        definitions: &Definitions,
+        catalog: Option<&str>,
+        namespace: &str,
+    ) -> Result<Vec<Scheduled>> {
+        let lake = definitions.lake_for(lake, catalog).await?;
+        let mut found = Vec::new();
+        for name in lake.catalog().list_tables(namespace).await? {
+            let table = TableRef { catalog: catalog.map(String::from), name };
+            if !self.schedules.contains_key(&table) {
+                match schedule_of(&lake, &table.name).await {
+                    Ok(schedule) => drop(self.schedules.insert(table.clone(), schedule)),
+                    Err(error) => tracing::warn!(%error, %table, "cannot read the table"),
+                }
+            }
+            let is_written = || definitions.defined_tables().any(|defined| *defined == table);
+            let schedule = match self.schedules.get(&table) {
+                Some(known) => known.clone(),
+                None => is_written().then(Schedule::every_five_minutes),
+            };
+            found.extend(schedule.map(|schedule| compaction(table, schedule)));
+        }
+        Ok(found)
+    }
+}
+
+fn compaction(table: TableRef, schedule: Schedule) -> Scheduled {
+    Scheduled { table, work: Work::Compact, schedule }
+}
+
+/// By catalog and namespace.
+fn written_tables(definitions: &Definitions) -> BTreeMap<(Option<&str>, &str), BTreeSet<TableRef>> {
+    let of_sinks = definitions.sinks.values().map(|sink| sink.target.table());
+    let of_views = definitions.materialized_views.values().map(|view| &view.table);
+    let mut tables = BTreeMap::<_, BTreeSet<_>>::new();
+    for table in of_sinks.chain(of_views) {
+        let place = (table.catalog.as_deref(), table.name.namespace.as_str());
+        tables.entry(place).or_default().insert(table.clone());
+    }
+    tables
+}
+
+async fn schedule_of(lake: &Lake, name: &TableName) -> Result<Option<Schedule>> {
+    let table = lake.existing_table(name).await?;
+    if table.kind() == TableKind::Foreign || frazil_keyed::keyed_table_of(&table).await?.is_some() {
+        return Ok(None);
+    }
+    let settings = TableSettings::from_properties(table.metadata().properties())?;
+    Ok(Some(settings.schedule.unwrap_or_else(Schedule::every_five_minutes)))
+}

@@ -1,0 +1,47 @@
+//! Keeps the pipelines and the scheduled jobs of a lake running in this process.
+//!
+//! Nothing here is needed for correctness: any run may be cut short or raced by another process.
+
+mod cron;
+mod pipelines;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use frazil_definitions::Definitions;
+use frazil_lake::Lake;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+const DEFINITIONS_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Returns after `stop`, once the pipelines have committed what they had read.
+pub(crate) async fn run(
+    lake: Lake,
+    definitions: Definitions,
+    job_interval: Option<Duration>,
+    stop: CancellationToken,
+) {
+    let (sender, definitions) = watch::channel(Arc::new(definitions));
+    tokio::join!(
+        stop.run_until_cancelled(watch_definitions(&lake, sender)),
+        stop.run_until_cancelled(cron::run(&lake, definitions.clone(), job_interval)),
+        pipelines::run(&lake, definitions, &stop),
+    );
+}
+
+async fn watch_definitions(lake: &Lake, sender: watch::Sender<Arc<Definitions>>) {
+    let mut is_failing = false;
+    loop {
+        tokio::time::sleep(DEFINITIONS_INTERVAL).await;
+        let known = sender.borrow().clone();
+        let newer = known.newer(lake).await;
+        if let (Err(error), false) = (&newer, is_failing) {
+            tracing::error!(%error, "cannot read the definitions; going on with the last ones");
+        }
+        is_failing = newer.is_err();
+        if let Ok(Some(newer)) = newer {
+            sender.send_replace(Arc::new(newer));
+        }
+    }
+}
