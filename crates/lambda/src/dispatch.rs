@@ -1,0 +1,146 @@
+//! A scheduled round: one further invocation for each table or view that is due.
+//!
+//! A run leaves a mark in the lake, so that the next round does not start the same work beside it.
+//! Marks only save work: two runs at once are safe.
+
+use frazil_base::stored::Stored;
+use frazil_base::{Error, Result};
+use frazil_definitions::{RunReport, TableRef};
+use frazil_lake::Lake;
+use frazil_lake::storage::path_segment;
+use frazil_server::jobs::{Scheduled, Work};
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Invocation, Unit};
+
+const TABLES_AT_ONCE: usize = 16;
+/// Files to delete do not show in metadata, so even a quiet table gets one run in each such period.
+const CLEANUP_PERIOD_MS: i64 = 6 * 3_600_000;
+
+#[derive(Serialize, Deserialize)]
+struct Running {
+    until_ms: i64,
+}
+
+impl Stored for Running {
+    const NAME: &'static str = "mark of a run";
+    const FORMAT: u32 = 1;
+}
+
+impl Invocation<'_> {
+    /// `has_work` looks at metadata only, which spares a quiet table its invocation.
+    pub async fn dispatch(
+        &self,
+        work: Work,
+        all: &[Scheduled],
+        has_work: impl AsyncFn(&TableRef) -> Result<bool>,
+    ) -> Result<Value> {
+        let (member, metric) = match work {
+            Work::Compact => ("table", "CompactionOverdueSeconds"),
+            Work::Refresh => ("view", "RefreshOverdueSeconds"),
+        };
+        let (function, has_work) = (self.function, &has_work);
+        let visit = |scheduled| async move {
+            let Some(waited_ms) = waiting(function.lake(), scheduled, has_work).await? else {
+                return Ok((0, None));
+            };
+            if is_running(function.lake(), work, &scheduled.table).await? {
+                return Ok((waited_ms, None));
+            }
+            function.invoke_again(&json!({ member: scheduled.table.to_sql() })).await?;
+            Ok::<_, Error>((waited_ms, Some(scheduled.table.to_string())))
+        };
+        let visits: Vec<_> = stream::iter(all).map(visit).buffered(TABLES_AT_ONCE).collect().await;
+        let overdue_ms = visits.iter().flatten().map(|(waited_ms, _)| *waited_ms).max();
+        function.emit(None, &[(metric, Unit::Seconds, overdue_ms.unwrap_or(0) / 1000)]);
+        let started = visits.into_iter().filter_map(|visit| visit.map(|(_, name)| name).transpose());
+        Ok(json!({ "started": started.collect::<Result<Vec<_>>>()? }))
+    }
+
+    /// Runs `job` with the table marked as being worked on.
+    pub async fn marked<T>(&self, work: Work, table: &TableRef, job: impl Future<Output = Result<T>>) -> Result<T> {
+        let lake = self.function.lake();
+        let (uri, mark) = (mark_uri(lake, work, table), Running { until_ms: self.timeout_ms() });
+        lake.storage().put(&uri, mark.to_json()?.into()).await?;
+        let outcome = job.await;
+        if let Err(error) = lake.storage().delete(&[uri]).await {
+            tracing::warn!(%table, %error, "the next run waits for this one's timeout");
+        }
+        outcome
+    }
+}
+
+/// How long a job has been due, if it is and has something to do.
+async fn waiting(
+    lake: &Lake,
+    scheduled: &Scheduled,
+    has_work: &impl AsyncFn(&TableRef) -> Result<bool>,
+) -> Result<Option<u64>> {
+    let (job, now_ms) = (scheduled.job(), lake.env().now_ms());
+    let report = RunReport::load(lake, &job).await?;
+    let due_ms = report.last_success_ms.map_or(Some(now_ms), |last| scheduled.schedule.next_after(last));
+    let Some(due_ms) = due_ms.filter(|due_ms| *due_ms <= now_ms) else { return Ok(None) };
+    let period = |ms: i64| ms / CLEANUP_PERIOD_MS;
+    let may_clean_up = scheduled.work == Work::Compact && report.last_success_ms.is_some_and(|last| period(last) != period(now_ms));
+    // Where looking fails, the run fails too, and reports why.
+    if may_clean_up || has_work(&scheduled.table).await.unwrap_or(true) {
+        return Ok(Some(now_ms.abs_diff(due_ms)));
+    }
+    RunReport::record(lake, &job, None, Default::default()).await?;
+    Ok(None)
+}
+
+async fn is_running(lake: &Lake, work: Work, table: &TableRef) -> Result<bool> {
+    let mark = lake.storage().get(&mark_uri(lake, work, table)).await?;
+    let mark = mark.map(|json| Running::from_json(&json)).transpose()?;
+    Ok(mark.is_some_and(|mark| mark.until_ms > lake.env().now_ms()))
+}
+
+fn mark_uri(lake: &Lake, work: Work, table: &TableRef) -> String {
+    let kind = format!("{work:?}").to_lowercase();
+    lake.internal(&format!("running/{kind}/{}.json", path_segment(&table.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicI64, Ordering};
+
+    use frazil_base::{Clock, Env};
+    use frazil_definitions::Schedule;
+    use frazil_lake::catalog::TableName;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Minutes(AtomicI64);
+
+    impl Clock for Minutes {
+        fn now_ms(&self) -> i64 {
+            self.0.load(Ordering::Relaxed) * 60_000
+        }
+    }
+
+    #[tokio::test]
+    async fn a_job_waits_from_its_first_missed_firing_and_a_quiet_one_never_does() {
+        let clock = Arc::new(Minutes::default());
+        let lake = Lake::in_memory(Env::system().with_clock(clock.clone()));
+        let table = TableRef::in_default_catalog(TableName::new("shop", "orders"));
+        let job = Scheduled { table, work: Work::Compact, schedule: Schedule::every_five_minutes() };
+        let at = async |minute, has_work: Result<bool>| {
+            clock.0.store(minute, Ordering::Relaxed);
+            waiting(&lake, &job, &async |_: &TableRef| has_work.clone()).await.unwrap()
+        };
+        assert_eq!(at(1, Ok(true)).await, Some(0), "it never ran");
+        assert_eq!(at(1, Ok(false)).await, None);
+        assert_eq!(at(4, Ok(true)).await, None, "its schedule has not fired");
+        assert_eq!(at(17, Ok(true)).await, Some(12 * 60_000));
+        assert_eq!(at(17, Err(Error::unavailable("down"))).await, Some(12 * 60_000));
+        assert_eq!(at(17, Ok(false)).await, None);
+        assert_eq!(at(21, Ok(true)).await, Some(60_000));
+        assert_eq!(at(356, Ok(false)).await, None);
+        assert_eq!(at(361, Ok(false)).await, Some(60_000), "a new period of cleanup");
+    }
+}

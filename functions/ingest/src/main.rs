@@ -1,0 +1,24 @@
+//! Commits a batch from a Kafka trigger, or pulls on a schedule.
+//!
+//! Invariant: an invocation succeeds only if the tables cover every record of its batch, since
+//! Lambda then moves the consumer group's offsets.
+
+mod pipelines;
+mod pull;
+mod push;
+
+use frazil_lambda::{Fatal, Function};
+
+use crate::pipelines::Pipelines;
+
+#[tokio::main]
+async fn main() -> Result<(), Fatal> {
+    let function = Function::start().await?;
+    let pipelines = Pipelines::new(Function::setting("FRAZIL_PIPELINE"));
+    // A trigger's event is no request, which its first member shows.
+    let handle = async |invocation: frazil_lambda::Invocation<'_>| match invocation.request() {
+        Ok(request) => pull::handle(&pipelines, invocation, request).await,
+        Err(_) => push::handle(&pipelines, invocation).await,
+    };
+    function.serve(handle).await
+}

@@ -1,0 +1,54 @@
+//! A batch from Lambda's Kafka trigger.
+
+use std::collections::BTreeMap;
+
+use frazil_base::{Error, Result};
+use frazil_definitions::{Definitions, Mode};
+use frazil_formats::{RecordRun, parse_lambda_event};
+use frazil_ingest::Summary;
+use frazil_lambda::Invocation;
+use serde_json::{Value, json};
+
+use crate::pipelines::{Pipelines, report};
+
+pub async fn handle(pipelines: &Pipelines, invocation: Invocation<'_>) -> Result<Value> {
+    let (function, payload) = (invocation.function, invocation.payload);
+    let parse = function.lake().env().compute(move || parse_lambda_event(&payload));
+    let (runs, definitions) = tokio::try_join!(parse, function.definitions())?;
+    let candidates = pipelines.chosen(&definitions, None, Mode::Push)?;
+    let mut batches = BTreeMap::<&str, Vec<RecordRun>>::new();
+    for run in runs {
+        batches.entry(only_reader(&definitions, &candidates, &run.topic)?).or_default().push(run);
+    }
+    let mut total = Summary::default();
+    for (name, runs) in batches {
+        let summary = pipelines.ingestor(function, &definitions, name).await?.push(runs).await?;
+        report(function, name, &summary);
+        total += &summary;
+    }
+    Ok(json!(total))
+}
+
+/// An event does not say which trigger sent it. A pipeline that took another's batch could pass
+/// records that its own trigger has yet to deliver, and then drop those as covered.
+fn only_reader<'a>(definitions: &Definitions, candidates: &'a [String], topic: &str) -> Result<&'a str> {
+    let mut readers = Vec::new();
+    for name in candidates {
+        let spec = definitions.ingest_spec(name)?;
+        if spec.kafka().is_some_and(|kafka| !kafka.topics.select([topic]).is_empty()) {
+            readers.push(name.as_str());
+        }
+    }
+    match readers[..] {
+        [only] => Ok(only),
+        [] => Err(Error::invalid(format_args!(
+            "no pipeline of this function reads topic {topic:?}, so nothing was taken. \
+             Define one, or remove the trigger."
+        ))),
+        _ => Err(Error::invalid(format_args!(
+            "the pipelines {} all read topic {topic:?}, so nothing was taken. \
+             Give each a function of its own, with FRAZIL_PIPELINE.",
+            readers.join(", ")
+        ))),
+    }
+}

@@ -1,0 +1,69 @@
+//! `{}` starts an invocation for each table that is due. `{"table": …}` compacts one, and spreads a
+//! merge that is too large for its memory over further invocations.
+
+mod spread;
+
+use std::sync::Arc;
+
+use frazil_base::Result;
+use frazil_compact::{Options, compact_and_record, due};
+use frazil_definitions::{Scope, TableRef};
+use frazil_lambda::{Fatal, Function, Invocation, ReplyTo};
+use frazil_server::jobs::{Compactions, Work};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use crate::spread::{Invocations, Part};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    table: Option<String>,
+    #[serde(default)]
+    force: bool,
+    part: Option<Part>,
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Fatal> {
+    let function = Arc::new(Function::start().await?);
+    let tables = Mutex::default();
+    function.serve(async |invocation| handle(&function, &tables, invocation).await).await
+}
+
+async fn handle(function: &Arc<Function>, tables: &Mutex<Compactions>, invocation: Invocation<'_>) -> Result<Value> {
+    let Request { table, force, part } = invocation.request()?;
+    let Some(table) = table else { return scheduled_round(&mut *tables.lock().await, invocation).await };
+    let (lake, definitions) = (function.lake(), function.definitions().await?);
+    let table = definitions.resolve_text(&Scope::default(), &table)?;
+    if let Some(part) = part {
+        return part.run(&definitions.lake_for(lake, table.catalog.as_deref()).await?).await;
+    }
+    let options = Options {
+        force,
+        deadline: invocation.deadline(),
+        memory_bytes: Function::memory_bytes(),
+        runner: Some(Arc::new(Invocations { function: function.clone(), table: table.clone() })),
+        ..Options::default()
+    };
+    let run = compact_and_record(lake, &definitions, &table, &options);
+    let report = invocation.marked(Work::Compact, &table, run).await?;
+    tracing::info!("{report}");
+    Ok(json!(report))
+}
+
+async fn scheduled_round(tables: &mut Compactions, invocation: Invocation<'_>) -> Result<Value> {
+    let function = invocation.function;
+    let (lake, definitions) = (function.lake(), function.definitions().await?);
+    let has_work = async |table: &TableRef| {
+        let lake = definitions.lake_for(lake, table.catalog.as_deref()).await?;
+        Ok(due(&lake.existing_table(&table.name).await?).await?.is_some())
+    };
+    let tables = tables.list(lake, &definitions).await;
+    let started = invocation.dispatch(Work::Compact, &tables, has_work).await;
+    // Makes up for a STOP or START whose caller could not switch the trigger.
+    frazil_statements::switch_triggers(lake, &definitions).await?;
+    ReplyTo::remove_old(lake).await?;
+    started
+}

@@ -1,0 +1,38 @@
+//! `{}` starts an invocation for each materialized view that is due. `{"view": …}` refreshes one.
+
+use frazil_base::Result;
+use frazil_definitions::TableRef;
+use frazil_lambda::{Fatal, Function, Invocation};
+use frazil_refresh::{Options, Refresher};
+use frazil_server::jobs::{Work, refreshes};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    view: Option<String>,
+    #[serde(default)]
+    full: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Fatal> {
+    Function::start().await?.serve(handle).await
+}
+
+async fn handle(invocation: Invocation<'_>) -> Result<Value> {
+    let Request { view, full } = invocation.request()?;
+    let definitions = invocation.function.definitions().await?;
+    let refresher = Refresher::new(invocation.function.lake().clone(), definitions.clone());
+    let Some(view) = view else {
+        let is_stale = async |view: &TableRef| Ok(!refresher.describe(view).await?.is_current);
+        return invocation.dispatch(Work::Refresh, &refreshes(&definitions), is_stale).await;
+    };
+    let view = &definitions.find_materialized_view(&view)?.table;
+    let memory_bytes = Some(Function::memory_bytes());
+    let options = Options { full, deadline: invocation.deadline(), memory_bytes };
+    let report = invocation.marked(Work::Refresh, view, refresher.refresh(view, &options)).await?;
+    tracing::info!("{report}");
+    Ok(json!(report))
+}
