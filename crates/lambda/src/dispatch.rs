@@ -55,12 +55,18 @@ impl Invocation<'_> {
         let visits: Vec<_> = stream::iter(all).map(visit).buffered(TABLES_AT_ONCE).collect().await;
         let overdue_ms = visits.iter().flatten().map(|(waited_ms, _)| *waited_ms).max();
         function.emit(None, &[(metric, Unit::Seconds, overdue_ms.unwrap_or(0) / 1000)]);
-        let started = visits.into_iter().filter_map(|visit| visit.map(|(_, name)| name).transpose());
+        let started =
+            visits.into_iter().filter_map(|visit| visit.map(|(_, name)| name).transpose());
         Ok(json!({ "started": started.collect::<Result<Vec<_>>>()? }))
     }
 
     /// Runs `job` with the table marked as being worked on.
-    pub async fn marked<T>(&self, work: Work, table: &TableRef, job: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn marked<T>(
+        &self,
+        work: Work,
+        table: &TableRef,
+        job: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let lake = self.function.lake();
         let (uri, mark) = (mark_uri(lake, work, table), Running { until_ms: self.timeout_ms() });
         lake.storage().put(&uri, mark.to_json()?.into()).await?;
@@ -80,10 +86,12 @@ async fn waiting(
 ) -> Result<Option<u64>> {
     let (job, now_ms) = (scheduled.job(), lake.env().now_ms());
     let report = RunReport::load(lake, &job).await?;
-    let due_ms = report.last_success_ms.map_or(Some(now_ms), |last| scheduled.schedule.next_after(last));
+    let due_ms =
+        report.last_success_ms.map_or(Some(now_ms), |last| scheduled.schedule.next_after(last));
     let Some(due_ms) = due_ms.filter(|due_ms| *due_ms <= now_ms) else { return Ok(None) };
     let period = |ms: i64| ms / CLEANUP_PERIOD_MS;
-    let may_clean_up = scheduled.work == Work::Compact && report.last_success_ms.is_some_and(|last| period(last) != period(now_ms));
+    let may_clean_up = scheduled.work == Work::Compact
+        && report.last_success_ms.is_some_and(|last| period(last) != period(now_ms));
     // Where looking fails, the run fails too, and reports why.
     if may_clean_up || has_work(&scheduled.table).await.unwrap_or(true) {
         return Ok(Some(now_ms.abs_diff(due_ms)));
@@ -128,7 +136,8 @@ mod tests {
         let clock = Arc::new(Minutes::default());
         let lake = Lake::in_memory(Env::system().with_clock(clock.clone()));
         let table = TableRef::in_default_catalog(TableName::new("shop", "orders"));
-        let job = Scheduled { table, work: Work::Compact, schedule: Schedule::every_five_minutes() };
+        let job =
+            Scheduled { table, work: Work::Compact, schedule: Schedule::every_five_minutes() };
         let at = async |minute, has_work: Result<bool>| {
             clock.0.store(minute, Ordering::Relaxed);
             waiting(&lake, &job, &async |_: &TableRef| has_work.clone()).await.unwrap()

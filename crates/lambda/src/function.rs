@@ -64,7 +64,10 @@ impl Function {
     }
 
     /// Answers invocations, one at a time, until the process ends.
-    pub async fn serve(&self, handler: impl AsyncFn(Invocation<'_>) -> Result<Value>) -> Result<(), Fatal> {
+    pub async fn serve(
+        &self,
+        handler: impl AsyncFn(Invocation<'_>) -> Result<Value>,
+    ) -> Result<(), Fatal> {
         // The payload goes around the runtime's JSON parser, which would read and copy all 6 MB.
         let payload = Mutex::new(Bytes::new());
         let set_aside = |mut request: LambdaInvocation| {

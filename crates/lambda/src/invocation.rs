@@ -21,7 +21,11 @@ pub struct Invocation<'a> {
 }
 
 impl<'a> Invocation<'a> {
-    pub(crate) fn new(function: &'a Function, payload: Bytes, context: lambda_runtime::Context) -> Self {
+    pub(crate) fn new(
+        function: &'a Function,
+        payload: Bytes,
+        context: lambda_runtime::Context,
+    ) -> Self {
         Self { function, payload, context }
     }
 
@@ -68,7 +72,8 @@ mod tests {
 
     #[test]
     fn a_quarter_of_the_time_is_kept_for_the_commit_up_to_a_limit() {
-        let working = [0, 8, 120, 900].map(|left| less_reserve(Duration::from_secs(left)).as_secs());
+        let working =
+            [0, 8, 120, 900].map(|left| less_reserve(Duration::from_secs(left)).as_secs());
         assert_eq!(working, [0, 6, 90, 810]);
     }
 }

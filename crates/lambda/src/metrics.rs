@@ -21,7 +21,12 @@ impl Function {
     }
 }
 
-fn embedded(now_ms: i64, deployment: &str, pipeline: Option<&str>, metrics: &[(&str, Unit, u64)]) -> Value {
+fn embedded(
+    now_ms: i64,
+    deployment: &str,
+    pipeline: Option<&str>,
+    metrics: &[(&str, Unit, u64)],
+) -> Value {
     let mut line = json!({ "Deployment": deployment });
     let mut dimensions = vec![vec!["Deployment"]];
     if let Some(pipeline) = pipeline {
@@ -52,6 +57,9 @@ mod tests {
                 "Metrics": [{ "Name": "DeadLetters", "Unit": "Count" }],
             }] },
         });
-        assert_eq!(embedded(7, "prod", Some("orders"), &[("DeadLetters", Unit::Count, 2)]), expected);
+        assert_eq!(
+            embedded(7, "prod", Some("orders"), &[("DeadLetters", Unit::Count, 2)]),
+            expected
+        );
     }
 }

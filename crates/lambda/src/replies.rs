@@ -79,7 +79,8 @@ impl ReplyTo {
     pub async fn remove_old(lake: &Lake) -> Result<()> {
         let oldest_ms = lake.env().now_ms() - ABANDONED_AFTER_MS;
         let all = lake.storage().list(&lake.internal("replies/")).await?.into_iter();
-        let old: Vec<_> = all.filter(|one| one.modified_ms < oldest_ms).map(|one| one.uri).collect();
+        let old: Vec<_> =
+            all.filter(|one| one.modified_ms < oldest_ms).map(|one| one.uri).collect();
         lake.storage().delete(&old).await
     }
 

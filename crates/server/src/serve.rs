@@ -42,7 +42,11 @@ pub struct Server {
     job_interval: Option<Duration>,
 }
 
-pub async fn serve(lake: Lake, options: ServeOptions, shutdown: impl Future<Output = ()>) -> Result<()> {
+pub async fn serve(
+    lake: Lake,
+    options: ServeOptions,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
     Server::bind(lake, options).await?.run(shutdown).await
 }
 
@@ -70,7 +74,8 @@ impl Server {
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.clone().drop_guard();
         let router = api::serving_router(lake.clone(), access);
-        let http = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+        let http =
+            axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
         let mut http = tokio::spawn(http.into_future());
         let scheduler = tokio::spawn(scheduler::run(lake, definitions, job_interval, stop.clone()));
         shutdown.await;

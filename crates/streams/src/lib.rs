@@ -14,6 +14,8 @@ mod print;
 mod reader;
 mod sort;
 mod start;
+#[cfg(test)]
+mod tests;
 
 pub use change::{Op, Origin};
 pub use consumer::{Consumer, ConsumerStatus, drop_consumer, list_consumers, reset_consumer};

@@ -21,7 +21,12 @@ impl Pipelines {
     }
 
     /// The pipeline that the payload or the environment names, or else all of `mode`.
-    pub fn chosen(&self, definitions: &Definitions, asked: Option<String>, mode: Mode) -> Result<Vec<String>> {
+    pub fn chosen(
+        &self,
+        definitions: &Definitions,
+        asked: Option<String>,
+        mode: Mode,
+    ) -> Result<Vec<String>> {
         match (asked, &self.only) {
             (Some(asked), Some(only)) if asked != *only => Err(Error::invalid(format_args!(
                 "this function runs pipeline {only}, not {asked}. See its FRAZIL_PIPELINE."
@@ -29,13 +34,20 @@ impl Pipelines {
             (Some(name), _) => Ok(vec![name]),
             (None, Some(name)) => Ok(vec![name.clone()]),
             (None, None) => {
-                let has_mode = |name: &&String| definitions.ingest_spec(name).is_ok_and(|spec| spec.mode() == mode);
+                let has_mode = |name: &&String| {
+                    definitions.ingest_spec(name).is_ok_and(|spec| spec.mode() == mode)
+                };
                 Ok(definitions.pipelines.keys().filter(has_mode).cloned().collect())
             }
         }
     }
 
-    pub async fn ingestor(&self, function: &Function, definitions: &Definitions, name: &str) -> Result<Rc<Ingestor>> {
+    pub async fn ingestor(
+        &self,
+        function: &Function,
+        definitions: &Definitions,
+        name: &str,
+    ) -> Result<Rc<Ingestor>> {
         let known = self.ready.borrow().get(name).cloned();
         if let Some(ingestor) = known.filter(|ingestor| ingestor.is_current(definitions)) {
             return Ok(ingestor);
@@ -48,7 +60,10 @@ impl Pipelines {
 
 pub fn report(function: &Function, pipeline: &str, summary: &Summary) {
     tracing::info!(pipeline, "{summary}");
-    let mut metrics = vec![("Records", Unit::Count, summary.records), ("DeadLetters", Unit::Count, summary.dead_letters)];
+    let mut metrics = vec![
+        ("Records", Unit::Count, summary.records),
+        ("DeadLetters", Unit::Count, summary.dead_letters),
+    ];
     metrics.extend(summary.lag.map(|lag| ("LagRecords", Unit::Count, lag)));
     function.emit(Some(pipeline), &metrics);
 }

@@ -26,7 +26,11 @@ pub struct Request {
     seconds: Option<u64>,
 }
 
-pub async fn handle(pipelines: &Pipelines, invocation: Invocation<'_>, request: Request) -> Result<Value> {
+pub async fn handle(
+    pipelines: &Pipelines,
+    invocation: Invocation<'_>,
+    request: Request,
+) -> Result<Value> {
     let (function, shards) = (invocation.function, request.shards.unwrap_or(1));
     if shards > MAX_SHARDS || request.shard.unwrap_or(0) >= shards {
         return Err(Error::invalid(format_args!(

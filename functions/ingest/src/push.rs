@@ -31,7 +31,11 @@ pub async fn handle(pipelines: &Pipelines, invocation: Invocation<'_>) -> Result
 
 /// An event does not say which trigger sent it. A pipeline that took another's batch could pass
 /// records that its own trigger has yet to deliver, and then drop those as covered.
-fn only_reader<'a>(definitions: &Definitions, candidates: &'a [String], topic: &str) -> Result<&'a str> {
+fn only_reader<'a>(
+    definitions: &Definitions,
+    candidates: &'a [String],
+    topic: &str,
+) -> Result<&'a str> {
     let mut readers = Vec::new();
     for name in candidates {
         let spec = definitions.ingest_spec(name)?;

@@ -32,9 +32,15 @@ async fn main() -> Result<(), Fatal> {
     function.serve(async |invocation| handle(&function, &tables, invocation).await).await
 }
 
-async fn handle(function: &Arc<Function>, tables: &Mutex<Compactions>, invocation: Invocation<'_>) -> Result<Value> {
+async fn handle(
+    function: &Arc<Function>,
+    tables: &Mutex<Compactions>,
+    invocation: Invocation<'_>,
+) -> Result<Value> {
     let Request { table, force, part } = invocation.request()?;
-    let Some(table) = table else { return scheduled_round(&mut *tables.lock().await, invocation).await };
+    let Some(table) = table else {
+        return scheduled_round(&mut *tables.lock().await, invocation).await;
+    };
     let (lake, definitions) = (function.lake(), function.definitions().await?);
     let table = definitions.resolve_text(&Scope::default(), &table)?;
     if let Some(part) = part {

@@ -12,7 +12,10 @@ pub(super) async fn list(State(api): State<Api>) -> Answer<Json<Value>> {
     Ok(Json(json!({ "dashboards": dashboards::list(&api.lake).await? })))
 }
 
-pub(super) async fn load(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Dashboard>> {
+pub(super) async fn load(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Answer<Json<Dashboard>> {
     Ok(Json(dashboards::load(&api.lake, &name).await?))
 }
 
@@ -24,7 +27,10 @@ pub(super) async fn save(
     Ok(Json(dashboards::save(&api.lake, &name, dashboard).await?))
 }
 
-pub(super) async fn delete(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+pub(super) async fn delete(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Answer<Json<Value>> {
     dashboards::delete(&api.lake, &name).await?;
     Ok(message(format_args!("Dashboard {name} is deleted.")))
 }

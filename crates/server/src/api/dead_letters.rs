@@ -28,7 +28,8 @@ pub(super) async fn list(
     Query(Paging { limit, skip }): Query<Paging>,
 ) -> Answer<Json<Value>> {
     let ingestor = open(&api, &pipeline).await?;
-    let letters = ingestor.dead_letters(skip.saturating_add(limit.unwrap_or(100)).min(MAX_LISTED)).await?;
+    let letters =
+        ingestor.dead_letters(skip.saturating_add(limit.unwrap_or(100)).min(MAX_LISTED)).await?;
     let mut bytes = 0;
     let page = letters.iter().skip(skip).map(describe).take_while(|letter| {
         bytes += letter.to_string().len();
@@ -38,7 +39,10 @@ pub(super) async fn list(
     Ok(Json(json!({ "dead_letters": page, "total": waiting(&ingestor).await? })))
 }
 
-pub(super) async fn replay(State(api): State<Api>, Path(pipeline): Path<String>) -> Answer<Json<Value>> {
+pub(super) async fn replay(
+    State(api): State<Api>,
+    Path(pipeline): Path<String>,
+) -> Answer<Json<Value>> {
     let ingestor = open(&api, &pipeline).await?;
     let summary = ingestor.replay().await?;
     let replayed = summary.records.saturating_sub(summary.dead_letters);
@@ -47,7 +51,10 @@ pub(super) async fn replay(State(api): State<Api>, Path(pipeline): Path<String>)
     Ok(Json(json!({ "message": message, "replayed": replayed, "remaining": remaining })))
 }
 
-pub(super) async fn discard(State(api): State<Api>, Path(pipeline): Path<String>) -> Answer<Json<Value>> {
+pub(super) async fn discard(
+    State(api): State<Api>,
+    Path(pipeline): Path<String>,
+) -> Answer<Json<Value>> {
     open(&api, &pipeline).await?.discard().await?;
     Ok(message(format_args!("The dead letters of {pipeline} are discarded.")))
 }

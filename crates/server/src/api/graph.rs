@@ -61,7 +61,9 @@ impl Graph {
             self.connect(pipeline.clone(), ("table", table.to_string()));
         }
         match spec.source.connector {
-            Connector::Kafka(kafka) => self.connect(("topic", kafka.topics.as_str().into()), pipeline),
+            Connector::Kafka(kafka) => {
+                self.connect(("topic", kafka.topics.as_str().into()), pipeline)
+            }
             Connector::Iceberg(source) => return Ok(Some(source.table)),
         }
         Ok(None)

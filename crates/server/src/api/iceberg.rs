@@ -82,18 +82,24 @@ pub(super) async fn restate_errors(request: Request, next: Next) -> Response {
         StatusCode::SERVICE_UNAVAILABLE => "ServiceUnavailableException",
         _ => "ServiceFailureException",
     };
-    let model = json!({ "message": error.message, "type": exception, "code": error.status.as_u16() });
+    let model =
+        json!({ "message": error.message, "type": exception, "code": error.status.as_u16() });
     (error.status, Json(json!({ "error": model }))).into_response()
 }
 
 async fn unsupported(method: Method) -> ApiError {
     match method.is_safe() {
         true => Error::not_found("this catalog has no such route").into(),
-        false => Error::denied("this catalog is read-only. Write through the lake's own catalog.").into(),
+        false => {
+            Error::denied("this catalog is read-only. Write through the lake's own catalog.").into()
+        }
     }
 }
 
-async fn config(State(api): State<Api>, Query(parameters): Query<Parameters>) -> Answer<Json<Value>> {
+async fn config(
+    State(api): State<Api>,
+    Query(parameters): Query<Parameters>,
+) -> Answer<Json<Value>> {
     let catalog = match parameters.warehouse.filter(|name| !name.is_empty()) {
         Some(name) => api.definitions().await?.resolve_catalog(&name)?,
         None => None,
@@ -170,7 +176,11 @@ fn found(method: &Method, body: Value) -> Response {
     }
 }
 
-async fn load_namespace(State(api): State<Api>, method: Method, Path(address): Path<Address>) -> Answer<Response> {
+async fn load_namespace(
+    State(api): State<Api>,
+    method: Method,
+    Path(address): Path<Address>,
+) -> Answer<Response> {
     address.tables(&address.lake(&api).await?).await?;
     Ok(found(&method, json!({ "namespace": [address.namespace], "properties": {} })))
 }
@@ -184,7 +194,11 @@ async fn list_tables(
     Ok(address.identifiers(names, &parameters))
 }
 
-async fn load_table(State(api): State<Api>, method: Method, Path(address): Path<Address>) -> Answer<Response> {
+async fn load_table(
+    State(api): State<Api>,
+    method: Method,
+    Path(address): Path<Address>,
+) -> Answer<Response> {
     let name = TableName::new(&address.namespace, &address.name);
     let table = address.lake(&api).await?.catalog().load_table(&name).await?;
     let table = table.ok_or_else(|| missing("NoSuchTableException", "table", &name))?;
@@ -203,7 +217,11 @@ async fn list_views(
     Ok(address.identifiers(keyed.map(|name| format!("{name}{LIVE_SUFFIX}")).collect(), &parameters))
 }
 
-async fn load_view(State(api): State<Api>, method: Method, Path(address): Path<Address>) -> Answer<Response> {
+async fn load_view(
+    State(api): State<Api>,
+    method: Method,
+    Path(address): Path<Address>,
+) -> Answer<Response> {
     let lake = address.lake(&api).await?;
     let table = match address.name.strip_suffix(LIVE_SUFFIX) {
         Some(keyed) => lake.table(&TableName::new(&address.namespace, keyed)).await?,
@@ -219,7 +237,8 @@ async fn load_view(State(api): State<Api>, method: Method, Path(address): Path<A
 fn view_result(table: &Table, view: &PublishedView) -> Value {
     let location = format!("{}{LIVE_SUFFIX}", table.metadata().location().trim_end_matches('/'));
     let time_ms = table.metadata().last_updated_ms();
-    let representation = |(dialect, sql): &_| json!({ "type": "sql", "sql": sql, "dialect": dialect });
+    let representation =
+        |(dialect, sql): &_| json!({ "type": "sql", "sql": sql, "dialect": dialect });
     json!({
         "metadata-location": format!("{location}/metadata/view.metadata.json"),
         "metadata": {

@@ -55,7 +55,11 @@ const VIEWS: &[Metric] = &[
     ("last_refresh_timestamp_seconds", "last_refresh_ms", Reading::Seconds, "The last refresh."),
 ];
 
-pub(super) async fn count(State(requests): State<Arc<Requests>>, request: Request, next: Next) -> Response {
+pub(super) async fn count(
+    State(requests): State<Arc<Requests>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let route = request.extensions().get::<MatchedPath>();
     let route = route.map_or("other", MatchedPath::as_str).to_owned();
     let response = next.run(request).await;

@@ -54,7 +54,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { time: Duration::from_secs(60), memory_bytes: 256 << 20, readers: 4, result_bytes: 2 << 20 }
+        Self {
+            time: Duration::from_secs(60),
+            memory_bytes: 256 << 20,
+            readers: 4,
+            result_bytes: 2 << 20,
+        }
     }
 }
 
@@ -84,7 +89,8 @@ fn assemble(extra: Router<Api>, api: Api, access: Access) -> Router {
     let access = Arc::new(access);
     let authorized = from_fn_with_state(access.clone(), guard::authorized);
     let reading = reading_routes().route_layer(from_fn_with_state(api.clone(), take_turn));
-    let catalog = iceberg::routes().layer(authorized.clone()).layer(from_fn(iceberg::restate_errors));
+    let catalog =
+        iceberg::routes().layer(authorized.clone()).layer(from_fn(iceberg::restate_errors));
     Router::new()
         .nest("/v1", light_routes().merge(reading))
         .merge(extra)

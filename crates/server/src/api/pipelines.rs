@@ -35,7 +35,10 @@ pub(super) async fn views(State(api): State<Api>) -> Answer<Json<Value>> {
     Ok(Json(json!({ "views": api.status_with(None).await?.views })))
 }
 
-pub(super) async fn describe(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+pub(super) async fn describe(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Answer<Json<Value>> {
     Ok(Json(describe_pipeline(&api.lake, &*api.definitions().await?, &name).await?))
 }
 
@@ -59,7 +62,10 @@ pub(super) async fn stop(State(api): State<Api>, Path(name): Path<String>) -> An
     define(&api, &format!("STOP PIPELINE {}", quoted(&name)), "").await
 }
 
-pub(super) async fn delete(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+pub(super) async fn delete(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Answer<Json<Value>> {
     define(&api, &format!("DROP PIPELINE IF EXISTS {}", quoted(&name)), "").await
 }
 

@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Api, quoted};
 use super::error::{Answer, Query};
 use super::rows::{MAX_ROWS, Rows};
+use super::{Api, quoted};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,7 +51,10 @@ pub(super) async fn changes(
     Ok(Json(read_page(table.lake(), table.name(), &request).await?))
 }
 
-pub(super) async fn consumers(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+pub(super) async fn consumers(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Answer<Json<Value>> {
     let (_, table) = api.table(&name).await?;
     Ok(Json(json!({ "consumers": list_consumers(table.lake(), table.name()).await? })))
 }
@@ -115,7 +118,8 @@ async fn log_of((name, table): (TableRef, Table)) -> Result<(TableRef, Table)> {
 async fn start_of_newest(table: &Table, rows: u64) -> Result<Option<i64>> {
     let column = table.column(INGESTED_AT)?;
     let files = table.files().await?;
-    let start = |file: &frazil_lake::ScanFile| Some((file.bounds(column).integers()?.0, file.rows()));
+    let start =
+        |file: &frazil_lake::ScanFile| Some((file.bounds(column).integers()?.0, file.rows()));
     let mut starts: Vec<_> = files.iter().filter_map(start).collect();
     starts.sort_unstable();
     let mut following = 0;

@@ -33,7 +33,8 @@ pub(super) async fn list(State(api): State<Api>) -> Answer<Json<Value>> {
             Err(error) => tracing::warn!(catalog, %error, "cannot list tables"),
         }
     }
-    relations.retain(|relation| !matches!(relation.kind, RelationKind::Table(TableKind::ViewState)));
+    relations
+        .retain(|relation| !matches!(relation.kind, RelationKind::Table(TableKind::ViewState)));
     let tables = relations.iter().map(|relation| {
         json!({
             "name": relation.name.to_string(),
@@ -45,7 +46,10 @@ pub(super) async fn list(State(api): State<Api>) -> Answer<Json<Value>> {
     Ok(Json(json!({ "tables": tables.collect::<Vec<_>>() })))
 }
 
-pub(super) async fn describe(State(api): State<Api>, Path(name): Path<String>) -> Answer<Json<Value>> {
+pub(super) async fn describe(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Answer<Json<Value>> {
     let (name, table) = api.table(&name).await?;
     let (metadata, files) = (table.metadata(), table.files().await?);
     let unmerged = match table.kind() {
@@ -74,7 +78,12 @@ pub(super) async fn describe(State(api): State<Api>, Path(name): Path<String>) -
 }
 
 fn figure(snapshot: &SnapshotRef, name: &str) -> u64 {
-    snapshot.summary().additional_properties.get(name).and_then(|text| text.parse().ok()).unwrap_or(0)
+    snapshot
+        .summary()
+        .additional_properties
+        .get(name)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0)
 }
 
 fn live_rows(snapshot: &SnapshotRef) -> u64 {
@@ -125,5 +134,7 @@ pub(super) async fn refresh(
     let view = &definitions.find_materialized_view(&name)?.table;
     let (deadline, memory_bytes) = (api.job_deadline(), Some(api.limits.memory_bytes));
     let options = frazil_refresh::Options { full, deadline, memory_bytes };
-    Ok(message(Refresher::new(api.lake.clone(), definitions.clone()).refresh(view, &options).await?))
+    Ok(message(
+        Refresher::new(api.lake.clone(), definitions.clone()).refresh(view, &options).await?,
+    ))
 }

@@ -57,8 +57,10 @@ pub(super) async fn run(
         }
         previous_ms = now_ms;
         let to_next_minute = MINUTE_MS - lake.env().now_ms().rem_euclid(MINUTE_MS);
-        tokio::time::sleep(interval.unwrap_or(Duration::from_millis(to_next_minute.unsigned_abs())))
-            .await;
+        tokio::time::sleep(
+            interval.unwrap_or(Duration::from_millis(to_next_minute.unsigned_abs())),
+        )
+        .await;
         while tasks.try_join_next().is_some() {}
     }
 }
@@ -105,13 +107,19 @@ impl Run {
         let Self { lake, definitions, scheduled: Scheduled { table, work, .. } } = self;
         match work {
             Work::Compact => {
-                let options =
-                    frazil_compact::Options { memory_bytes: JOB_MEMORY_BYTES, ..Default::default() };
-                Ok(frazil_compact::compact_and_record(lake, definitions, table, &options).await?.to_string())
+                let options = frazil_compact::Options {
+                    memory_bytes: JOB_MEMORY_BYTES,
+                    ..Default::default()
+                };
+                Ok(frazil_compact::compact_and_record(lake, definitions, table, &options)
+                    .await?
+                    .to_string())
             }
             Work::Refresh => {
-                let options =
-                    frazil_refresh::Options { memory_bytes: Some(JOB_MEMORY_BYTES), ..Default::default() };
+                let options = frazil_refresh::Options {
+                    memory_bytes: Some(JOB_MEMORY_BYTES),
+                    ..Default::default()
+                };
                 let refresher = Refresher::new(lake.clone(), definitions.clone());
                 Ok(refresher.refresh(table, &options).await?.to_string())
             }

@@ -57,17 +57,24 @@ pub(super) async fn run(
 }
 
 fn runs_alike(pipeline: &str, before: &Definitions, now: &Definitions) -> bool {
-    before.catalogs == now.catalogs && before.ingest_spec(pipeline).ok() == now.ingest_spec(pipeline).ok()
+    before.catalogs == now.catalogs
+        && before.ingest_spec(pipeline).ok() == now.ingest_spec(pipeline).ok()
 }
 
-async fn keep_running(lake: Lake, definitions: Arc<Definitions>, name: String, stop: CancellationToken) {
+async fn keep_running(
+    lake: Lake,
+    definitions: Arc<Definitions>,
+    name: String,
+    stop: CancellationToken,
+) {
     while !stop.is_cancelled() {
         let run = AssertUnwindSafe(follow(&lake, &definitions, &name, &stop)).catch_unwind().await;
         let outcome = run.unwrap_or_else(|_| Err(Error::internal("the run crashed; see the log")));
         if let Err(error) = outcome {
             tracing::error!(pipeline = name, %error, "cannot run");
             let job = Job::Ingest(name.clone());
-            if let Err(error) = RunReport::record(&lake, &job, Some(&error), BTreeMap::new()).await {
+            if let Err(error) = RunReport::record(&lake, &job, Some(&error), BTreeMap::new()).await
+            {
                 tracing::warn!(pipeline = name, %error, "cannot record the failure");
             }
         }
@@ -75,7 +82,12 @@ async fn keep_running(lake: Lake, definitions: Arc<Definitions>, name: String, s
     }
 }
 
-async fn follow(lake: &Lake, definitions: &Definitions, name: &str, stop: &CancellationToken) -> Result<()> {
+async fn follow(
+    lake: &Lake,
+    definitions: &Definitions,
+    name: &str,
+    stop: &CancellationToken,
+) -> Result<()> {
     let ingestor = Ingestor::open(lake, definitions, name).await?;
     ingestor.follow(&Pull::default(), stop.clone()).await;
     Ok(())

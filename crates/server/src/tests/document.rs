@@ -25,14 +25,16 @@ fn check(document: &Value, schema: &Value, value: &Value, place: &str) {
         return check(document, &choices[usize::from(value.is_null())], value, place);
     }
     let (allowed, found) = (&schema["type"], json!(type_of(value)));
-    let is_allowed = *allowed == found || allowed.as_array().is_some_and(|all| all.contains(&found));
+    let is_allowed =
+        *allowed == found || allowed.as_array().is_some_and(|all| all.contains(&found));
     assert!(is_allowed, "{place} is {value}, not {allowed}");
     assert!(schema["enum"].as_array().is_none_or(|all| all.contains(value)), "{place} is {value}");
     for item in value.as_array().into_iter().flatten() {
         check(document, &schema["items"], item, place);
     }
     if let Some((known, members)) = schema["properties"].as_object().zip(value.as_object()) {
-        let names = |object: &serde_json::Map<String, Value>| BTreeSet::from_iter(object.keys().cloned());
+        let names =
+            |object: &serde_json::Map<String, Value>| BTreeSet::from_iter(object.keys().cloned());
         assert_eq!(names(members), names(known), "{place}");
         for (name, member) in members {
             check(document, &known[name], member, &format!("{place}.{name}"));
@@ -68,7 +70,8 @@ async fn answers_are_as_documented() {
             .replace("{view}", "shop.revenue")
             .replace("{pipeline}", "orders_in");
         let request = site.request(&line);
-        let request = if path == "/v1/sql" { request.json(&json!({ "sql": "SELECT 1" })) } else { request };
+        let request =
+            if path == "/v1/sql" { request.json(&json!({ "sql": "SELECT 1" })) } else { request };
         let schema = &success["content"]["application/json"]["schema"];
         check(&document, schema, &succeeding(request).await, operation);
     }

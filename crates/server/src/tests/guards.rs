@@ -43,13 +43,16 @@ async fn other_sites_and_host_names_are_refused() {
 
 #[test]
 fn an_address_that_others_reach_needs_a_token() {
-    let listen = |token: Option<&str>| Access::listening_on(([0, 0, 0, 0], 80).into(), token.map(Secret::new), Vec::new());
+    let listen = |token: Option<&str>| {
+        Access::listening_on(([0, 0, 0, 0], 80).into(), token.map(Secret::new), Vec::new())
+    };
     assert!(listen(None).is_err() && listen(Some("")).is_err() && listen(Some("sesame")).is_ok());
 }
 
 #[tokio::test]
 async fn a_slow_query_is_stopped() {
-    let site = Site::new(None, Limits { time: Duration::from_millis(200), ..Limits::default() }).await;
+    let site =
+        Site::new(None, Limits { time: Duration::from_millis(200), ..Limits::default() }).await;
     let endless = json!({ "sql": "SELECT sum(value) FROM range(1000000000000)" });
     let (status, body) = answer(site.request("POST /v1/sql").json(&endless)).await;
     assert_eq!((status, &body["error"]["kind"]), (504, &json!("limit")), "{body}");
@@ -57,14 +60,22 @@ async fn a_slow_query_is_stopped() {
 
 #[tokio::test]
 async fn rows_bytes_memory_and_bodies_have_limits() {
-    let site = Site::new(None, Limits { result_bytes: 35, memory_bytes: 1 << 20, ..Limits::default() }).await;
+    let site =
+        Site::new(None, Limits { result_bytes: 35, memory_bytes: 1 << 20, ..Limits::default() })
+            .await;
     let post = |body: Value| answer(site.request("POST /v1/sql").json(&body));
     for (rows, max_rows, expected) in [(2, 2, (2, false)), (3, 2, (2, true)), (9, 9, (3, true))] {
-        let (_, body) = post(json!({ "sql": format!("SELECT * FROM range({rows})"), "max_rows": max_rows })).await;
+        let (_, body) =
+            post(json!({ "sql": format!("SELECT * FROM range({rows})"), "max_rows": max_rows }))
+                .await;
         let result = &body["results"][0];
-        assert_eq!((result["rows"].as_array().unwrap().len(), result["truncated"] == true), expected);
+        assert_eq!(
+            (result["rows"].as_array().unwrap().len(), result["truncated"] == true),
+            expected
+        );
     }
-    let (status, body) = post(json!({ "sql": "SELECT array_agg(value) FROM range(10000000)" })).await;
+    let (status, body) =
+        post(json!({ "sql": "SELECT array_agg(value) FROM range(10000000)" })).await;
     assert!(status == 400 && body.to_string().contains("more memory"), "{body}");
     assert_eq!(post(json!({ "sql": " ".repeat(1 << 20) })).await.0, 413);
 }

@@ -50,6 +50,10 @@ async fn errors_have_icebergs_names_and_nothing_can_be_written() {
     ];
     for (line, code, exception) in cases {
         let (status, body) = answer(site.request(line)).await;
-        assert_eq!(json!([status, body["error"]["code"], body["error"]["type"]]), json!([code, code, exception]), "{line}");
+        assert_eq!(
+            json!([status, body["error"]["code"], body["error"]["type"]]),
+            json!([code, code, exception]),
+            "{line}"
+        );
     }
 }

@@ -45,10 +45,13 @@ impl Site {
 
     async fn new(token: Option<&str>, limits: Limits) -> Self {
         let lake = Lake::in_memory(Env::system());
-        let access = Access::listening_on(ANY_PORT, token.map(Secret::new), vec!["lake.example".into()]);
+        let access =
+            Access::listening_on(ANY_PORT, token.map(Secret::new), vec!["lake.example".into()]);
         let listener = TcpListener::bind(ANY_PORT).await.unwrap();
         let site = Self::at(lake.clone(), listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, crate::router(lake, access.unwrap(), limits)).into_future());
+        tokio::spawn(
+            axum::serve(listener, crate::router(lake, access.unwrap(), limits)).into_future(),
+        );
         site
     }
 
@@ -62,18 +65,26 @@ impl Site {
             r#"{"op":"u","after":{"id":1,"total":12345678901234567890.12}}"#,
             "<b>broken",
         ];
-        let record = |(offset, value): (i64, &'static str)| Record { offset, value: Some(value.into()), ..Record::default() };
+        let record = |(offset, value): (i64, &'static str)| Record {
+            offset,
+            value: Some(value.into()),
+            ..Record::default()
+        };
         let records = (0..).zip(values).map(record).collect();
         let definitions = Definitions::load(&site.lake).await.unwrap();
         let ingestor = Ingestor::open(&site.lake, &definitions, "orders_in").await.unwrap();
-        ingestor.push(vec![RecordRun { topic: "orders".into(), partition: 0, records }]).await.unwrap();
+        ingestor
+            .push(vec![RecordRun { topic: "orders".into(), partition: 0, records }])
+            .await
+            .unwrap();
         site
     }
 
     /// `line` is a method and a path.
     fn request(&self, line: &str) -> RequestBuilder {
         let (method, path) = line.split_once(' ').unwrap();
-        self.client.request(method.parse::<Method>().unwrap(), format!("http://{}{path}", self.address))
+        self.client
+            .request(method.parse::<Method>().unwrap(), format!("http://{}{path}", self.address))
     }
 
     async fn ok(&self, line: &str) -> Value {

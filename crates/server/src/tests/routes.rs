@@ -6,7 +6,8 @@ use super::*;
 async fn a_decimal_arrives_exactly() {
     let site = Site::shop().await;
     let query = json!({ "sql": "SELECT total FROM shop.orders_live WHERE id = 1" });
-    let text = site.request("POST /v1/sql").json(&query).send().await.unwrap().text().await.unwrap();
+    let text =
+        site.request("POST /v1/sql").json(&query).send().await.unwrap().text().await.unwrap();
     assert!(text.contains(r#""rows":[{"total":12345678901234567890.12}]"#), "{text}");
 }
 
@@ -14,7 +15,8 @@ async fn a_decimal_arrives_exactly() {
 async fn a_failing_script_gives_its_place_and_earlier_results() {
     let site = Site::shop().await;
     let post = |body: Value| answer(site.request("POST /v1/sql").json(&body));
-    let (status, body) = post(json!({ "sql": "USE shop; SELECT 1 AS one;\nSELECT * FROM ordres" })).await;
+    let (status, body) =
+        post(json!({ "sql": "USE shop; SELECT 1 AS one;\nSELECT * FROM ordres" })).await;
     assert_eq!((status, &body["error"]["line"]), (404, &json!(2)), "{body}");
     assert_eq!(body["results"][1]["rows"], json!([{ "one": 1 }]));
     assert_eq!(body["namespace"], "shop");
@@ -27,14 +29,19 @@ async fn a_failing_script_gives_its_place_and_earlier_results() {
 #[tokio::test]
 async fn changes_to_pipelines_are_safe_to_retry() {
     let site = Site::shop().await;
-    let create = |sql: &str| site.request("POST /v1/pipelines").json(&json!({ "name": "A \"copy\"", "sql": sql, "paused": true }));
+    let create = |sql: &str| {
+        site.request("POST /v1/pipelines")
+            .json(&json!({ "name": "A \"copy\"", "sql": sql, "paused": true }))
+    };
     let path = "/v1/pipelines/A \"copy\"";
     let state = async || site.ok(&format!("GET {path}")).await["state"].clone();
     for _ in 0..2 {
         succeeding(create("INSERT INTO shop.copy SELECT * FROM orders_cdc;")).await;
         assert_eq!(state().await, "Stopped");
     }
-    for (action, expected) in [("start", "Running"), ("start", "Running"), ("stop", "Stopped"), ("stop", "Stopped")] {
+    for (action, expected) in
+        [("start", "Running"), ("start", "Running"), ("stop", "Stopped"), ("stop", "Stopped")]
+    {
         site.ok(&format!("POST {path}/{action}")).await;
         assert_eq!(state().await, expected);
     }
@@ -45,9 +52,13 @@ async fn changes_to_pipelines_are_safe_to_retry() {
 
     let two = create("INSERT INTO shop.copy SELECT * FROM orders_cdc; DROP PIPELINE orders_in");
     assert_eq!(answer(two).await.0, 400);
-    let (_, misspelt) = answer(create("INSERT INTO shop.copy\nSELECT id, totl FROM orders_cdc")).await;
+    let (_, misspelt) =
+        answer(create("INSERT INTO shop.copy\nSELECT id, totl FROM orders_cdc")).await;
     assert_eq!(misspelt["error"]["line"], 2, "{misspelt}");
-    assert_eq!(each(&site.ok("GET /v1/pipelines").await["pipelines"], "name"), json!(["orders_in"]));
+    assert_eq!(
+        each(&site.ok("GET /v1/pipelines").await["pipelines"], "name"),
+        json!(["orders_in"])
+    );
 }
 
 #[tokio::test]
@@ -71,22 +82,36 @@ async fn a_table_is_described_compacted_and_its_view_refreshed() {
 #[tokio::test]
 async fn changes_come_newest_first_by_key_and_by_the_page() {
     let site = Site::shop().await;
-    assert_eq!(each(&site.ok("GET /v1/tables/shop.orders/tail?limit=2").await["rows"], "_offset"), json!([2, 1]));
-    let history = |key: Value| site.request("GET /v1/tables/shop.orders/history").query(&[("key", key.to_string())]);
-    assert_eq!(each(&succeeding(history(json!({ "id": "1" }))).await["rows"], "_op"), json!(["u", "c"]));
+    assert_eq!(
+        each(&site.ok("GET /v1/tables/shop.orders/tail?limit=2").await["rows"], "_offset"),
+        json!([2, 1])
+    );
+    let history = |key: Value| {
+        site.request("GET /v1/tables/shop.orders/history").query(&[("key", key.to_string())])
+    };
+    assert_eq!(
+        each(&succeeding(history(json!({ "id": "1" }))).await["rows"], "_op"),
+        json!(["u", "c"])
+    );
     assert_eq!(answer(history(json!({ "id": "1' OR '1'='1" }))).await.0, 400);
 
     let first = site.ok("GET /v1/tables/shop.orders/changes?from=earliest&limit=2").await;
     let cursor = first["cursor"].as_str().unwrap();
     let second = site.ok(&format!("GET /v1/tables/shop.orders/changes?cursor={cursor}")).await;
-    assert_eq!([each(&first["changes"], "id"), each(&second["changes"], "id")], [json!([1, 2]), json!([1])]);
+    assert_eq!(
+        [each(&first["changes"], "id"), each(&second["changes"], "id")],
+        [json!([1, 2]), json!([1])]
+    );
 }
 
 #[tokio::test]
 async fn dead_letters_are_listed_replayed_and_discarded() {
     let site = Site::shop().await;
     let path = "/v1/pipelines/orders_in/dead-letters";
-    assert_eq!(each(&site.ok(&format!("GET {path}")).await["dead_letters"], "value"), json!(["<b>broken"]));
+    assert_eq!(
+        each(&site.ok(&format!("GET {path}")).await["dead_letters"], "value"),
+        json!(["<b>broken"])
+    );
     let replay = site.ok(&format!("POST {path}/replay")).await;
     assert_eq!([&replay["replayed"], &replay["remaining"]], [0, 1]);
     site.ok(&format!("DELETE {path}")).await;
@@ -110,7 +135,10 @@ async fn the_graph_draws_a_live_view_as_its_table() {
 async fn a_dashboard_is_kept_under_a_plain_name() {
     let site = Site::new(None, Limits::default()).await;
     let panels = json!([{ "title": "One", "sql": "SELECT 1", "chart": "number" }]);
-    let put = |name| site.request(&format!("PUT /v1/dashboards/{name}")).json(&json!({ "title": "Sales", "panels": panels }));
+    let put = |name| {
+        site.request(&format!("PUT /v1/dashboards/{name}"))
+            .json(&json!({ "title": "Sales", "panels": panels }))
+    };
     succeeding(put("sales")).await;
     assert_eq!(answer(put("..%2Fdefinitions%2F1")).await.0, 400);
     assert_eq!(each(&site.ok("GET /v1/dashboards").await["dashboards"], "panels"), json!([panels]));

@@ -27,7 +27,11 @@ fn pipeline(name: &str, broker: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn new_definitions_run_beside_a_failing_pipeline_and_show_in_the_metrics() {
     let (lake, stop) = (Lake::in_memory(Env::system()), CancellationToken::new());
-    let options = ServeOptions { listen: ANY_PORT, job_interval: Some(Duration::from_millis(200)), ..ServeOptions::default() };
+    let options = ServeOptions {
+        listen: ANY_PORT,
+        job_interval: Some(Duration::from_millis(200)),
+        ..ServeOptions::default()
+    };
     let server = Server::bind(lake.clone(), options).await.unwrap();
     let site = Site::at(lake, server.address());
     let running = tokio::spawn(server.run(stop.clone().cancelled_owned()));
@@ -42,7 +46,10 @@ async fn new_definitions_run_beside_a_failing_pipeline_and_show_in_the_metrics()
 
     site.sql(&(pipeline("bad", broker.address()) + &pipeline("good", broker.address()))).await;
     site.sql("CREATE MATERIALIZED VIEW app.total AS SELECT count(*) AS n FROM app.good").await;
-    eventually("the view", async || site.sql("SELECT n FROM app.total").await == json!([{ "n": 1 }])).await;
+    eventually("the view", async || {
+        site.sql("SELECT n FROM app.total").await == json!([{ "n": 1 }])
+    })
+    .await;
 
     let samples = [
         r#"frazil_pipeline_failing{pipeline="bad"} 1"#,
