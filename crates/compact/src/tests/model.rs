@@ -1,5 +1,6 @@
 //! A random database against a map. Its changes arrive through partitions that lag, keys move
-//! between partitions, the connector restarts, and compaction runs at any point.
+//! between partitions, the connector restarts, compaction runs at any point, and retention empties
+//! the changelog.
 //!
 //! `FRAZIL_SEEDS=FIRST..END` runs other seeds.
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use iceberg::spec::Transform;
 use rand::prelude::*;
 
-use super::fixture::{Change, Rows, Shop, partition_by};
+use super::fixture::{Change, DAY_MS, Rows, Shop, partition_by};
 use super::races::Elsewhere;
 use crate::{Options, TaskRunner};
 
@@ -24,34 +25,38 @@ struct Source {
     clock: i64,
     partitions: Vec<VecDeque<Change>>,
     sent: Vec<Change>,
+    arrived: Vec<Change>,
     has_tombstones: bool,
+    restarts: bool,
 }
 
 impl Source {
-    fn run(seed: u64, restarts: bool) -> Self {
+    fn new(seed: u64) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
-        let (partitions, has_tombstones) =
-            (vec![VecDeque::new(); random.random_range(1..4)], random.random());
-        let mut source = Self {
+        Self {
+            partitions: vec![VecDeque::new(); random.random_range(1..4)],
+            has_tombstones: random.random(),
+            restarts: seed % 2 == 1,
             random,
             rows: Rows::new(),
             clock: 0,
-            partitions,
             sent: Vec::new(),
-            has_tombstones,
-        };
+            arrived: Vec::new(),
+        }
+    }
+
+    fn run(&mut self) {
         for _ in 0..STATEMENTS {
-            match source.random.random_range(0..100) {
-                0..3 => source.partitions.push(VecDeque::new()),
-                3..7 if restarts => source.restart(),
+            match self.random.random_range(0..100) {
+                0..3 => self.partitions.push(VecDeque::new()),
+                3..7 if self.restarts => self.restart(),
                 7..9 => {
-                    source.rows.clear();
-                    source.emit(Change::truncate(source.clock + 1));
+                    self.rows.clear();
+                    self.emit(Change::truncate(self.clock + 1));
                 }
-                _ => source.change_a_row(),
+                _ => self.change_a_row(),
             }
         }
-        source
     }
 
     fn change_a_row(&mut self) {
@@ -100,7 +105,7 @@ impl Source {
 
     fn send(&mut self, change: Change) {
         let partition = change.id.unwrap_or(0) as usize % self.partitions.len();
-        let tombstone = Change { log_position: None, other_key: None, ..change.clone() };
+        let tombstone = Change { log_position: None, ..change.clone() };
         let tombstone = (change.op == "d" && self.has_tombstones).then_some(tombstone);
         for change in [change].into_iter().chain(tombstone) {
             self.clock += 1;
@@ -125,18 +130,29 @@ fn statuses_after(arrived: &[Change]) -> BTreeMap<i64, String> {
 }
 
 async fn check(seed: u64) {
-    let restarts = seed % 2 == 1;
-    let Source { mut random, rows, mut partitions, .. } = Source::run(seed, restarts);
     let shop = match seed % 3 {
         0 => {
             Shop::keyed_with(seed, |table| partition_by(table, "status", Transform::Identity)).await
         }
         _ => Shop::keyed(seed).await,
     };
-    let mut arrived = Vec::new();
+    let mut source = Source::new(seed);
+    source.run();
+    deliver(&mut source, &shop, seed).await;
+    if seed % 4 >= 2 {
+        shop.wait(9 * DAY_MS);
+        shop.compact().await;
+        assert!(shop.log().await.files().await.unwrap().is_empty(), "seed {seed}");
+        source.run();
+        deliver(&mut source, &shop, seed).await;
+    }
+}
+
+async fn deliver(source: &mut Source, shop: &Shop, seed: u64) {
+    let Source { random, rows, partitions, arrived, restarts, .. } = source;
     loop {
         let unfinished = (0..partitions.len()).filter(|index| !partitions[*index].is_empty());
-        let Some(partition) = unfinished.choose(&mut random) else { break };
+        let Some(partition) = unfinished.choose(random) else { break };
         let count = random.random_range(1..14).min(partitions[partition].len());
         let batch: Vec<_> = partitions[partition].drain(..count).collect();
         shop.ingest(partition as i32, &batch).await;
@@ -147,9 +163,9 @@ async fn check(seed: u64) {
 
         let memory_bytes = if random.random_bool(0.25) { LITTLE_MEMORY } else { 1 << 30 };
         let live = shop.live_within(memory_bytes).await;
-        if !restarts {
+        if !*restarts {
             let statuses = live.iter().map(|(id, (status, _))| (*id, status.clone()));
-            assert_eq!(BTreeMap::from_iter(statuses), statuses_after(&arrived), "seed {seed}");
+            assert_eq!(BTreeMap::from_iter(statuses), statuses_after(arrived), "seed {seed}");
         }
         let mut of_one_status = live.clone();
         of_one_status.retain(|_, (status, _)| status == "status 0");
@@ -157,14 +173,14 @@ async fn check(seed: u64) {
 
         let runner = random
             .random_bool(0.5)
-            .then(|| Arc::new(Elsewhere::new(&shop, 3, 0)) as Arc<dyn TaskRunner>);
+            .then(|| Arc::new(Elsewhere::new(shop, 3, 0)) as Arc<dyn TaskRunner>);
         let force = random.random_bool(0.2);
         shop.compact_with(&Options { force, memory_bytes, runner, ..Options::default() }).await;
         assert_eq!(shop.stored().await, live, "seed {seed}: the merge and the live view differ");
     }
-    assert_eq!(shop.live().await, rows, "seed {seed}: the live view");
+    assert_eq!(shop.live().await, *rows, "seed {seed}: the live view");
     let report = shop.compact().await;
-    assert_eq!(shop.stored().await, rows, "seed {seed}: the table");
+    assert_eq!(shop.stored().await, *rows, "seed {seed}: the table");
     assert_eq!(report.tables[0].notes, [""; 0], "seed {seed}");
 }
 
