@@ -1,5 +1,6 @@
 //! Reads a data file as the table's present columns, matched by field id, less its deleted rows.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -170,7 +171,7 @@ impl OpenFile {
         let mut finisher = Finisher {
             schema: self.table.read_schema(read)?,
             wanted,
-            positions: Box::new(plan.rows.into_iter().flatten()),
+            positions: plan.rows.into(),
             with_positions: read.row_positions,
             deleted: if read.keep_deleted { Arc::default() } else { self.deleted.clone() },
         };
@@ -231,7 +232,8 @@ fn within<'a>(sorted: &'a [u64], range: &Range<u64>) -> &'a [u64] {
 struct Finisher {
     schema: SchemaRef,
     wanted: Vec<NestedFieldRef>,
-    positions: Box<dyn Iterator<Item = u64> + Send>,
+    /// Of the rows still to come.
+    positions: VecDeque<Range<u64>>,
     with_positions: bool,
     deleted: Arc<[u64]>,
 }
@@ -243,7 +245,7 @@ impl Finisher {
             conform_columns(fields, stored.columns(), rows, &self.wanted, Matching::Id)?;
         let mut alive = None;
         if self.with_positions || !self.deleted.is_empty() {
-            let positions: Vec<u64> = self.positions.by_ref().take(rows).collect();
+            let positions = self.next_positions(rows);
             alive = self.alive(&positions);
             if self.with_positions {
                 columns.push(Arc::new(UInt64Array::from(positions)));
@@ -257,6 +259,20 @@ impl Finisher {
             None => batch,
         }
         .or_internal(FAILED)
+    }
+
+    fn next_positions(&mut self, rows: usize) -> Vec<u64> {
+        let mut positions = Vec::with_capacity(rows);
+        while positions.len() < rows
+            && let Some(run) = self.positions.pop_front()
+        {
+            let end = run.end.min(run.start + (rows - positions.len()) as u64);
+            positions.extend(run.start..end);
+            if end < run.end {
+                self.positions.push_front(end..run.end);
+            }
+        }
+        positions
     }
 
     fn alive(&self, positions: &[u64]) -> Option<BooleanArray> {
