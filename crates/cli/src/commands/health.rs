@@ -1,0 +1,142 @@
+//! `status` and `doctor`.
+
+use std::time::Duration;
+
+use clap::Args;
+use frazil_base::{Error, Result};
+use frazil_definitions::Definitions;
+use frazil_lake::Lake;
+use frazil_query::output::Format;
+use frazil_statements::{Failure, PipelineStatus, StatusOptions, TableStatus, ViewStatus};
+use serde_json::{Value, json};
+
+use super::existing_definitions;
+use crate::terminal;
+
+const BROKER_TIMEOUT: Duration = Duration::from_secs(3);
+const SHOWN_OFFSETS: usize = 4;
+
+/// Show the position, lag, freshness and last error of each pipeline, table and view
+#[derive(Args)]
+#[command(after_help = "Examples:
+  frazil status
+  frazil status --check --max-lag 5m")]
+pub struct Status {
+    /// One JSON object, as GET /v1/status gives it
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 if anything fails, is stuck, or has nothing to run it
+    #[arg(long)]
+    check: bool,
+    /// With --check, also if a record has waited longer than this, as in 5m
+    #[arg(long, value_name = "DURATION", value_parser = super::duration, requires = "check")]
+    max_lag: Option<Duration>,
+    /// Ask no broker for the lag
+    #[arg(long, conflicts_with = "max_lag")]
+    offline: bool,
+}
+
+impl Status {
+    pub async fn run(self, lake: &Lake) -> Result<()> {
+        let definitions = match self.json && !self.check {
+            true => Definitions::load(lake).await?,
+            false => existing_definitions(lake).await?,
+        };
+        let options = StatusOptions {
+            broker_timeout: (!self.offline).then_some(BROKER_TIMEOUT),
+            is_served: false,
+        };
+        let status = frazil_statements::status(lake, &definitions, &options).await?;
+        match self.json {
+            true => terminal::say_exactly(terminal::to_json(&status)?)?,
+            false => print(&status)?,
+        }
+        match status.problems(self.max_lag) {
+            problems if self.check && !problems.is_empty() => {
+                Err(Error::unavailable(problems.join("\n")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn print(status: &frazil_statements::Status) -> Result<()> {
+    let ago = |then_ms: Option<i64>| {
+        then_ms.map_or("never".into(), |then_ms| age(status.now_ms - then_ms))
+    };
+    let or_dash = |count: Option<u64>| count.map_or(json!("-"), Value::from);
+    let pipeline = |it: &PipelineStatus| {
+        json!({
+            "pipeline": it.name, "health": it.health, "source": it.source, "table": it.table,
+            "position": position(it), "lag": or_dash(it.lag_records),
+            "last commit": ago(it.last_commit_ms), "dead letters": it.dead_letters,
+        })
+    };
+    let table = |it: &TableStatus| {
+        json!({
+            "table": it.name, "kind": it.kind, "rows": it.rows, "files": it.files, "size": size(it.bytes),
+            "unmerged": or_dash(it.unmerged_changes), "last commit": ago(it.last_commit_ms),
+        })
+    };
+    let view = |it: &ViewStatus| json!({ "materialized view": it.name, "schedule": it.schedule, "last refresh": ago(it.last_refresh_ms) });
+    print_section(status.pipelines.iter().map(pipeline).collect())?;
+    print_section(status.tables.iter().map(table).collect())?;
+    print_section(status.views.iter().filter(|it| it.materialized).map(view).collect())?;
+
+    let remarks = (status.pipelines.iter().map(|it| (&it.name, &it.last_error, &it.notes)))
+        .chain(status.tables.iter().map(|it| (&it.name, &it.last_error, &it.notes)))
+        .chain(status.views.iter().map(|it| (&it.name, &it.last_error, &it.notes)));
+    for (name, failure, notes) in remarks {
+        if let Some(Failure { at_ms, message }) = failure {
+            terminal::say(format_args!("{name} failed {}: {message}", ago(Some(*at_ms))))?;
+        }
+        notes.iter().try_for_each(|note| terminal::say(format_args!("{name}: {note}")))?;
+    }
+    Ok(())
+}
+
+fn print_section(rows: Vec<Value>) -> Result<()> {
+    let Some(first) = rows.first().and_then(Value::as_object) else { return Ok(()) };
+    let columns: Vec<_> = first.keys().map(String::as_str).collect();
+    terminal::print_objects(Format::Table, &columns, &rows)
+}
+
+fn position(pipeline: &PipelineStatus) -> String {
+    let offsets = pipeline.partitions.iter().map(|at| format!("{}:{}", at.partition, at.next));
+    match pipeline.partitions.len() {
+        0 => "-".into(),
+        1..=SHOWN_OFFSETS => offsets.collect::<Vec<_>>().join(" "),
+        count => format!("{} records in {count} partitions", pipeline.records),
+    }
+}
+
+fn age(milliseconds: i64) -> String {
+    match milliseconds.max(0) / 1000 {
+        seconds @ ..120 => format!("{seconds} s ago"),
+        seconds @ 120..7_200 => format!("{} min ago", seconds / 60),
+        seconds @ 7_200..172_800 => format!("{} h ago", seconds / 3_600),
+        seconds => format!("{} days ago", seconds / 86_400),
+    }
+}
+
+fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).clamp(1, 4);
+    let unit = ["KiB", "MiB", "GiB", "TiB"][power as usize - 1];
+    format!("{:.1} {unit}", bytes as f64 / 1024_u64.pow(power) as f64)
+}
+
+pub async fn doctor(lake: &Lake) -> Result<()> {
+    let checks = frazil_statements::doctor(lake).await;
+    for check in &checks {
+        match &check.outcome {
+            Ok(found) => terminal::say(format_args!("ok      {}: {found}", check.subject))?,
+            Err(error) => terminal::say(format_args!("FAILED  {}: {error}", check.subject))?,
+        }
+    }
+    match checks.iter().filter(|check| check.outcome.is_err()).count() {
+        0 => Ok(()),
+        failed => {
+            Err(Error::unavailable(format_args!("{failed} of {} checks failed.", checks.len())))
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! `compact` and `refresh`. A table or view that fails does not stop the others.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use clap::Args;
+use frazil_base::{Error, Result};
+use frazil_compact::{Options, compact_and_record};
+use frazil_definitions::{Definitions, TableRef, parse_bytes};
+use frazil_lake::Lake;
+use frazil_refresh::Refresher;
+use frazil_server::jobs::Compactions;
+
+use super::{deadline, existing_definitions, find_table};
+use crate::terminal;
+
+/// Merge changes into keyed tables, pack small files, expire and clean up
+#[derive(Args)]
+#[command(after_help = "Examples:
+  frazil compact
+  frazil compact shop.orders --force")]
+pub struct Compact {
+    /// By default, every table that Frazil writes
+    table: Option<String>,
+    /// Ignore the thresholds that say when work is worth doing. Grace periods still hold
+    #[arg(long)]
+    force: bool,
+    /// Show the work that is due, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Start no work after this long. What is finished is committed, and the next run goes on
+    #[arg(long, value_name = "N")]
+    seconds: Option<u32>,
+    /// The memory to plan for, as in 512MB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
+}
+
+impl Compact {
+    pub async fn run(self, lake: &Lake) -> Result<()> {
+        let definitions = Definitions::load(lake).await?;
+        let mut options = Options {
+            force: self.force,
+            dry_run: self.dry_run,
+            deadline: deadline(self.seconds),
+            ..Options::default()
+        };
+        options.progress = Some(Arc::new(|news: &str| terminal::progress(news)));
+        options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
+        let tables = match &self.table {
+            Some(table) => vec![find_table(lake, &definitions, table).await?.1],
+            None => tables_to_compact(lake, &existing_definitions(lake).await?).await?,
+        };
+        let mut tally = Tally::default();
+        for table in &tables {
+            tally.add(compact_and_record(lake, &definitions, table, &options).await)?;
+        }
+        tally.finish()
+    }
+}
+
+pub async fn tables_to_compact(lake: &Lake, definitions: &Definitions) -> Result<Vec<TableRef>> {
+    // The scheduler's list passes over a catalog that is down. A command must fail for that.
+    let catalogs = definitions.defined_tables().map(|table| table.catalog.as_deref());
+    for catalog in catalogs.collect::<std::collections::BTreeSet<_>>() {
+        definitions.lake_for(lake, catalog).await?.catalog().list_namespaces().await?;
+    }
+    let scheduled = Compactions::default().list(lake, definitions).await;
+    Ok(scheduled.into_iter().map(|job| job.table).collect())
+}
+
+/// Bring materialized views up to date
+#[derive(Args)]
+#[command(after_help = "Examples:
+  frazil refresh
+  frazil refresh shop.revenue --full")]
+pub struct Refresh {
+    /// By default, every one. The views that it reads are refreshed first
+    view: Option<String>,
+    /// Recompute it from all of its input
+    #[arg(long)]
+    full: bool,
+    /// The memory for sorts, groups and joins, as in 512MB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
+}
+
+impl Refresh {
+    pub async fn run(self, lake: &Lake) -> Result<()> {
+        let definitions = existing_definitions(lake).await?;
+        let options = frazil_refresh::Options {
+            full: self.full,
+            memory_bytes: self.memory,
+            ..Default::default()
+        };
+        let refresher = Refresher::new(lake.clone(), definitions.clone().into());
+        if let Some(view) = &self.view {
+            let view = definitions.find_materialized_view(view)?;
+            return terminal::say(refresher.refresh(&view.table, &options).await?);
+        }
+        let mut tally = Tally::default();
+        for (_, outcome) in refresher.refresh_all(&options).await {
+            tally.add(outcome)?;
+        }
+        tally.finish()
+    }
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    usize::try_from(parse_bytes(text)?).map_err(|error| error.to_string())
+}
+
+/// Prints each outcome as it comes, but keeps the last failure for the exit.
+#[derive(Default)]
+struct Tally {
+    has_tried: bool,
+    failure: Option<Error>,
+}
+
+impl Tally {
+    fn add(&mut self, outcome: Result<impl Display>) -> Result<()> {
+        self.has_tried = true;
+        match outcome {
+            Ok(report) => terminal::say(report)?,
+            Err(error) => self.failure.replace(error).into_iter().for_each(terminal::error),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<()> {
+        if !self.has_tried {
+            terminal::progress("There is nothing to do: the lake has no such tables yet.");
+        }
+        self.failure.map_or(Ok(()), Err)
+    }
+}

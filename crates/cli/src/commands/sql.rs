@@ -1,0 +1,94 @@
+//! `apply` and `sql`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use frazil_base::{Error, Result};
+use frazil_lake::Lake;
+use frazil_query::output::Format;
+use frazil_statements::{Output, ScriptResult, Session};
+
+use super::{Layout, shell};
+use crate::{files, terminal};
+
+/// Create or update what a SQL file defines. A second run changes nothing
+#[derive(Args)]
+#[command(after_help = "Examples:
+  frazil apply pipelines.sql --dry-run
+  frazil apply pipelines.sql --lake s3://bucket/lake --catalog glue")]
+pub struct Apply {
+    /// The SQL file, or - for standard input
+    file: PathBuf,
+    /// Check the file and show what would change
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Apply {
+    pub async fn run(self, lake: Lake) -> Result<()> {
+        let session = Session::new(lake).applying();
+        let session = if self.dry_run { session.dry_run() } else { session };
+        run_file(session, &self.file, Format::Table).await?;
+        if self.dry_run {
+            terminal::progress("This was a dry run: nothing was changed.");
+        }
+        Ok(())
+    }
+}
+
+/// Run a query or any other statement. With none, open a shell
+#[derive(Args)]
+#[command(after_help = "Examples:
+  frazil sql \"SELECT status, count(*) FROM shop.orders_live GROUP BY status\"
+  frazil sql \"STOP PIPELINE orders_in\"
+  frazil sql --format csv < report.sql > report.csv")]
+pub struct Sql {
+    /// One statement, or several with ; between them. Read from standard input if that is no terminal
+    #[arg(value_parser = statement, allow_hyphen_values = true)]
+    statement: Option<String>,
+    #[command(flatten)]
+    layout: Layout,
+}
+
+/// A script may start with a `--` comment, but then it has a second line.
+fn statement(text: &str) -> Result<String, &'static str> {
+    match text.starts_with('-') && !text.contains('\n') {
+        true => Err("there is no such option"),
+        false => Ok(text.to_owned()),
+    }
+}
+
+impl Sql {
+    pub async fn run(self, lake: Lake) -> Result<()> {
+        let (mut session, format) = (Session::new(lake), self.layout.format);
+        match self.statement {
+            Some(sql) => Ok(run_script(&mut session, &sql, format).await?),
+            None if std::io::stdin().is_terminal() => shell::run(session, format).await,
+            None => run_file(session, Path::new("-"), format).await,
+        }
+    }
+}
+
+async fn run_file(mut session: Session, path: &Path, format: Format) -> Result<()> {
+    let outcome = run_script(&mut session, &files::read_text(path)?, format).await;
+    outcome.map_err(|error| match error.place {
+        Some(_) => Error::from(error).during(files::name_of(path)),
+        None => error.into(),
+    })
+}
+
+pub async fn run_script(session: &mut Session, sql: &str, format: Format) -> ScriptResult<()> {
+    let mut script = session.start(sql).await?;
+    while let Some(output) = script.next().await? {
+        match output {
+            Output::Rows(rows) => terminal::print_rows(format, rows).await?,
+            Output::Message(message) => terminal::remark(format, message)?,
+            Output::Change(change) => {
+                terminal::remark(format, &change)?;
+                change.warnings.iter().for_each(terminal::warning);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! The `frazil` command. Results go to stdout; progress, warnings and errors go to stderr.
+
+mod commands;
+mod demo;
+mod files;
+mod terminal;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::Parser;
+use frazil_base::{Context, Result};
+use tracing_subscriber::EnvFilter;
+
+use crate::commands::Cli;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning a query recurses as deeply as the query nests.
+const STACK_BYTES: usize = 16 << 20;
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::error(error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let filter = std::env::var("FRAZIL_LOG").unwrap_or_else(|_| cli.default_log_filter().into());
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(filter))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
+        .or_internal("cannot start threads")?;
+    let outcome = runtime.block_on(Box::pin(cli.run()));
+    // A client that still waits for an absent broker must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}
