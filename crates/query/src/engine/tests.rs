@@ -270,6 +270,7 @@ async fn a_query_stays_within_the_memory_limit() {
         "SELECT repeat('x', 9000000)",
         "SELECT lpad('x', 900 + value) FROM range(8000)",
         "SELECT range(9000000)",
+        "SELECT range(TIMESTAMP '2000-01-01', TIMESTAMP '2001-01-01', INTERVAL '1' SECOND)",
         "SELECT array_repeat(1, 9000000)",
     ] {
         assert!(world.error(sql).await.contains("more memory than its limit"), "{sql}");

@@ -28,7 +28,7 @@ pub(crate) fn context_with(env: &Env, runtime: Arc<RuntimeEnv>) -> SessionContex
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
-        .with_expr_planners(vec![Arc::new(types::DecimalLiterals)])
+        .with_expr_planners(vec![Arc::new(types::Operands)])
         .with_default_features()
         .with_type_planner(Arc::new(types::SqlTypes));
     state.scalar_functions().get_or_insert_default().extend(functions::all());

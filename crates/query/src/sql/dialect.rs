@@ -53,6 +53,23 @@ impl Dialect for Frazil {
         }
     }
 
+    /// The parser's own takes all of `b OR c` as the right side of `a IS DISTINCT FROM b OR c`.
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let test = match parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            true => Expr::IsDistinctFrom,
+            false if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) => Expr::IsNotDistinctFrom,
+            false => return None,
+        };
+        let right = parser.parse_subexpr(precedence);
+        Some(right.map(|right| test(Box::new(left.clone()), Box::new(right))))
+    }
+
     enable! {
         allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
         supports_array_typedef_with_brackets supports_bitwise_shift_operators

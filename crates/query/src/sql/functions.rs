@@ -1,4 +1,4 @@
-//! The scalar functions that Frazil adds to DataFusion's.
+//! The scalar functions that Frazil adds to DataFusion's, or replaces.
 
 use std::sync::Arc;
 
@@ -13,13 +13,14 @@ use datafusion::logical_expr::{
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use super::calendar::{date_bin, date_trunc};
 use super::types::UUID;
 
 /// How many windows of a `HOP` one row may fall into.
 const MAX_HOPS: i64 = 2000;
 
-pub(super) fn all() -> [Arc<ScalarUDF>; 2] {
-    [hop_starts(), json_value()]
+pub(super) fn all() -> [Arc<ScalarUDF>; 4] {
+    [hop_starts(), json_value(), date_bin(), date_trunc()]
 }
 
 fn function<const N: usize>(

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::datatypes::{
+    DataType, FieldRef, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
+};
 use datafusion::common::{Result, resources_err};
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -64,15 +66,28 @@ impl ScalarUDFImpl for Limited {
     }
 }
 
-/// About how large the result is. `None` for a series of dates or times.
+/// Integers as they are, and times and intervals in seconds. NULL is 0.
+fn magnitudes(array: &ArrayRef) -> Option<Vec<f64>> {
+    if let Some(intervals) = array.as_primitive_opt::<IntervalMonthDayNanoType>() {
+        let seconds = |length: IntervalMonthDayNano| {
+            let days = 30.0 * f64::from(length.months) + f64::from(length.days);
+            86_400.0 * days + length.nanoseconds as f64 / 1e9
+        };
+        return Some(intervals.iter().map(|length| length.map_or(0.0, seconds)).collect());
+    }
+    let whole = match array.data_type().is_temporal() {
+        true => cast(array, &DataType::Timestamp(TimeUnit::Second, None)).ok()?,
+        false => array.clone(),
+    };
+    let whole = cast(&whole, &DataType::Int64).ok()?;
+    Some(whole.as_primitive::<Int64Type>().iter().map(|it| it.unwrap_or(0) as f64).collect())
+}
+
+/// About how large the result is.
 fn result_bytes(function: &str, arguments: &[ArrayRef]) -> Option<f64> {
     let rows = arguments.first()?.len();
     let numbers = |index: usize, default: f64| match arguments.get(index) {
-        Some(array) if array.data_type().is_integer() => {
-            let numbers = cast(array, &DataType::Float64).ok()?;
-            Some(numbers.as_primitive::<Float64Type>().iter().map(|it| it.unwrap_or(0.0)).collect())
-        }
-        Some(_) => None,
+        Some(array) => magnitudes(array),
         None => Some(vec![default; rows]),
     };
     let total = |counts: Vec<f64>| counts.into_iter().map(|count| count.max(0.0)).sum::<f64>();

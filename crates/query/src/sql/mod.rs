@@ -3,8 +3,10 @@
 //! Text is parsed twice: once to learn which tables it names, and again once their columns are
 //! known and every name can be spelt as they spell it. DataFusion plans the second tree.
 
+mod calendar;
 mod context;
 mod dialect;
+mod extremes;
 mod functions;
 mod growth;
 mod names;

@@ -1,14 +1,13 @@
 //! Plans what stands after `FROM`: numbered tables, and the table functions `TUMBLE` and `HOP`.
 
 use datafusion::common::{Column, DFSchema, Result, plan_datafusion_err, plan_err};
-use datafusion::functions::datetime::expr_fn::date_bin;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, col};
-use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArguments, TableFactor};
 
+use super::calendar::date_bin;
 use super::functions::hop_starts;
 use super::rewrite::TABLE_NUMBER;
 use super::synonyms::unnamed;
@@ -78,10 +77,7 @@ fn windows(
     let time = offset.into_iter().fold(time, |time, offset| time - offset.clone());
     let start = match hops {
         true => hop_starts().call(vec![time, slide.clone(), size.clone()]),
-        false => {
-            let epoch = Expr::Literal(ScalarValue::TimestampNanosecond(Some(0), None), None);
-            date_bin(size.clone(), time, epoch)
-        }
+        false => date_bin().call(vec![size.clone(), time]),
     };
 
     // Windows of windows: the new bounds replace the old.

@@ -7,8 +7,9 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join,
-    JoinConstraint, JoinOperator, ObjectName, Query, Select, SetExpr, Statement, TableFactor,
-    TableFunctionArgs, TableVersion, Value, VisitMut, VisitorMut, visit_expressions,
+    JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectFlavor, SelectItem, SetExpr,
+    Statement, TableFactor, TableFunctionArgs, TableVersion, Value, VisitMut, VisitorMut,
+    visit_expressions,
 };
 use frazil_base::{Error, Result};
 
@@ -16,6 +17,9 @@ use super::{AsOf, TableUse, VALID_FROM, VALID_TO, dialect, synonyms};
 
 /// Starts the name that stands for a table. No unquoted name can.
 pub(super) const TABLE_NUMBER: char = '\0';
+
+/// DataFusion walks expressions by recursion, on whatever stack the caller has.
+const MAX_EXPRESSION_DEPTH: usize = 100;
 
 pub(super) fn rewrite(statement: &mut Statement) -> Result<Vec<TableUse>> {
     let mut rewriter = Rewriter::default();
@@ -29,6 +33,7 @@ pub(super) fn rewrite(statement: &mut Statement) -> Result<Vec<TableUse>> {
 struct Rewriter {
     tables: Vec<TableUse>,
     scopes: Vec<Scope>,
+    expression_depth: usize,
 }
 
 /// The names that one query's `WITH` defines, in lower case. Each is visible after its definition.
@@ -84,6 +89,10 @@ impl VisitorMut for Rewriter {
         if select.into.is_some() {
             return not_a_query();
         }
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.flavor = SelectFlavor::Standard;
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
         flow(select.from.iter_mut().flat_map(|from| &mut from.joins).try_for_each(temporal_join))
     }
 
@@ -91,7 +100,19 @@ impl VisitorMut for Rewriter {
         flow(window_table(factor).and_then(|()| self.number_table(factor)))
     }
 
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.expression_depth += 1;
+        match self.expression_depth > MAX_EXPRESSION_DEPTH {
+            true => ControlFlow::Break(Error::invalid(format_args!(
+                "an expression chains or nests more than {MAX_EXPRESSION_DEPTH} operators. \
+                 Write long chains of OR as IN (…), or group their parts in parentheses."
+            ))),
+            false => ControlFlow::Continue(()),
+        }
+    }
+
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
+        self.expression_depth -= 1;
         flow(synonyms::replace(expression))
     }
 }

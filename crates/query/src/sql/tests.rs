@@ -57,6 +57,17 @@ async fn names_match_in_any_case_and_results_keep_their_spelling() {
 }
 
 #[tokio::test]
+async fn a_query_with_no_select_gives_every_column() {
+    assert_rows("FROM (SELECT userId, 5 AS n FROM t WHERE userId = 1)", &["userId,n", "1,5"]).await;
+}
+
+#[tokio::test]
+async fn is_distinct_from_binds_tighter_than_and_and_or() {
+    assert_value("true IS DISTINCT FROM true OR true", "true").await;
+    assert_value("NULL IS NOT DISTINCT FROM 1 + NULL AND 2 IS DISTINCT FROM 1", "true").await;
+}
+
+#[tokio::test]
 async fn unnamed_columns_are_named_as_written() {
     assert_rows("SELECT max(userId) FROM t", &["max(userId)", "2"]).await;
     assert_rows("SELECT p.LAT FROM (SELECT {'lat': 5} AS p)", &["lat", "5"]).await;
@@ -194,5 +205,42 @@ async fn long_and_deep_expressions_run_or_are_refused() {
     assert_refused(&format!("SELECT 1{}", " + 1".repeat(100_000)), "operators").await;
     assert_refused(&format!("SELECT {}1{}", "(".repeat(9000), ")".repeat(9000)), "too deeply")
         .await;
-    assert_value(&format!("0{}", " + 1".repeat(300)), "300").await;
+    assert_refused(&format!("SELECT 1{}", " + 1".repeat(900)), "chains or nests").await;
+    assert_value(&format!("max(0{})", " + 1".repeat(98)), "98").await;
+    let any = (0..97).map(|number| format!(" OR userId < -{number}")).collect::<String>();
+    assert_rows(&format!("SELECT userId FROM t WHERE userId = 2{any}"), &["userId", "2"]).await;
+}
+
+#[tokio::test]
+async fn windows_and_truncation_work_in_any_year() {
+    for (call, time, expected) in [
+        ("date_trunc('hour'", "9999-12-31 23:59:59", "9999-12-31T23:00:00"),
+        ("date_trunc('week'", "9999-12-31 23:59:59", "9999-12-27T00:00:00"),
+        ("datetrunc('month'", "0004-02-29 01:00:00", "0004-02-01T00:00:00"),
+        ("date_trunc('day'", "1969-12-31 23:59:59", "1969-12-31T00:00:00"),
+        ("date_bin('7 days'", "9999-12-31 23:59:59", "9999-12-30T00:00:00"),
+        ("date_bin(INTERVAL '3' MONTH", "1500-06-30 00:00:00", "1500-04-01T00:00:00"),
+    ] {
+        assert_value(&format!("{call}, TIMESTAMP '{time}')"), expected).await;
+        assert_value(&format!("{call}, TIMESTAMPTZ '{time}')"), &format!("{expected}Z")).await;
+    }
+    let berlin = "TIMESTAMPTZ '2026-06-30 23:00:00' AT TIME ZONE 'Europe/Berlin'";
+    assert_value(&format!("date_trunc('day', {berlin})"), "2026-07-01T00:00:00+02:00").await;
+    let from_origin = "date_bin('1 day', DATE '2026-01-02', TIMESTAMP '2020-01-01 06:00:00')";
+    assert_value(from_origin, "2026-01-01T06:00:00").await;
+    assert_refused("SELECT date_bin('7 months', DATE '9999-01-01')", "1702 to 2237").await;
+    assert_refused("SELECT date_trunc('day', 5)", "a step and then a time").await;
+}
+
+#[tokio::test]
+async fn nan_is_the_greatest_number_of_a_group_in_any_order() {
+    let rows =
+        "(VALUES (1, '5'), (1, 'NaN'), (1, '1'), (2, '-inf'), (2, NULL), (3, NULL)) v (g, x)";
+    for kind in ["FLOAT", "DOUBLE"] {
+        let sql = format!(
+            "SELECT min(x) a, max(x) b, max(x) FILTER (WHERE x < 9) c \
+             FROM (SELECT g, CAST(x AS {kind}) x FROM {rows}) GROUP BY g ORDER BY g"
+        );
+        assert_rows(&sql, &["a,b,c", "1.0,NaN,5.0", "-Infinity,-Infinity,-Infinity", ",,"]).await;
+    }
 }

@@ -12,6 +12,7 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExp
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, ExactNumberInfo, TimezoneInfo};
 
+use super::extremes::for_floats;
 use super::functions::{to_uuid, try_to_uuid, uuid_text};
 
 pub(crate) const UTC: &str = "+00:00";
@@ -91,11 +92,12 @@ fn map_member(sql_type: &ast::DataType) -> Result<DataType> {
     })
 }
 
-/// Reads `1.10` as a decimal where it meets one, so that `total * 1.10` stays exact.
+/// Reads `1.10` as a decimal where it meets one, so that `total * 1.10` stays exact, and text as a
+/// UUID where it meets one.
 #[derive(Debug)]
-pub(super) struct DecimalLiterals;
+pub(super) struct Operands;
 
-impl ExprPlanner for DecimalLiterals {
+impl ExprPlanner for Operands {
     fn plan_binary_op(
         &self,
         mut operation: RawBinaryExpr,
@@ -109,8 +111,19 @@ impl ExprPlanner for DecimalLiterals {
         {
             operation.left = exact;
         }
+        if operation.op != ast::BinaryOperator::StringConcat {
+            parse_uuid(&mut operation.left, &operation.right, schema);
+            parse_uuid(&mut operation.right, &operation.left, schema);
+        }
         Ok(PlannerResult::Original(operation))
     }
+}
+
+/// Converts `part` if it is text and `other` is a UUID, and says whether it did.
+fn parse_uuid(part: &mut Expr, other: &Expr, schema: &DFSchema) -> bool {
+    let converts = other.get_type(schema).is_ok_and(|found| found == UUID)
+        && part.get_type(schema).is_ok_and(|found| found.is_string());
+    converts.then(|| *part = to_uuid().call(vec![part.clone()])).is_some()
 }
 
 fn as_decimal(literal: &Expr) -> Option<Expr> {
@@ -122,7 +135,8 @@ fn as_decimal(literal: &Expr) -> Option<Expr> {
     Some(lit(ScalarValue::Decimal128(Some(digits.parse().ok()?), precision, fraction.len() as i8)))
 }
 
-/// A UUID converts to and from its usual text, and a number cast to `TIMESTAMP` counts seconds.
+/// A UUID converts to and from its usual text, a number cast to `TIMESTAMP` counts seconds, and
+/// floating-point numbers get a `min` and a `max` of their own.
 #[derive(Debug)]
 pub(super) struct Conversions;
 
@@ -138,21 +152,26 @@ impl FunctionRewrite for Conversions {
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
         let type_of = |part: &Expr| part.get_type(schema).unwrap_or(DataType::Null);
-        let parse_uuid = |part: &mut Expr, other: &Expr| {
-            let converts = type_of(other) == UUID && type_of(part).is_string();
-            converts.then(|| *part = to_uuid().call(vec![part.clone()])).is_some()
-        };
-        let forgiving = matches!(expression, Expr::TryCast(_));
+        // DataFusion has no TRY_CAST to an extension type, not even from that type.
+        if let Expr::TryCast(TryCast { expr, field }) = &expression
+            && *field.data_type() == UUID
+            && type_of(expr).is_string()
+        {
+            return Ok(Transformed::yes(try_to_uuid().call(vec![(**expr).clone()])));
+        }
         let changed = match &mut expression {
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
-                let step = conversion_step(expr, &type_of(expr), field.data_type(), forgiving);
+                let step = conversion_step(expr, &type_of(expr), field.data_type());
                 step.map(|step| **expr = step).is_some()
             }
-            Expr::BinaryExpr(pair) if pair.op.supports_propagation() => {
-                parse_uuid(&mut pair.left, &pair.right) | parse_uuid(&mut pair.right, &pair.left)
-            }
-            Expr::InList(test) => {
-                test.list.iter_mut().fold(false, |any, item| parse_uuid(item, &test.expr) | any)
+            Expr::InList(test) => test
+                .list
+                .iter_mut()
+                .fold(false, |any, item| parse_uuid(item, &test.expr, schema) | any),
+            Expr::AggregateFunction(call)
+                if call.params.args.first().is_some_and(|it| type_of(it).is_floating()) =>
+            {
+                for_floats(&call.func).map(|function| call.func = function).is_some()
             }
             _ => false,
         };
@@ -161,7 +180,7 @@ impl FunctionRewrite for Conversions {
 }
 
 /// What must happen to `value` before Arrow's own cast gives the expected result.
-fn conversion_step(value: &Expr, from: &DataType, to: &DataType, forgiving: bool) -> Option<Expr> {
+fn conversion_step(value: &Expr, from: &DataType, to: &DataType) -> Option<Expr> {
     let function = match to {
         DataType::Timestamp(TimeUnit::Microsecond, _) if from.is_integer() => {
             return Some(cast(value.clone(), DataType::Timestamp(TimeUnit::Second, None)));
@@ -170,7 +189,6 @@ fn conversion_step(value: &Expr, from: &DataType, to: &DataType, forgiving: bool
             datafusion::functions::datetime::to_timestamp(&ConfigOptions::default())
         }
         _ if *from == UUID && to.is_string() => uuid_text(),
-        &UUID if from.is_string() && forgiving => try_to_uuid(),
         &UUID if from.is_string() => to_uuid(),
         _ => return None,
     };
