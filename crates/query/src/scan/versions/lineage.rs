@@ -108,8 +108,10 @@ pub(super) fn versions(changes: &RecordBatch, key: &[String]) -> Result<RecordBa
         let Some(previous) = lineage.previous[row] else { continue };
         let is_repeat = versions.value(previous) == versions.value(row);
         is_kept[previous] = !is_repeat;
-        let start = (!is_repeat).then(|| times.value(row));
-        ends[previous] = [ends[previous], ends[row], start].into_iter().flatten().min();
+        // A copy that gives way has no times of its own. It only passes on those of the change.
+        let start = is_kept[row].then(|| times.value(row));
+        let own_end = ends[previous].filter(|_| !is_repeat);
+        ends[previous] = [own_end, ends[row], start].into_iter().flatten().min();
     }
     let kept: Vec<usize> = lineage.order.iter().copied().filter(|row| is_kept[*row]).collect();
 
