@@ -220,9 +220,14 @@ impl Appended {
         files.flat_map(move |file| appended.read_file(&file, read.clone())).boxed()
     }
 
-    pub fn read_file(&self, file: &ScanFile, mut read: Read) -> BatchStream {
+    pub fn read_file(&self, file: &ScanFile, read: Read) -> BatchStream {
+        self.select(read, |read| self.table.read(file, read))
+    }
+
+    /// The new rows of a file that the caller reads, for example one that is open already.
+    pub fn select(&self, mut read: Read, rows: impl FnOnce(Read) -> BatchStream) -> BatchStream {
         if self.start.table.is_none() && self.start.offsets.is_empty() && self.is_complete() {
-            return self.table.read(file, read);
+            return rows(read);
         }
         let mut helpers = 0..0;
         if let Some(columns) = &mut read.columns {
@@ -242,7 +247,7 @@ impl Appended {
                 batch.project(&asked).and_then(|batch| filter_record_batch(&batch, &between));
             rows.or_internal("cannot select new rows")
         };
-        let batches = self.table.read(file, read).map(keep_new);
+        let batches = rows(read).map(keep_new);
         batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed()
     }
 

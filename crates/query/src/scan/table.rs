@@ -90,10 +90,11 @@ impl TableRows {
         let mut groups = pruner.row_groups(file, &opened);
         groups.retain(|group| group % task.shares == task.share);
         (read.row_groups, read.only) = (Some(groups), task.slice.rows.clone());
-        match &self.selection {
-            Selection::Appended(appended) => Ok(appended.read_file(file, read)),
-            _ => opened.read(&read),
-        }
+        let rows = |read| stream::iter([opened.read(&read)]).try_flatten().boxed();
+        Ok(match &self.selection {
+            Selection::Appended(appended) => appended.select(read, rows),
+            _ => rows(read),
+        })
     }
 
     fn stream(self: Arc<Self>, tasks: Vec<Task>, read: Read, pruner: Arc<Pruner>) -> BatchStream {
