@@ -12,6 +12,8 @@ mod refresher;
 mod report;
 mod stage;
 mod store;
+#[cfg(test)]
+mod tests;
 mod update;
 
 pub use refresher::{Options, Refresher};

@@ -1,0 +1,146 @@
+//! Refreshes that race, die, have nothing to do, or have lost their history.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use frazil_base::Deadline;
+use frazil_lake::{Operation, Rewrite};
+use serde_json::json;
+
+use super::world::{World, name};
+use crate::{Options, Outcome};
+
+/// It has two stages, since an average needs a helper table.
+const MEANS: &str = "SELECT kind, count(*) n, avg(id) mean FROM events GROUP BY kind";
+
+async fn refreshed(seed: u64, query: &str) -> World {
+    let mut world = World::new(seed).await;
+    world.define(&[("v", query)]);
+    world.append("events", json!([{"id": 2}])).await;
+    world.refresh("v").await;
+    world
+}
+
+#[tokio::test(start_paused = true)]
+async fn racing_refreshes_count_nothing_twice() {
+    for seed in 0..3 {
+        let mut world = World::new(seed).await;
+        world.define(&[("v", MEANS)]);
+        let racer = async || {
+            for _ in 0..2 {
+                world.refresh("v").await;
+            }
+        };
+        let writer = async {
+            for _ in 0..4 {
+                world.append("events", json!([{"id": 2}])).await;
+                world.refresh("v").await;
+            }
+        };
+        tokio::join!(racer(), racer(), writer);
+        assert_eq!(world.rows("FROM v").await, [",4,2.0"], "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_killed_at_any_call_counts_nothing_twice() {
+    let world = refreshed(0, MEANS).await;
+    for calls in 0.. {
+        world.append("events", json!([{"id": 2}])).await;
+        world.machine.calls_left.store(calls, Relaxed);
+        let was_killed = tokio::select! {
+            _ = world.refresh("v") => false,
+            () = world.machine.died.notified() => true,
+        };
+        world.machine.calls_left.store(i64::MAX, Relaxed);
+        assert_ne!(world.refresh("v").await.outcome, Outcome::Full);
+        assert_eq!(world.rows("FROM v").await, [format!(",{},2.0", calls + 2)]);
+        if !was_killed {
+            assert!(calls > 10, "a refresh made only {calls} calls");
+            break;
+        }
+    }
+}
+
+#[tokio::test]
+async fn with_no_new_input_a_refresh_reads_no_data_and_writes_nothing() {
+    let ranked = "SELECT id, rank() OVER (ORDER BY id) r FROM events";
+    for query in [MEANS, ranked, "SELECT count(*) n FROM customers", "FROM customers_live"] {
+        let world = refreshed(0, query).await;
+        world.append("events", json!([{"id": 3}])).await;
+        world.change(json!([{"id": 1}])).await;
+        world.refresh("v").await;
+        world.compact("events").await;
+        world.table("customers").await.fence().await.unwrap();
+
+        let counts =
+            || [&world.machine.data_reads, &world.machine.writes].map(|it| it.load(Relaxed));
+        let before = counts();
+        assert_eq!(world.refresh("v").await.outcome, Outcome::Unchanged, "{query}");
+        assert_eq!(counts(), before, "{query}");
+        assert!(world.refresher().describe(&name("v")).await.unwrap().is_current);
+    }
+}
+
+#[tokio::test]
+async fn a_refresh_reads_only_the_new_files() {
+    let world = refreshed(0, "SELECT kind, count(*) n FROM events GROUP BY kind").await;
+    for _ in 0..5 {
+        world.append("events", json!([{"id": 2}])).await;
+    }
+    world.refresh("v").await;
+    world.append("events", json!([{"kind": "new"}])).await;
+    let before = world.machine.data_reads.load(Relaxed);
+    world.refresh("v").await;
+    assert_eq!(world.machine.data_reads.load(Relaxed) - before, 1);
+}
+
+#[tokio::test]
+async fn rows_that_retention_removed_leave_the_view_which_says_why() {
+    let world = refreshed(0, MEANS).await;
+    world.append("events", json!([{"id": 8}])).await;
+    let events = world.table("events").await;
+    let removed = events.files().await.unwrap()[..1].to_vec();
+    events
+        .rewrite(&Rewrite { removed, ..Rewrite::new(Operation::Delete) }, |_| true)
+        .await
+        .unwrap();
+    let report = world.refresh("v").await.to_string();
+    assert!(report.contains("in full") && report.contains("retention"), "{report}");
+    assert_eq!(world.rows("FROM v").await, [",1,8.0"]);
+}
+
+#[tokio::test]
+async fn a_view_whose_snapshot_has_expired_is_recomputed() {
+    let world = refreshed(0, "SELECT count(*) n FROM customers").await;
+    world.change(json!([{"id": 1}])).await;
+    world.refresh("v").await;
+    world.pass_hours(24 * 8);
+    world.change(json!([{"id": 2}])).await;
+    let report = world.refresh("v").await.to_string();
+    assert!(report.contains("in full") && report.contains("expired"), "{report}");
+    assert_eq!(world.rows("FROM v").await, ["2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_that_hangs_ends_at_its_deadline() {
+    let world = refreshed(0, MEANS).await;
+    world.append("events", json!([{"id": 4}])).await;
+    world.machine.calls_left.store(5, Relaxed);
+    let options =
+        Options { deadline: Deadline::after(Duration::from_secs(60)), ..Options::default() };
+    let refresher = world.refresher();
+    let run = tokio::spawn(async move { refresher.refresh(&name("v"), &options).await });
+    let error = run.await.unwrap().unwrap_err().to_string();
+    assert!(error.contains("time allowed"), "{error}");
+    assert_eq!(world.follow("v").await, [",2,3.0"]);
+}
+
+#[tokio::test]
+async fn a_query_that_fails_leaves_the_view_as_it_was() {
+    let world = refreshed(0, "SELECT 10 / id AS share FROM events").await;
+    world.append("events", json!([{"id": 1}, {"id": 0}])).await;
+    let error = world.refresher().refresh(&name("v"), &Options::default()).await.unwrap_err();
+    assert!(error.to_string().contains("Divide by zero"), "{error}");
+    assert_eq!(world.rows("FROM v").await, ["5"]);
+}

@@ -1,0 +1,6 @@
+mod definitions;
+mod faults;
+mod groups;
+mod property;
+mod temporal;
+mod world;
