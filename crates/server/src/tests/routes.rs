@@ -31,9 +31,9 @@ async fn changes_to_pipelines_are_safe_to_retry() {
     let site = Site::shop().await;
     let create = |sql: &str| {
         site.request("POST /v1/pipelines")
-            .json(&json!({ "name": "A \"copy\"", "sql": sql, "paused": true }))
+            .json(&json!({ "name": "A-Copy", "sql": sql, "paused": true }))
     };
-    let path = "/v1/pipelines/A \"copy\"";
+    let path = "/v1/pipelines/A-Copy";
     let state = async || site.ok(&format!("GET {path}")).await["state"].clone();
     for _ in 0..2 {
         succeeding(create("INSERT INTO shop.copy SELECT * FROM orders_cdc;")).await;
