@@ -177,7 +177,7 @@ impl<'r> Object<'r> {
             }
             (Hidden, _) | (_, Pass::Key) => Ok(input.parser.known_skip(peek)?),
             (Unknown, _) => self.pass_over(route, input, peek),
-            (Loose(index), _) if self.cells[index].len() > self.rows => {
+            (Loose(index), _) if self.is_filled(index) => {
                 self.report(route);
                 self.pass_over(route, input, peek)
             }
@@ -196,6 +196,15 @@ impl<'r> Object<'r> {
         self.cells[index].is_key() && !self.cells[index].has_value_at(self.rows)
     }
 
+    /// Whether the open row has had the field of this column already.
+    fn is_filled(&self, first: usize) -> bool {
+        let is_filled = |index: usize| self.cells[index].len() > self.rows;
+        match self.columns[first].origin {
+            Origin::Inferred => same_field(self.columns, first).any(is_filled),
+            _ => is_filled(first),
+        }
+    }
+
     /// Makes room for a repeated name. The last value wins, as in most JSON libraries.
     fn displace(&mut self, index: usize) {
         if self.cells[index].len() > self.rows {
@@ -209,12 +218,9 @@ impl<'r> Object<'r> {
     }
 
     fn read_first_fit(&mut self, first: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
-        let columns = self.columns;
         let start = input.clone();
         let mut first_fault = None;
-        let same_field =
-            |index: &usize| *index == first || columns[*index].field == columns[first].field;
-        for index in (first..columns.len()).filter(same_field) {
+        for index in same_field(self.columns, first) {
             self.displace(index);
             match self.read_column(index, input, peek) {
                 Ok(()) => return Ok(()),
@@ -368,4 +374,10 @@ impl<'r> Object<'r> {
             .collect::<Result<_, _>>()?;
         Ok((shape::arrow_fields(self.columns), arrays))
     }
+}
+
+/// The column, and the later ones that take other types of its field.
+fn same_field(columns: &[Column], first: usize) -> impl Iterator<Item = usize> {
+    let is_same = move |index: &usize| columns[*index].field == columns[first].field;
+    std::iter::once(first).chain((first + 1..columns.len()).filter(is_same))
 }

@@ -73,9 +73,11 @@ impl Fitter {
                 .or_else(|| loose().filter(|_| !object.clashes(member)));
             let (field, name) = first.map_or((&member.name, &member.name), |c| (&c.field, &c.name));
             let (field, name, mut count) = (field.clone(), name.clone(), 0);
+            let mut outgrew_a_row = false;
             for column in columns.iter_mut().filter(|column| column.field == field) {
                 count += 1;
                 forms = self.take(&mut column.kind, forms);
+                outgrew_a_row |= matches!(column.kind, Type::Struct(_)) && forms.object.is_some();
                 if column.origin != Origin::Inferred {
                     forms = Forms { scalars: Classes::default(), object: None, items: None };
                 }
@@ -87,7 +89,7 @@ impl Fitter {
                 all_fit = false;
                 continue;
             }
-            let is_last = self.room == 0 || count >= MAX_TYPED_COLUMNS;
+            let is_last = self.room == 0 || count >= MAX_TYPED_COLUMNS || outgrew_a_row;
             self.room = self.room.saturating_sub(1);
             let kind = if is_last { Type::String } else { self.new_type(forms) };
             let wanted = if count == 0 { name } else { format!("{name}_{}", suffix(&kind)) };

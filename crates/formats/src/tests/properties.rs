@@ -74,9 +74,10 @@ fn only_grew(old: &Type, new: &Type) -> bool {
     }
 }
 
+/// `FRAZIL_FUZZ_CASES` runs more.
 #[test]
 fn inference_keeps_every_value_and_only_adds_columns() {
-    for seed in 0..300 {
+    for seed in 0..std::env::var("FRAZIL_FUZZ_CASES").map_or(300, |cases| cases.parse().unwrap()) {
         let mut random = StdRng::seed_from_u64(seed);
         let mut reader = source("json", "").open();
         for _ in 0..6 {
