@@ -67,7 +67,7 @@ impl<'a> Members<'a> {
         while let Some(name_length) = length {
             // The parser lends a name only briefly, so find it again in the text.
             let passed = parser.slice_to_current(start);
-            let name = memchr::memchr(b'"', passed)
+            let name = (passed.iter().position(|byte| *byte == b'"'))
                 .and_then(|quote| passed.get(quote + 1..quote + 1 + name_length))
                 .unwrap_or_default();
             let peek = parser.peek()?;

@@ -22,6 +22,8 @@ use crate::shape::{self, Column, Origin, Type};
 pub(super) struct Cells<'r> {
     body: Body<'r>,
     valid: Vec<bool>,
+    /// How many columns it has, with those nested in it.
+    width: usize,
     target: Target,
     /// For an inferred column, the values that it holds exactly.
     accepts: Option<Classes>,
@@ -61,6 +63,7 @@ impl<'r> Cells<'r> {
         Self {
             body,
             valid: Vec::with_capacity(rows),
+            width: 1 + kind.nested_columns(),
             target,
             accepts: is_exact.then(|| Classes::held_by(kind)),
             outgrown_by: None,
@@ -144,13 +147,15 @@ impl<'r> Cells<'r> {
             (Body::List(items, ends), Peek::Array) => {
                 let mut next = input.parser.known_array()?;
                 while let Some(peek) = next {
+                    input.count_element(items.width)?;
                     items.read(input, peek)?;
                     next = input.parser.array_step()?;
                 }
                 ends.push(items.len())?;
             }
             (Body::Map { keys, values, ends }, Peek::Object | Peek::Array) => {
-                read_entries(json::span(&mut input.parser, peek)?, keys, values)?;
+                let map = json::span(&mut input.parser, peek)?;
+                read_entries(map, input, keys, values)?;
                 ends.push(keys.len())?;
             }
             _ => return self.push(Scalar::read(&mut input.parser, peek)?),
@@ -267,21 +272,30 @@ impl<'r> Cells<'r> {
         })
     }
 
-    fn read_span(&mut self, json: &[u8]) -> Outcome {
-        let mut input = Input::new(json);
+    /// Reads a key or value of a map that `outer` has passed over.
+    fn read_span(&mut self, json: &[u8], outer: &mut Input<'_>) -> Outcome {
+        let mut input = Input { element_values: outer.element_values, ..Input::new(json) };
+        input.count_element(self.width)?;
         let peek = input.parser.peek()?;
-        self.read(&mut input, peek)
+        self.read(&mut input, peek)?;
+        outer.element_values = input.element_values;
+        Ok(())
     }
 }
 
 /// A map is an object, or pairs in an array, as Kafka Connect writes keys that are not text.
-fn read_entries(map: &[u8], keys: &mut Cells<'_>, values: &mut Cells<'_>) -> Outcome {
+fn read_entries(
+    map: &[u8],
+    input: &mut Input<'_>,
+    keys: &mut Cells<'_>,
+    values: &mut Cells<'_>,
+) -> Outcome {
     let first = keys.len();
     let mut names = Vec::new();
     if json::is_object(map) {
         for (name, value) in json::Members::of(map)?.0 {
             keys.push(Scalar::Text(&name))?;
-            values.read_span(value)?;
+            values.read_span(value, input)?;
             names.push(name);
         }
     } else {
@@ -289,8 +303,8 @@ fn read_entries(map: &[u8], keys: &mut Cells<'_>, values: &mut Cells<'_>) -> Out
             let Ok(&[key, value]) = json::elements(pair).as_deref() else {
                 return Err(Fault::new("expected an object, or an array of [key, value] pairs"));
             };
-            keys.read_span(key)?;
-            values.read_span(value)?;
+            keys.read_span(key, input)?;
+            values.read_span(value, input)?;
             names.extend(json::text(key));
         }
     }

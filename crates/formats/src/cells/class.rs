@@ -2,7 +2,7 @@
 //! table, so a value that inference has made room for always finds its column.
 
 use super::Scalar;
-use super::number::Digits;
+use super::number::{Digits, split_digits};
 use crate::shape::Type;
 
 /// A set of the classes below.
@@ -81,6 +81,9 @@ fn classify_number(number: &[u8]) -> u16 {
     const EXACT_IN_DOUBLE: u128 = 1 << 53;
     // A double prints in at most this many digits, so a longer number never was one.
     const DOUBLE_DIGITS: usize = 17;
+    if let Some(class) = classify_short_number(number) {
+        return class;
+    }
     if let Ok(integer) = lexical_core::parse::<i64>(number) {
         return if u128::from(integer.unsigned_abs()) <= EXACT_IN_DOUBLE { SMALL } else { LONG };
     }
@@ -96,4 +99,17 @@ fn classify_number(number: &[u8]) -> u16 {
     }
     let in_range = lexical_core::parse::<f64>(number).is_ok_and(|v| v.is_finite() && v != 0.0);
     if in_range && digits.significant() <= DOUBLE_DIGITS { FRACTION } else { TEXT }
+}
+
+/// A double holds any 15 digits, so the usual number needs no arithmetic.
+fn classify_short_number(number: &[u8]) -> Option<u16> {
+    let unsigned = number.strip_prefix(b"-").unwrap_or(number);
+    match split_digits(unsigned).1 {
+        _ if unsigned.len() > 15 => None,
+        [] => Some(SMALL),
+        [b'.', fraction @ ..] if fraction.iter().all(u8::is_ascii_digit) => {
+            Some(if fraction.iter().all(|digit| *digit == b'0') { WHOLE } else { FRACTION })
+        }
+        _ => None,
+    }
 }

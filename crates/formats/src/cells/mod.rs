@@ -15,6 +15,8 @@ mod time;
 
 use jiter::Jiter;
 
+use crate::fault::{Fault, Outcome};
+
 pub(crate) use class::Classes;
 pub(crate) use coerce::Scalar;
 pub(crate) use encoding::{Dialect, Encoding};
@@ -28,11 +30,23 @@ pub(crate) use time::{Unit, parse_timestamp};
 struct Input<'a> {
     parser: Jiter<'a>,
     json: &'a [u8],
+    /// How many values the elements of arrays and maps have taken so far, NULLs included.
+    element_values: usize,
 }
 
 impl<'a> Input<'a> {
     fn new(json: &'a [u8]) -> Self {
-        Self { parser: crate::json::parser(json), json }
+        Self { parser: crate::json::parser(json), json, element_values: 0 }
+    }
+
+    /// Three bytes of JSON can ask for a NULL in each of a thousand nested columns.
+    fn count_element(&mut self, width: usize) -> Outcome {
+        const LIMIT: usize = 16_000_000;
+        self.element_values += width;
+        if self.element_values > LIMIT {
+            return Err(Fault::new("its arrays and maps fill more than 16 million values"));
+        }
+        Ok(())
     }
 
     fn rest(&self) -> &'a [u8] {

@@ -17,7 +17,7 @@ use crate::decoder::Rules;
 use crate::fault::{Fault, Outcome, excerpt};
 use crate::json;
 use crate::schema::Source;
-use crate::shape::{self, Column, Origin, Shape};
+use crate::shape::{self, Column, Origin, Shape, Type};
 
 /// Ids used as names would otherwise grow the routes, and the report, without end.
 const MAX_SPARE_ROUTES: usize = 4096;
@@ -148,15 +148,26 @@ impl<'r> Object<'r> {
 
     #[inline]
     fn read_column(&mut self, index: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
-        if let Some(placeholder) = &self.rules.placeholder
-            && self.is_top_level
-            && placeholder.starts(input.rest())
-        {
-            self.unchanged.push(index as u32);
-            self.cells[index].push_null();
+        if self.is_at_placeholder(input) {
+            self.mark_unchanged(index);
             return Ok(input.parser.known_skip(peek)?);
         }
         self.cells[index].read(input, peek).map_err(|fault| fault.within(&self.columns[index].name))
+    }
+
+    #[inline]
+    fn is_at_placeholder(&self, input: &Input<'_>) -> bool {
+        let placeholder = self.rules.placeholder.as_ref();
+        self.is_top_level && placeholder.is_some_and(|text| text.starts(input.rest()))
+    }
+
+    /// The old value may be in any column of the field.
+    fn mark_unchanged(&mut self, first: usize) {
+        for index in same_field(self.columns, first) {
+            self.displace(index);
+            self.unchanged.push(index as u32);
+            self.cells[index].push_null();
+        }
     }
 
     fn read_unusual(
@@ -235,8 +246,9 @@ impl<'r> Object<'r> {
 
     /// Where columns are being added, a field without one has met the limit.
     fn pass_over(&mut self, route: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
+        let is_unchanged = self.is_at_placeholder(input);
         let value = json::span(&mut input.parser, peek)?;
-        if !self.rules.evolves || json::is_hollow(value) {
+        if !self.rules.evolves || is_unchanged || json::is_hollow(value) {
             return Ok(());
         }
         Err(Fault::new(format_args!(
@@ -290,11 +302,10 @@ impl<'r> Object<'r> {
         let candidates = self.column_by_folded_field.get(&name.to_lowercase());
         let candidates = candidates.map(Vec::as_slice).unwrap_or_default();
         let exact = candidates.iter().find(|index| self.columns[**index].field == name);
+        let may_refuse = |c: &Column| c.origin == Origin::Inferred && c.kind != Type::String;
         match exact.or(candidates.first()) {
             Some(&index) if exact.is_none() => Destination::Loose(index),
-            Some(&index) if self.columns[index].origin == Origin::Inferred => {
-                Destination::FirstFit(index)
-            }
+            Some(&index) if may_refuse(&self.columns[index]) => Destination::FirstFit(index),
             Some(&index) => Destination::Column(index),
             None if self.is_top_level && self.rules.hides(name) => Destination::Hidden,
             None => Destination::Unknown,

@@ -33,7 +33,9 @@ impl Confluent {
     pub async fn fetch(&self, id: SchemaId) -> Result<Option<SchemaText>> {
         let collection = if matches!(id, SchemaId::Number(_)) { "ids" } else { "guids" };
         let response = self.get(&["schemas", collection, &id.to_string()], None).await?;
-        if response.status == 404 && response.json()["error_code"] == SCHEMA_NOT_FOUND {
+        if response.status == 404
+            && (response.json()["error_code"] == SCHEMA_NOT_FOUND || self.has_no_route(id).await?)
+        {
             return Ok(None);
         }
         let (text, schema) = read_schema(&response)?;
@@ -44,6 +46,13 @@ impl Confluent {
             references: self.references(&schema).await?,
             folder: None,
         }))
+    }
+
+    /// Stray bytes can look like a GUID, which older registries lack, or like an id past 31 bits.
+    /// Those get the 404 of a wrong address, and must not stop a partition for good.
+    async fn has_no_route(&self, id: SchemaId) -> Result<bool> {
+        let is_usual = matches!(id, SchemaId::Number(number) if i32::try_from(number).is_ok());
+        Ok(!is_usual && self.get(&["schemas", "types"], None).await?.status.is_success())
     }
 
     /// Depth first, so that each schema comes after those that it needs.

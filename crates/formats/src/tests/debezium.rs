@@ -238,3 +238,14 @@ fn a_table_without_a_key_keeps_the_old_row_of_a_delete() {
     assert_eq!(reader.read_values(&values), ["Create 1", "Delete 1"]);
     assert_eq!(reader.shape.key(), [""; 0]);
 }
+
+#[test]
+fn a_placeholder_marks_every_inferred_column_of_its_field_and_makes_none() {
+    let mut reader = source("debezium_json", "").key(&["id"]).open();
+    let unchanged = r#"{"id":1,"v":"__debezium_unavailable_value"}"#;
+    assert_eq!(reader.read_values(&[unchanged]), ["Update 1"]);
+    reader.read_values(&[r#"{"id":1,"v":1}"#]);
+    let decoded = reader.try_decode(&records(&[r#"{"id":1,"v":"long"}"#, unchanged])).unwrap();
+    assert_eq!(reader.columns(), "id BIGINT; v BIGINT; v_text TEXT");
+    assert_eq!(decoded.changes.unwrap()[1].unchanged, [1, 2]);
+}

@@ -47,6 +47,7 @@ fn stored(path: &str) -> Option<Value> {
         }),
         "/subjects/day/versions/1" => json!({"schema": r#"{"type":"string","format":"date"}"#}),
         "/schemas/ids/5" => json!({"schema": r#""long""#}),
+        "/schemas/types" => json!(["AVRO"]),
         _ => return None,
     })
 }
@@ -61,6 +62,7 @@ async fn start(format: &str) -> (Definition, Arc<Server>) {
         let (status, body) = match (state.failure.load(SeqCst), stored(uri.path())) {
             _ if !is_known => (401, json!({})),
             (0, Some(schema)) => (200, schema),
+            (0, None) if uri.path().contains("guids") => (404, json!({"error_code": 404})),
             (0, None) => (404, json!({"error_code": 40403})),
             (failure, _) => (failure, json!({})),
         };
@@ -128,7 +130,9 @@ async fn a_key_has_a_schema_of_its_own() {
 #[tokio::test]
 async fn an_id_that_the_registry_denies_is_the_records_fault() {
     let mut reader = start("avro").await.0.open();
-    let rows = read(&mut reader, &[record(framed(99, b"")), record("text")]).await.unwrap();
+    let batch = [record(framed(99, b"")), record("text"), record([1; 20])];
+    let rows = read(&mut reader, &batch).await.unwrap();
+    assert_dead(&rows[2], "no schema with the id 01010101-");
     assert_dead(&rows[0], "no schema with the id 99");
     assert_dead(&rows[1], "no schema id");
 }

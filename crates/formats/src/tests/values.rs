@@ -209,3 +209,11 @@ fn raw_formats_fill_one_column() {
     assert_eq!(reader.columns(), "value BYTES");
     assert_stops(source("raw", "a TEXT; b TEXT").try_open(), "one column");
 }
+
+#[test]
+fn a_small_record_cannot_fill_memory_with_nulls() {
+    let fields = Vec::from_iter((0..1000).map(|number| format!("f{number} ARRAY<ROW<a INT>>")));
+    let wide = source("json", &format!("v ARRAY<ROW<{}>>", fields.join(", ")));
+    let nulls = format!("[{}null]", "null,".repeat(8000));
+    check(&wide, &[("[null]", "[NULL]")], &[(&nulls, "16 million values")]);
+}
