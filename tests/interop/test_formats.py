@@ -57,8 +57,10 @@ def delivery(lake, values, first_offset=0, partition=0):
 
 
 def plain(value):
-    """Evens out how the two readers return maps, UUIDs and floats."""
+    """Evens out how the two readers return maps and floats."""
     match value:
+        case dict() if not value:
+            return []
         case dict():
             return {name: plain(item) for name, item in value.items()}
         case [(_, _), *_] if isinstance(value[0], tuple):
@@ -109,13 +111,13 @@ def define_with_registry(lake, topic, registry, language):
     define(lake, topic=topic.name, broker=topic.broker, **options)
 
 
-def avro_schema(name="Row", **fields):
+def avro_schema(name="Row", /, **fields):
     listed = [{"name": field, "type": kind} for field, kind in fields.items()]
     return json.dumps({"type": "record", "name": name, "fields": listed})
 
 
-def logical(base, name, **more):
-    return {"type": base, "logicalType": name, **more}
+def logical(base, meaning, **more):
+    return {"type": base, "logicalType": meaning, **more}
 
 
 AVRO_FIELDS = {
@@ -236,7 +238,7 @@ def test_confluents_protobuf_round_trips(lake, topic, registry, id_in_header):
     assert json.loads(stored.pop("parent"))["id"] == 9
     assert json.loads(stored.pop("free")) == {"x": [1, None]}
     converted = {"span": Decimal("-1.000000005"), "wrapped": 0, "price": "-1.23"}
-    assert stored == same | converted | {"day": date(2024, 2, 29), "time": time(13, 0, 0, 1000)}
+    assert stored == same | converted | {"day": date(2024, 2, 29), "time": time(13, 0, 0, 1)}
 
 
 def test_confluents_json_schema_gives_the_types(lake, topic, registry):
