@@ -57,7 +57,8 @@ export class Editor {
 
   /** Tab accepts a completion and otherwise leaves the editor, so the keyboard is never trapped. */
   constructor(parent, { text, onChange, onRun }) {
-    const run = () => {
+    const run = (view) => {
+      cm.closeCompletion(view);
       onRun();
       return true;
     };

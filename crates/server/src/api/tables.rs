@@ -15,7 +15,7 @@ use super::rows::columns;
 use super::{Api, message};
 
 const MAX_SNAPSHOTS: usize = 500;
-const SIZE_BUCKETS: [u64; 5] = [64 << 10, 1 << 20, 8 << 20, 32 << 20, 128 << 20];
+const SIZE_BUCKETS: [u64; 5] = [100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
