@@ -18,6 +18,8 @@ const SEARCHED_ROWS: usize = 20;
 pub(super) struct Rows {
     text: Text,
     delimiter: u8,
+    /// Whether a space follows each delimiter of the header, and so is no part of a value.
+    is_spaced: bool,
     header: Vec<Heading>,
 }
 
@@ -56,7 +58,7 @@ impl Rows {
             Some((score, delimiter, start))
         });
         let Some((score, delimiter, start)) = candidates.max_by_key(|candidate| candidate.0) else {
-            return Ok(Self { text, delimiter: b',', header: Vec::new() });
+            return Ok(Self { text, delimiter: b',', is_spaced: false, header: Vec::new() });
         };
         if !columns.is_empty() && score.0 == 0 {
             let names: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
@@ -69,6 +71,7 @@ impl Rows {
         let (cells, length) = split_row(text.rest(), delimiter, is_whole).unwrap_or_default();
         text.utf8(&text.rest()[..length])?;
         let header: Vec<_> = cells.iter().map(|cell| Heading::new(cell, columns)).collect();
+        let is_spaced = cells.iter().skip(1).all(|cell| cell.bytes.starts_with(b" "));
         let mut fields: Vec<_> = header.iter().filter_map(|h| h.field.as_deref()).collect();
         fields.sort_unstable();
         if let Some([name, _]) = fields.array_windows().find(|[left, right]| left == right) {
@@ -78,7 +81,7 @@ impl Rows {
             )));
         }
         text.skip(length);
-        Ok(Self { text, delimiter, header })
+        Ok(Self { text, delimiter, is_spaced, header })
     }
 
     pub fn next_object(&mut self) -> Result<Option<Bytes>> {
@@ -124,10 +127,13 @@ impl Rows {
         }
         let mut json = Writer::default();
         json.raw(b"{");
-        for (heading, cell) in self.header.iter().zip(cells) {
+        for (index, (heading, cell)) in self.header.iter().zip(cells).enumerate() {
             if let Some(field) = &heading.field {
                 json.name(field);
-                write_cell(&mut json, cell, heading.content);
+                let has_space = self.is_spaced && index > 0 && !cell.is_quoted;
+                let unspaced = cell.bytes.strip_prefix(b" ").filter(|_| has_space);
+                let cell = Cell { bytes: unspaced.unwrap_or(&cell.bytes).into(), ..*cell };
+                write_cell(&mut json, &cell, heading.content);
             }
         }
         json.close(b'}');

@@ -22,8 +22,16 @@ pub(super) struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(text: Text) -> Self {
-        Self { text, layout: Layout::Undecided, unfinished_line: None }
+    pub fn new(text: Text) -> Result<Self> {
+        // Otherwise each line of a file in another format would become a dead letter.
+        let mut lines = text.rest().split(|byte| matches!(byte, b'\n' | b'\r'));
+        let starts_value = |line: &[u8]| matches!(line.trim_ascii_start(), [b'{' | b'[', ..]);
+        if !text.rest().trim_ascii().is_empty() && !lines.any(starts_value) {
+            return Err(Error::invalid(
+                "the file holds no JSON objects. If it is CSV, name it *.csv and backfill from it",
+            ));
+        }
+        Ok(Self { text, layout: Layout::Undecided, unfinished_line: None })
     }
 
     pub fn next_value(&mut self) -> Result<Option<Bytes>> {

@@ -16,7 +16,7 @@ use crate::Record;
 
 /// Reads JSON Lines, one array of objects, or pretty-printed objects one after another.
 pub fn open_json(file: impl Read + Send + 'static) -> Result<Records> {
-    let splitter = json::Splitter::new(text::Text::open(file)?);
+    let splitter = json::Splitter::new(text::Text::open(file)?)?;
     Ok(Records { values: Values::Json(splitter), offset: Some(0) })
 }
 

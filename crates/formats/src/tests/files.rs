@@ -90,6 +90,7 @@ fn a_line_cut_anywhere_is_held_back() {
 fn a_file_that_cannot_be_read_names_the_cause() {
     assert_stops(json_records("[{},\n{\"a\":"), "at line 2 never ends");
     assert_stops(json_records(&b"\x28\xb5\x2f\xfd.."[..]), "zstd");
+    assert_stops(json_records("id,name\n1,{a}\n"), "no JSON objects");
     assert_stops(json_records(&gzip(LINES.as_bytes())[..20]), "cannot be read");
     assert_stops(decode_text(b"SELECT\n'\xe9'"), "line 2 is not UTF-8");
 }
@@ -105,6 +106,7 @@ fn sql_is_the_same_in_every_encoding() {
 fn every_dialect_of_csv_gives_the_same_rows() {
     for layout in [
         "id,name\n1,\"é]\"\"\"\n2,\n",
+        "id, name\n1, é]\"\n2, \n",
         "Name;ID\n\"é]\"\"\";1\n;\n\\N;2",
         "Orders, as exported\n\nid\tname\t\n1\t\"é]\"\"\"\t\nid\tname\t\n2\t\t\n",
     ] {
