@@ -1,6 +1,6 @@
 """The simplest pipeline: records with an `id`, into an append table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .kafka import lambda_event
@@ -11,13 +11,18 @@ NO_BROKER = "127.0.0.1:9"
 
 
 def define(
-    lake: Lake, namespace: str = "app", broker: str = NO_BROKER, topic: str = "events"
+    lake: Lake,
+    namespace: str = "app",
+    broker: str = NO_BROKER,
+    topic: str = "events",
+    options: Mapping[str, object] | None = None,
 ) -> str:
-    """Returns the table's name."""
+    """Returns the table's name. `options` are the source's."""
+    more = "".join(f", '{name}' = '{value}'" for name, value in (options or {}).items())
     lake.apply(f"""
         CREATE TABLE events_source (id BIGINT)
         WITH (connector = 'kafka', bootstrap_servers = '{broker}', topic = '{topic}',
-              format = 'json');
+              format = 'json'{more});
         CREATE TABLE events_sink
         WITH (connector = 'iceberg', namespace = '{namespace}', table = 'events',
               infer_schema = 'true');

@@ -87,6 +87,9 @@ impl Client {
         for (name, value) in DEFAULTS.into_iter().chain(own).chain(REQUIRED).chain(reading) {
             config.set(name, value);
         }
+        if needs_system_authorities(&config) {
+            config.set("ssl.ca.location", "probe");
+        }
         let msk_iam = source.cluster.msk_iam.as_ref().map(|iam| {
             let settings = AwsSettings { region: iam.region.clone(), ..AwsSettings::default() };
             (AwsIdentity::new(settings), Handle::current())
@@ -186,12 +189,8 @@ impl Client {
             } else {
                 span.high
             };
-            (
-                *partition,
-                found
-                    .get(partition)
-                    .map_or(otherwise, |offset| (*offset).min(span.high).max(span.low)),
-            )
+            // A group's offset below the log's start stays there, so that the loss is reported.
+            (*partition, found.get(partition).map_or(otherwise, |offset| span.high.min(*offset)))
         };
         Ok(spans.iter().map(start_of).collect())
     }
@@ -273,14 +272,14 @@ impl Connection {
             // Polling also gives `None` for each callback that it served.
             for _ in 0..64 {
                 if let Some(Err(error)) = self.consumer.poll(Duration::ZERO)
-                    && is_refusal(&error)
+                    && self.is_refusal(&error)
                 {
                     return Err(self.failure(error));
                 }
             }
             let left = timeout.saturating_sub(began.elapsed());
             match failure {
-                Some(error) if left.is_zero() || is_refusal(&error) => {
+                Some(error) if left.is_zero() || self.is_refusal(&error) => {
                     return Err(self.failure(error));
                 }
                 _ => {}
@@ -294,36 +293,46 @@ impl Connection {
         }
     }
 
+    fn is_refusal(&self, error: &KafkaError) -> bool {
+        use Code::*;
+        // TLS 1.3 refuses a client's certificate after the handshake, as a failure of transport.
+        let is_alert = |reason: &String| reason.contains("SSL alert number");
+        self.consumer.context().last_reason.lock().as_ref().is_some_and(is_alert)
+            || matches!(
+                error.rdkafka_error_code(),
+                Some(
+                    Authentication
+                        | SSL
+                        | SaslAuthenticationFailed
+                        | UnsupportedSASLMechanism
+                        | TopicAuthorizationFailed
+                        | ClusterAuthorizationFailed
+                )
+            )
+    }
+
     pub(super) fn failure(&self, error: KafkaError) -> Error {
+        let is_refusal = self.is_refusal(&error);
         let reason = self.consumer.context().last_reason.lock().take();
         let cause = reason
             .or_else(|| error.rdkafka_error_code().map(|code| code.to_string()))
             .unwrap_or_else(|| error.to_string());
         let address = &self.address;
-        match is_refusal(&error) {
+        match is_refusal {
             true => Error::denied(format_args!(
                 "Kafka at {address} refuses this client: {cause}. Check the source's credentials, certificates and permissions."
             )),
             false => Error::unavailable(format_args!(
-                "cannot read from Kafka at {address}: {cause}. Check the address, and that the broker is up. Nothing is lost."
+                "cannot read from Kafka at {address}: {cause}. Check the address and 'security.protocol', and that the broker is up. Nothing is lost."
             )),
         }
     }
 }
 
-pub(super) fn is_refusal(error: &KafkaError) -> bool {
-    use Code::*;
-    matches!(
-        error.rdkafka_error_code(),
-        Some(
-            Authentication
-                | SSL
-                | SaslAuthenticationFailed
-                | UnsupportedSASLMechanism
-                | TopicAuthorizationFailed
-                | ClusterAuthorizationFailed
-        )
-    )
+/// OpenSSL is linked in, and by itself looks for authorities where no distribution keeps them.
+fn needs_system_authorities(config: &ClientConfig) -> bool {
+    ["ssl.ca.location", "ssl.ca.pem"].iter().all(|name| config.get(name).is_none())
+        && ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none())
 }
 
 pub(super) fn listed(
