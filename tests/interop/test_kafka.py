@@ -1,12 +1,16 @@
 """Pulling from a broker that has transactions, compression, new partitions and retention."""
 
+import dataclasses
 import json
 from decimal import Decimal
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 
 from support import events
+from support.kafka import FIRST_TIMESTAMP_MS, SECONDS, Topic, encode
 from support.lake import Lake, finish
+from support.listener import listener
 
 PULL = ("ingest", events.PIPELINE)
 
@@ -15,6 +19,12 @@ PULL = ("ingest", events.PIPELINE)
 def pulling(lake, topic):
     events.define(lake, broker=topic.broker, topic=topic.name)
     return lake
+
+
+def group_at(topic, offset):
+    group = Consumer({"bootstrap.servers": topic.broker, "group.id": topic.name})
+    group.commit(offsets=[TopicPartition(topic.name, 0, offset)], asynchronous=False)
+    return group
 
 
 def test_four_orders_give_two_rows_through_a_broker_s3_and_a_rest_catalog(
@@ -60,12 +70,74 @@ def test_four_orders_give_two_rows_through_a_broker_s3_and_a_rest_catalog(
         ]
 
 
-def test_every_codec_is_read(pulling, topic):
+def test_every_codec_is_read(lake, topic):
     for start, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
         producer = topic.producer(compression_type=codec, linger_ms=200)
         topic.produce(events.records(range(start * 200, start * 200 + 200)), producer=producer)
-    pulling.run(*PULL)
-    assert events.ids(pulling) == list(range(1000))
+    with listener(topic.broker) as front:
+        events.define(lake, broker=front.address, topic=topic.name)
+        lake.run(*PULL)
+    assert events.ids(lake) == list(range(1000))
+    assert 200 <= front.fetched.count(b'{"id": ') < 400, "the broker did not keep them compressed"
+
+
+def test_connections_cut_during_fetches_lose_nothing(lake, topic):
+    topic.produce(events.records(range(100)))
+    with listener(topic.broker) as front:
+        events.define(lake, broker=front.address, topic=topic.name)
+        front.fetches_to_cut = 2
+        lake.run(*PULL)
+    assert front.fetches_to_cut == 0
+    assert events.ids(lake) == list(range(100))
+
+
+def test_a_pipeline_starts_where_it_is_told_and_moves_its_groups_offset(lake, topic):
+    producer = topic.producer()
+    for number in range(4):
+        value = encode({"id": number})
+        producer.produce(topic.name, value, timestamp=FIRST_TIMESTAMP_MS + 1000 * number)
+        producer.flush()
+    group = group_at(topic, 1)
+    starts = {
+        "group": {"group_id": topic.name},
+        "timestamp": {"source.timestamp": "2025-06-15 15:06:41.5"},
+        "latest": {},
+    }
+    lakes = [dataclasses.replace(lake, location=f"{lake.folder}/{start}") for start in starts]
+    for each, (start, options) in zip(lakes, starts.items(), strict=True):
+        events.define(each, "app", topic.broker, topic.name, {"source.offset": start, **options})
+        each.run(*PULL)
+    topic.produce(events.records([4]))
+    for each in lakes:
+        each.run(*PULL)
+    assert [events.ids(each) for each in lakes] == [[1, 2, 3, 4], [2, 3, 4], [4]]
+    assert group.committed([TopicPartition(topic.name, 0)], SECONDS)[0].offset == 5
+    group.close()
+
+
+def test_key_timestamp_and_headers_become_columns(lake, topic):
+    lake.apply(f"""
+        CREATE TABLE input (
+          id BIGINT, k TEXT METADATA FROM 'key', sent TIMESTAMPTZ METADATA FROM 'timestamp',
+          h MAP<TEXT, BYTES> METADATA FROM 'headers'
+        ) WITH (connector = 'kafka', bootstrap_servers = '{topic.broker}', topic = '{topic.name}',
+                format = 'json');
+        CREATE STREAMING PIPELINE {events.PIPELINE} AS INSERT INTO app.events SELECT * FROM input;
+    """)
+    producer, headers = topic.producer(), [("trace", b"\x00\xff"), ("empty", None)]
+    producer.produce(topic.name, b'{"id": 1}', "é", timestamp=FIRST_TIMESTAMP_MS, headers=headers)
+    producer.flush()
+    lake.run(*PULL)
+    (row,) = lake.pyiceberg("app.events")
+    assert (row["k"], row["sent"].timestamp() * 1000) == ("é", FIRST_TIMESTAMP_MS)
+    assert dict(row["h"]) == dict(headers)
+
+
+def test_a_record_larger_than_a_fetch_lands(lake, topic):
+    events.define(lake, "app", topic.broker, topic.name, {"max.partition.fetch.bytes": 1000})
+    topic.produce([{"id": 0, "padding": "x" * 900_000}, {"id": 1}])
+    lake.run(*PULL)
+    assert events.ids(lake) == [0, 1]
 
 
 def test_only_committed_transactions_land_and_an_open_one_holds_up_no_run(pulling, topic):
@@ -122,3 +194,36 @@ def test_records_lost_to_retention_stop_the_run_until_the_loss_is_accepted(pulli
     pulling.run("sql", f"ALTER PIPELINE {events.PIPELINE} RESET SOURCE TO EARLIEST")
     pulling.run(*PULL)
     assert events.ids(pulling) == [*range(5), *range(10, 15)]
+
+
+def test_a_start_at_group_offsets_that_retention_has_passed_is_a_loss(lake, topic):
+    for number in range(3):
+        topic.produce(events.records([number]))
+    group_at(topic, 1).close()
+    topic.delete_before(2)
+    options = {"source.offset": "group", "group_id": topic.name}
+    events.define(lake, "app", topic.broker, topic.name, options)
+    assert "retention" in lake.fail(*PULL)
+
+
+def test_a_loss_in_a_partition_that_had_been_empty_is_noticed_too(lake, broker):
+    topic = Topic(broker, partitions=2)
+    events.define(lake, broker=broker, topic=topic.name)
+    topic.produce(events.records([0]))
+    lake.run(*PULL)
+    for number in (1, 2):
+        topic.produce(events.records([number]), partition=1)
+    topic.delete_before(1, partition=1)
+    assert "retention" in lake.fail(*PULL)
+
+
+def test_a_topic_with_only_aborted_records_has_no_lag_after_a_run(pulling, topic):
+    producer = topic.producer(transactional_id=topic.name)
+    producer.init_transactions()
+    producer.begin_transaction()
+    topic.produce(events.records([1]), producer=producer)
+    producer.abort_transaction()
+    pulling.run(*PULL)
+    assert events.ids(pulling) == []
+    (status,) = json.loads(pulling.run("status", "--json"))["pipelines"]
+    assert status["lag_records"] == 0

@@ -132,6 +132,14 @@ impl<'a> Draft<'a> {
         self.progress(source, partition).at.as_ref().map(|at| at.next)
     }
 
+    /// Gives a position to a partition that has none, so that a later loss to retention shows.
+    pub(crate) fn begin_at(&mut self, source: &str, partition: i32, next: i64) {
+        if self.table.is_some() {
+            let begun = PartitionPosition { first: next, next, ..Default::default() };
+            self.progress(source, partition).at.get_or_insert(begun);
+        }
+    }
+
     /// Moves past offsets that the log is known to have no records for. Otherwise their removal by
     /// retention would look like a loss.
     pub(crate) fn pass_over(&mut self, source: &str, partition: i32, next: i64) {

@@ -262,6 +262,9 @@ impl TopicReader<'_> {
             let mut draft = Draft::new(self.lane, table)?;
             draft.has_several_partitions = self.partitions.len() > 1;
             let is_silent = self.fill(&mut draft, spans, &mut behind).await?;
+            for (partition, span) in spans.iter().filter(|(_, span)| span.low == span.high) {
+                draft.begin_at(&self.chunk.source, *partition, span.low);
+            }
             let (committed, newer) = match draft.commit().await? {
                 Outcome::Committed(committed, newer) => (committed, newer),
                 stale => break stale,
@@ -316,6 +319,7 @@ impl TopicReader<'_> {
             for partition in fetched.ended {
                 behind.remove(&partition);
                 if let Some(&passed) = fetched.passed.get(&partition).filter(|_| is_whole) {
+                    draft.begin_at(&self.chunk.source, partition, passed);
                     draft.pass_over(&self.chunk.source, partition, passed);
                 }
             }

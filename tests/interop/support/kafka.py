@@ -42,13 +42,19 @@ class Topic:
     def __init__(self, broker: str, partitions: int = 1) -> None:
         self.broker = broker
         self.name = f"topic_{uuid.uuid4().hex[:12]}"
-        self._admin = AdminClient({"bootstrap.servers": broker})
-        self._admin.create_topics([NewTopic(self.name, partitions, 1)])[self.name].result(SECONDS)
+        self._admin = AdminClient(self._settings())
+        # Retention goes by the records' own times, which tests set to the past.
+        new = NewTopic(self.name, partitions, 1, config={"retention.ms": "-1"})
+        self._admin.create_topics([new])[self.name].result(SECONDS)
+
+    def _settings(self) -> dict[str, Any]:
+        # Clients outlive the broker, and would fill the output with attempts to reconnect.
+        return {"bootstrap.servers": self.broker, "log_level": 2}
 
     def producer(self, **settings: Any) -> Producer:
         """Settings are librdkafka's, with `_` for `.`."""
         dotted = {name.replace("_", "."): value for name, value in settings.items()}
-        return Producer({"bootstrap.servers": self.broker, **dotted})
+        return Producer(self._settings() | dotted)
 
     def produce(
         self, values: Iterable[object], partition: int = 0, producer: Producer | None = None
