@@ -5,7 +5,9 @@ has since been given its id.
 """
 
 import contextlib
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -20,10 +22,15 @@ class StackError(Exception):
     """A failure whose message is all that the user needs."""
 
 
+# Below the range that outgoing connections use, which could take a port before its server binds it.
+_PORTS = itertools.cycle(random.sample(range(20000, 32000), 12000))
+
+
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
 
 
 def listens(port: int) -> bool:

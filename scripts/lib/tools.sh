@@ -59,11 +59,20 @@ use_superset() {
   python_tool superset apache-superset==6.1.0 'trino[sqlalchemy]' rich cachetools flask-caching==2.3.1
 }
 
-# Builds the workspace, unless FRAZIL_BIN names a binary that has the functions' binaries beside it.
+# Each builds the workspace, unless FRAZIL_BIN names a binary with the functions' binaries beside it.
 use_built_frazil() {
+  build_workspace dev debug
+}
+
+use_release_frazil() {
+  build_workspace release release
+}
+
+# build_workspace PROFILE FOLDER
+build_workspace() {
   if [[ -z "${FRAZIL_BIN:-}" ]]; then
-    cargo build --workspace --locked
-    FRAZIL_BIN="$(realpath "${CARGO_TARGET_DIR:-target}")/debug/frazil"
+    cargo build --workspace --locked --profile "$1"
+    FRAZIL_BIN="$(realpath "${CARGO_TARGET_DIR:-target}")/$2/frazil"
   fi
   export FRAZIL_BIN
 }
