@@ -84,6 +84,17 @@ def test_a_catalog_that_refuses_the_login_is_named_without_the_password(lake, po
     assert "hunter2" not in message
 
 
+@pytest.mark.parametrize("kind", ["postgres_lake", "glue_lake"])
+def test_doctor_passes_an_atomic_catalog(request, kind):
+    assert "lost no commit" in request.getfixturevalue(kind).run("doctor")
+
+
+def test_doctor_finds_that_seaweedfs_rest_catalog_loses_commits(postgres_lake, seaweedfs):
+    result = dataclasses.replace(postgres_lake, catalog_url=seaweedfs.catalog).attempt("doctor")
+    assert result.returncode == 1
+    assert "not atomic" in result.stdout + result.stderr
+
+
 @pytest.mark.heavy
 def test_spark_maintains_a_table_through_the_same_sql_catalog(lake, postgres, pytestconfig):
     lake = dataclasses.replace(lake, catalog_url=postgres)

@@ -1,5 +1,6 @@
 """A lake as its users see it: through the `frazil` binary, PyIceberg and DuckDB."""
 
+import functools
 import json
 import os
 import subprocess
@@ -11,11 +12,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
+from duckdb import DuckDBPyConnection
 from duckdb_extensions import import_extension
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.table import Table
 
-from benches.harness.peers import duckdb_with_iceberg, iceberg_scan
+from benches.harness.peers import duckdb_with_iceberg, quoted
 from stack.services import ACCESS_KEY, REGION, SECRET_KEY
 
 Row = dict[str, Any]
@@ -116,19 +118,28 @@ class Lake:
         return list(scan.to_arrow().to_pylist())
 
     def duckdb(self, table: str, query: str = "SELECT * FROM {table}") -> list[Row]:
-        source = iceberg_scan(self.table(table).metadata_location)
-        with duckdb_with_iceberg() as session:
-            if self.aws_endpoint:
-                import_extension("httpfs", con=session)
-                session.load_extension("httpfs")
-                session.execute(
-                    f"CREATE SECRET (TYPE s3, KEY_ID '{ACCESS_KEY}', SECRET '{SECRET_KEY}',"
-                    f" ENDPOINT '{self.aws_endpoint.removeprefix('http://')}',"
-                    f" REGION '{REGION}', URL_STYLE 'path', USE_SSL false)"
-                )
+        location = self.table(table).metadata_location.removeprefix("file://")
+        source = f"iceberg_scan({quoted(location)})"
+        with _duckdb(self.aws_endpoint).cursor() as session:
+            session.execute("SET TimeZone = 'UTC'")
             result = session.execute(query.replace("{table}", source))
             names = [column[0] for column in result.description]
             return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+@functools.cache
+def _duckdb(s3_endpoint: str | None) -> DuckDBPyConnection:
+    """Shared, since loading the extensions takes longer than most queries."""
+    session = duckdb_with_iceberg()
+    if s3_endpoint:
+        import_extension("httpfs", con=session)
+        session.load_extension("httpfs")
+        session.execute(
+            f"CREATE SECRET (TYPE s3, KEY_ID '{ACCESS_KEY}', SECRET '{SECRET_KEY}',"
+            f" ENDPOINT '{s3_endpoint.removeprefix('http://')}',"
+            f" REGION '{REGION}', URL_STYLE 'path', USE_SSL false)"
+        )
+    return session
 
 
 def finish(process: subprocess.Popen[str]) -> subprocess.CompletedProcess[str]:
