@@ -51,9 +51,8 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
 
     if is_in_a_copied_lake(table).await? {
         report.notes.push(format!(
-            "{}: no files are deleted, since this lake is a copy and the table's files are still \
+            "no files are deleted, since this lake is a copy and the table's files are still \
              those of the original, in {}. Use the original lake.",
-            table.name(),
             table.metadata().location()
         ));
         return Ok(());
@@ -78,9 +77,8 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
     new.retain(|file| !is_listed(&waiting, file) && now_ms - file.modified_ms >= grace_ms);
     if let Some(other) = survey.metadata_of_another_table(&new).await? {
         report.notes.push(format!(
-            "{}: no files are deleted, since {other} belongs to another table in the same folder. \
-             Move that table, or delete its files if it was dropped.",
-            table.name()
+            "no files are deleted, since {other} belongs to another table in the same folder. \
+             Move that table, or delete its files if it was dropped."
         ));
         return Ok(());
     }

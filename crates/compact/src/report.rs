@@ -119,7 +119,7 @@ impl fmt::Display for Report {
                 true => format!("{name}: {actions}; {before}"),
                 false => format!("{name}: {actions}; {before} -> {after}"),
             });
-            lines.extend(table.notes.iter().cloned());
+            lines.extend(table.notes.iter().map(|note| format!("{name}: {note}")));
         }
         if !self.finished {
             lines.push("More is due. The next run goes on from here.".to_owned());

@@ -137,9 +137,8 @@ pub fn unknown_values(table: &Table) -> Result<Option<String>> {
         format!(" in {} (one has _version {version})", Vec::from_iter(columns).join(", "))
     });
     Ok(Some(format!(
-        "{}: NULL stands for an unknown value in {count}{which}. The source sent an unchanged \
+        "NULL stands for an unknown value in {count}{which}. The source sent an unchanged \
          TOAST value, and no earlier change holds it. Set REPLICA IDENTITY FULL on the source \
-         table, and take a new Debezium snapshot of it.",
-        table.name()
+         table, and take a new Debezium snapshot of it."
     )))
 }

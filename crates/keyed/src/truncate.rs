@@ -29,7 +29,10 @@ impl Stamp {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Truncation {
+    /// A source that was reset may be another database, whose log positions are its own.
     pub source: String,
+    #[serde(default)]
+    pub partition: i32,
     pub stamp: Stamp,
 }
 
@@ -39,16 +42,23 @@ impl Truncation {
         let own = self.stamp;
         let is_older = change.version < own.version;
         match (change.log_position, own.log_position) {
-            (Some(theirs), Some(ours)) if theirs != ours && shares_log(source, &self.source) => {
+            (Some(theirs), Some(ours)) if theirs != ours && source == self.source => {
                 theirs < ours && change.time_us <= own.time_us.saturating_add(FAILOVER_MARGIN_US)
             }
             _ => is_older,
         }
     }
 
+    /// Whether only a clock says that a change of another partition came before this TRUNCATE.
+    pub fn cannot_place(&self, source: &str, partition: i32, version: i64) -> bool {
+        self.stamp.log_position.is_none()
+            && (source == self.source && partition != self.partition)
+            && version < self.stamp.version
+    }
+
     /// Whether this one takes the place of `current`. One that a connector repeats does not.
     pub fn supersedes(&self, current: &Self) -> bool {
-        let is_repeat = shares_log(&self.source, &current.source)
+        let is_repeat = self.source == current.source
             && self.stamp.log_position.is_some()
             && self.stamp.log_position == current.stamp.log_position;
         !is_repeat && self != current && !current.removes(&self.source, self.stamp)
@@ -66,11 +76,6 @@ impl Truncation {
     }
 }
 
-/// A source that was reset may be another database, whose log positions are its own.
-fn shares_log(a: &str, b: &str) -> bool {
-    a == b
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,7 +85,7 @@ mod tests {
     }
 
     fn at(version: i64, log_position: i64) -> Truncation {
-        Truncation { source: "s".into(), stamp: stamp(version, log_position) }
+        Truncation { source: "s".into(), partition: 0, stamp: stamp(version, log_position) }
     }
 
     #[test]

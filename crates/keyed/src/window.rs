@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray};
 use frazil_base::{Error, Result};
-use frazil_lake::columns::{LOG_POSITION, VERSION};
+use frazil_lake::columns::{LOG_POSITION, PARTITION, VERSION};
 use frazil_lake::{Appended, Cursor, OpenFile, ScanFile, Table, each_offset, offset_of};
 use futures::TryStreamExt;
 
@@ -79,10 +79,14 @@ impl Window {
             )));
         }
         window.changes = window.changelog.files().await?;
+        let partition = i64::from(truncation.partition);
         window.changes.retain(|file| {
             let highest = |column| span(&window.changelog, file, column).1;
             highest(VERSION) > truncation.stamp.version
-                || truncation.stamp.log_position.is_some_and(|at| highest(LOG_POSITION) >= at)
+                || match truncation.stamp.log_position {
+                    Some(at) => highest(LOG_POSITION) >= at,
+                    None => span(&window.changelog, file, PARTITION) != (partition, partition),
+                }
         });
         window.state = FoldState { truncation: Some(truncation), ..FoldState::default() };
         Ok(window)
@@ -109,10 +113,29 @@ impl Window {
 
     /// The changes of one standing, without TRUNCATEs.
     pub fn only(&self, origin: Origin, changes: Changes) -> Result<Changes> {
+        self.check_order(&changes)?;
         let standings = self.standings(&changes).into_iter().enumerate();
         let wanted = standings.map(|(row, is)| is == Some(origin) && changes.op(row).is_some());
         let wanted = BooleanArray::from(wanted.collect::<Vec<_>>());
         changes.filter(&wanted)
+    }
+
+    /// Ingest stops at a TRUNCATE with no log position only if it has seen other partitions.
+    fn check_order(&self, changes: &Changes) -> Result<()> {
+        let Some(truncation) = &self.state.truncation else { return Ok(()) };
+        let is_unplaced = |row: usize| {
+            let (source, partition) = (changes.sources.value(row), changes.partitions.value(row));
+            truncation.cannot_place(source, partition, changes.stamp(row).version)
+        };
+        if !(0..changes.len()).any(is_unplaced) {
+            return Ok(());
+        }
+        Err(Error::needs_repair(format_args!(
+            "table {} had a TRUNCATE with no position in the source's log, so it is unknown which \
+             changes of other partitions it removes. Use a topic with one partition, {}",
+            self.table.name(),
+            how_to_rebuild(self.table.name())
+        )))
     }
 
     /// The oldest version of the table since which the changelog has every change.
@@ -150,9 +173,10 @@ pub(crate) async fn new_truncation(pin: &Pin) -> Result<Option<Truncation>> {
     let truncations_in = move |_, batch| {
         let changes = Changes::new(batch)?;
         let at = |row: usize| {
-            let source = changes.sources.value(row);
-            let first_unmerged = offset_of(&from, source, changes.partitions.value(row));
-            let truncation = Truncation { source: source.to_owned(), stamp: changes.stamp(row) };
+            let (source, partition) = (changes.sources.value(row), changes.partitions.value(row));
+            let first_unmerged = offset_of(&from, source, partition);
+            let truncation =
+                Truncation { source: source.to_owned(), partition, stamp: changes.stamp(row) };
             (changes.offsets.value(row) >= first_unmerged).then_some(truncation)
         };
         let rows = (0..changes.len()).filter(|row| changes.op(*row).is_none());

@@ -113,6 +113,23 @@ async fn a_truncate_that_arrives_late_spares_what_came_after_it_and_catches_what
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_truncate_with_no_log_position_stops_the_merge_at_an_older_change_of_another_partition() {
+    let unplaced = |change| [Change { log_position: None, ..change }];
+    for is_merged_between in [false, true] {
+        let shop = Shop::keyed(0).await;
+        shop.ingest(0, &unplaced(Change::truncate(5))).await;
+        shop.ingest(1, &unplaced(Change::create(6, 1, "later", "a"))).await;
+        if is_merged_between {
+            shop.compact().await;
+            assert_eq!(shop.stored().await, rows(&[(1, "later", "a")]));
+        }
+        shop.ingest(2, &unplaced(Change::create(4, 2, "unknown", "b"))).await;
+        let error = compact(&shop.lake, &shop.name, &Options::default()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::NeedsRepair, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_run_that_reaches_its_deadline_keeps_its_rounds_and_the_next_goes_on() {
     let shop = Shop::keyed(0).await;
     for first in (0..120).step_by(20) {
