@@ -1,6 +1,7 @@
 """The settings and the scratch space of one run of one workload."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,3 +50,15 @@ class Bench:
     def repeated(self, run: Callable[[], Usage]) -> Usage:
         """The median of the timed runs."""
         return median([run() for _ in range(self.repeat)])
+
+    def repeated_on(self, lake: Lake, *arguments: str) -> Usage:
+        """The median of a command that changes the lake, which is put back before each run."""
+        saved = shutil.copytree(lake.root, self.folder() / "saved")
+
+        def run() -> Usage:
+            shutil.rmtree(lake.root)
+            shutil.copytree(saved, lake.root)
+            os.sync()
+            return lake.run(*arguments)
+
+        return self.repeated(run)
