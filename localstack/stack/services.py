@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import requests
@@ -59,7 +60,7 @@ def seaweedfs(processes: Processes, catalog_port: int = 0) -> str:
     return url
 
 
-def postgres(processes: Processes) -> str:
+def postgres(processes: Processes, options: Sequence[str] = ()) -> str:
     data = processes.folder / "postgres"
     data.mkdir()
     as_user = []
@@ -72,7 +73,7 @@ def postgres(processes: Processes) -> str:
     run([*as_user, programs / "initdb", data, "--username=frazil", "--auth=trust", "--no-sync"])
     port = free_port()
     command = [*as_user, programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
-    processes.start("postgres", command, ready=lambda: listens(port))
+    processes.start("postgres", [*command, *options], ready=lambda: listens(port))
     return f"postgres://frazil@127.0.0.1:{port}/postgres"
 
 
