@@ -277,3 +277,12 @@ async fn a_query_stays_within_the_memory_limit() {
     }
     assert_eq!(world.rows("SELECT repeat('ab', 2), range(2, 9, 3)[3]").await, ["abab,8"]);
 }
+
+#[tokio::test]
+async fn only_a_keyed_table_has_a_live_view_or_versions() {
+    let world = World::new("");
+    world.insert("t", None, "SELECT 1 AS n, now() AS at").await;
+    assert!(world.error("FROM t_live").await.contains("does not exist"));
+    let join = "FROM t a JOIN t FOR SYSTEM_TIME AS OF a.at b ON a.n = b.n";
+    assert!(world.error(join).await.contains("needs a keyed table"));
+}

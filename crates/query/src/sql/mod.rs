@@ -38,6 +38,9 @@ use crate::scan::scan;
 pub(crate) const VALID_FROM: &str = "_valid_from";
 pub(crate) const VALID_TO: &str = "_valid_to";
 
+const MAX_PLAN_DEPTH: usize = 150;
+const MAX_PLAN_STEPS: usize = 20_000;
+
 /// A place where a query reads a table or a view.
 #[derive(Clone, Debug)]
 pub struct TableUse {
@@ -111,6 +114,7 @@ impl ParsedQuery {
         state.register_relation_planner(Arc::new(relations::Relations(tables))).or_query_error()?;
         let plan = state.statement_to_plan(plannable(statement)).await;
         let mut plan = plan.map_err(|error| self.located(error))?;
+        check_size(&plan)?;
         if let Statement::Query(written) = dialect::parse(self.tokens.clone())? {
             let is_temporal = self.tables.iter().any(|table| table.as_of == AsOf::EachRow);
             plan = names::name_outputs(plan, &written, is_temporal).or_query_error()?;
@@ -131,6 +135,24 @@ impl ParsedQuery {
             None => query_error(error),
         }
     }
+}
+
+/// DataFusion optimizes and runs a plan by recursion, and an overflow of the stack ends the process.
+fn check_size(plan: &LogicalPlan) -> Result<()> {
+    let (mut waiting, mut steps) = (vec![(plan, 1)], 0);
+    while let Some((node, depth)) = waiting.pop() {
+        steps += 1;
+        if depth > MAX_PLAN_DEPTH || steps > MAX_PLAN_STEPS {
+            return Err(Error::invalid(
+                "the query has too many joins, subqueries or views. \
+                 Move parts of it into materialized views.",
+            ));
+        }
+        // A chain of unions becomes one.
+        let below = depth + usize::from(!matches!(node, LogicalPlan::Union(_)));
+        waiting.extend(node.inputs().into_iter().map(|input| (input, below)));
+    }
+    Ok(())
 }
 
 fn plannable(statement: Statement) -> Plannable {

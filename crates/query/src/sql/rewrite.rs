@@ -20,6 +20,8 @@ pub(super) const TABLE_NUMBER: char = '\0';
 
 /// DataFusion walks expressions by recursion, on whatever stack the caller has.
 const MAX_EXPRESSION_DEPTH: usize = 100;
+/// Thirty `WITH` names that each read the last one twice would be a plan of a billion scans.
+const MAX_READS: usize = 1000;
 
 pub(super) fn rewrite(statement: &mut Statement) -> Result<Vec<TableUse>> {
     let mut rewriter = Rewriter::default();
@@ -39,8 +41,11 @@ struct Rewriter {
 /// The names that one query's `WITH` defines, in lower case. Each is visible after its definition.
 #[derive(Default)]
 struct Scope {
-    visible: Vec<String>,
+    /// Each with the `reads` of its definition.
+    visible: Vec<(String, usize)>,
     coming: VecDeque<String>,
+    /// How many tables the query reads once its `WITH` names are written out.
+    reads: usize,
 }
 
 fn flow(result: Result<()>) -> ControlFlow<Error> {
@@ -68,9 +73,9 @@ impl VisitorMut for Rewriter {
         let mut scope = Scope::default();
         if let Some(with) = &query.with {
             let names = with.cte_tables.iter().map(|cte| cte.alias.name.value.to_lowercase());
-            match with.recursive {
-                true => scope.visible.extend(names),
-                false => scope.coming.extend(names),
+            scope.coming.extend(names);
+            if with.recursive {
+                scope.visible.extend(scope.coming.iter().map(|name| (name.clone(), 1)));
             }
         }
         self.scopes.push(scope);
@@ -78,9 +83,18 @@ impl VisitorMut for Rewriter {
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.scopes.pop();
+        let reads = self.scopes.pop().map_or(1, |scope| scope.reads.max(1));
+        if reads > MAX_READS {
+            return ControlFlow::Break(Error::invalid(format_args!(
+                "the query reads tables more than {MAX_READS} times, counting each use of a WITH \
+                 name. Move parts of it into materialized views."
+            )));
+        }
         if let Some(outer) = self.scopes.last_mut() {
-            outer.visible.extend(outer.coming.pop_front());
+            match outer.coming.pop_front() {
+                Some(name) => outer.visible.push((name, reads)),
+                None => outer.reads += reads,
+            }
         }
         ControlFlow::Continue(())
     }
@@ -118,14 +132,24 @@ impl VisitorMut for Rewriter {
 }
 
 impl Rewriter {
+    /// `None` if no `WITH` defines the name here.
+    fn reads_of(&self, name: &str) -> Option<usize> {
+        let mut visible = self.scopes.iter().flat_map(|scope| &scope.visible);
+        visible.rfind(|(defined, _)| defined == name).map(|(_, reads)| *reads)
+    }
+
     fn number_table(&mut self, factor: &mut TableFactor) -> Result<()> {
         let TableFactor::Table { name, version, args: None, .. } = factor else { return Ok(()) };
         let parts: Vec<Ident> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
-        if let ([only], None) = (parts.as_slice(), &version) {
-            let only = only.value.to_lowercase();
-            if self.scopes.iter().any(|scope| scope.visible.contains(&only)) {
-                return Ok(());
-            }
+        let defined = match (parts.as_slice(), &version) {
+            ([only], None) => self.reads_of(&only.value.to_lowercase()),
+            _ => None,
+        };
+        if let Some(scope) = self.scopes.last_mut() {
+            scope.reads += defined.unwrap_or(1);
+        }
+        if defined.is_some() {
+            return Ok(());
         }
         let number = format!("{TABLE_NUMBER}{}", self.tables.len());
         self.tables.push(TableUse { name: parts, as_of: as_of(version.take())? });

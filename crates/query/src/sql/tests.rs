@@ -205,6 +205,8 @@ async fn long_and_deep_expressions_run_or_are_refused() {
     assert_refused(&format!("SELECT 1{}", " + 1".repeat(100_000)), "operators").await;
     assert_refused(&format!("SELECT {}1{}", "(".repeat(9000), ")".repeat(9000)), "too deeply")
         .await;
+    let tables: String = (0..160).map(|number| format!(", t t{number}")).collect();
+    assert_refused(&format!("SELECT 1 FROM t{tables}"), "too many joins").await;
     assert_refused(&format!("SELECT 1{}", " + 1".repeat(900)), "chains or nests").await;
     assert_value(&format!("max(0{})", " + 1".repeat(98)), "98").await;
     let any = (0..97).map(|number| format!(" OR userId < -{number}")).collect::<String>();
@@ -242,5 +244,18 @@ async fn nan_is_the_greatest_number_of_a_group_in_any_order() {
              FROM (SELECT g, CAST(x AS {kind}) x FROM {rows}) GROUP BY g ORDER BY g"
         );
         assert_rows(&sql, &["a,b,c", "1.0,NaN,5.0", "-Infinity,-Infinity,-Infinity", ",,"]).await;
+    }
+}
+
+#[test]
+fn with_names_that_double_a_plan_are_refused_before_it_is_built() {
+    for with in ["WITH", "WITH RECURSIVE"] {
+        let doubling = |levels: usize| {
+            let next = |n| format!(", t{} AS (FROM t{n} UNION ALL FROM (FROM t{n}))", n + 1);
+            let names: String = (0..levels).map(next).collect();
+            parse_query(&format!("{with} t0 AS (SELECT 1){names} FROM t{levels}"))
+        };
+        assert!(doubling(9).is_ok());
+        assert!(doubling(10).unwrap_err().to_string().contains("more than 1000 times"));
     }
 }
