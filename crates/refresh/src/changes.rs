@@ -3,7 +3,7 @@
 use frazil_base::{Error, Result};
 use frazil_definitions::TableRef;
 use frazil_lake::columns::OFFSET;
-use frazil_lake::{Cursor, Operation, Slice, Table};
+use frazil_lake::{Cursor, Difference, Operation, Slice, Table};
 use frazil_query::scan::TableRows;
 
 /// With fewer changed rows than this, following them is never much slower than recomputing.
@@ -25,11 +25,7 @@ pub(crate) async fn has_changed(table: &Table, cursor: &Cursor) -> Result<bool> 
     if table.kind().is_log() {
         return Ok(now.offsets != cursor.offsets);
     }
-    let start = past_rewrites(table, cursor);
-    if start.snapshot == now.snapshot {
-        return Ok(false);
-    }
-    match table.changed_since(&start).await {
+    match difference_since(table, cursor).await {
         Err(error) if error.kind() == frazil_base::ErrorKind::HistoryLost => Ok(true),
         difference => Ok(!difference?.is_empty()),
     }
@@ -56,7 +52,7 @@ pub(crate) async fn since(
         return Ok(Changes { added, removed: None, old });
     }
 
-    let mut difference = table.changed_since(&past_rewrites(table, cursor)).await?;
+    let mut difference = difference_since(table, cursor).await?;
     let count = |slices: &[Slice]| slices.iter().map(Slice::estimated_rows).sum::<u64>();
     let changed = count(&difference.added) + count(&difference.removed);
     if changed > ALWAYS_FOLLOW_ROWS.max(stored_rows(table)) {
@@ -90,18 +86,35 @@ fn stored_rows(table: &Table) -> u64 {
     summary.and_then(|summary| summary.get("total-records")?.parse().ok()).unwrap_or(0)
 }
 
-/// `cursor`, moved past the snapshots right after it that keep the same rows.
-fn past_rewrites(table: &Table, cursor: &Cursor) -> Cursor {
-    let metadata = table.metadata();
-    let (mut next, mut start) = (table.snapshot(), None);
-    while let Some(snapshot) = next.filter(|it| it.sequence_number() > cursor.sequence) {
-        let keeps_rows = snapshot.summary().operation == Operation::Replace;
-        start = keeps_rows.then(|| start.unwrap_or(snapshot.snapshot_id()));
-        let parent = snapshot.parent_snapshot_id();
-        if parent == cursor.snapshot {
-            return Cursor { snapshot: start.or(parent), ..cursor.clone() };
-        }
-        next = parent.and_then(|id| metadata.snapshot_by_id(id));
+/// What changed since `cursor`, less the snapshots that only moved rows to other files.
+async fn difference_since(table: &Table, cursor: &Cursor) -> Result<Difference> {
+    if table.snapshot().is_none() {
+        return table.changed_since(cursor).await;
     }
-    cursor.clone()
+    let mut all = table.changed_since(&table.cursor()).await?;
+    for (snapshot, end) in changing_spans(table, cursor) {
+        let part =
+            table.at_snapshot(end)?.changed_since(&Cursor { snapshot, ..cursor.clone() }).await?;
+        all.added.extend(part.added);
+        all.removed.extend(part.removed);
+    }
+    Ok(all)
+}
+
+/// The snapshots before and at the end of each run of commits that may have changed rows. What
+/// expiry has left of the earliest is one run.
+fn changing_spans(table: &Table, cursor: &Cursor) -> Vec<(Option<i64>, i64)> {
+    let (mut spans, mut end, mut next) = (Vec::new(), None, table.snapshot());
+    while let Some(snapshot) = next.filter(|it| Some(it.snapshot_id()) != cursor.snapshot) {
+        let (id, parent) = (snapshot.snapshot_id(), snapshot.parent_snapshot_id());
+        let is_first = parent == cursor.snapshot;
+        next = parent.and_then(|parent| table.metadata().snapshot_by_id(parent));
+        next = next.filter(|it| !is_first && it.sequence_number() < snapshot.sequence_number());
+        match snapshot.summary().operation == Operation::Replace && (is_first || next.is_some()) {
+            true => spans.extend(end.take().map(|end| (Some(id), end))),
+            false => end = end.or(Some(id)),
+        }
+    }
+    spans.extend(end.map(|end| (cursor.snapshot, end)));
+    spans
 }

@@ -96,6 +96,25 @@ async fn a_refresh_reads_only_the_new_files() {
 }
 
 #[tokio::test]
+async fn a_refresh_does_not_read_the_files_that_packing_wrote() {
+    let world = refreshed(0, "SELECT id FROM customers").await;
+    for ids in [[1, 2], [3, 4]] {
+        world.change(ids.iter().map(|id| json!({"id": id})).collect()).await;
+    }
+    world.refresh("v").await;
+    for id in [5, 6] {
+        world.change(json!([{"id": id}])).await;
+    }
+    let customers = world.table("customers").await;
+    assert_eq!(customers.files().await.unwrap().len(), 1);
+
+    let before = world.machine.data_reads.load(Relaxed);
+    let report = world.refresh("v").await;
+    assert_eq!((report.outcome, report.rows_added), (Outcome::Incremental, 2));
+    assert_eq!(world.machine.data_reads.load(Relaxed) - before, 2);
+}
+
+#[tokio::test]
 async fn rows_that_retention_removed_leave_the_view_which_says_why() {
     let world = refreshed(0, MEANS).await;
     world.append("events", json!([{"id": 8}])).await;
