@@ -85,6 +85,16 @@ impl Refresher {
     /// Says how a view is refreshed, and why. It reads no data.
     pub async fn describe(&self, view: &TableRef) -> Result<Description> {
         let view = self.definition(view)?;
+        let mut description = self.describe_one(view).await?;
+        for upstream in with_upstream(&self.definitions, view)? {
+            if description.is_current && upstream.table != view.table {
+                description.is_current = self.describe_one(upstream).await?.is_current;
+            }
+        }
+        Ok(description)
+    }
+
+    async fn describe_one(&self, view: &MaterializedView) -> Result<Description> {
         let ((plan, _), tables) = (self.plan(view, None).await?, self.tables(view).await?);
         let (mut known, mut is_current) = (plan.tables.clone(), true);
         for stage in &plan.stages {

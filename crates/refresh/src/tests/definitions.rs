@@ -83,6 +83,17 @@ async fn a_view_over_a_replaced_view_follows_it() {
 }
 
 #[tokio::test]
+async fn a_view_is_not_current_while_a_view_that_it_reads_is_behind() {
+    let mut world = with_events().await;
+    world.define(&[("v", "SELECT id FROM events"), ("w", "SELECT id FROM v")]);
+    let is_current = async || world.refresher().describe(&name("w")).await.unwrap().is_current;
+    world.refresh("w").await;
+    assert!(is_current().await);
+    world.append("events", json!([{"id": 5}])).await;
+    assert!(!is_current().await);
+}
+
+#[tokio::test]
 async fn a_view_is_partitioned_as_declared_and_can_be_partitioned_anew() {
     let mut world = with_events().await;
     for (view, files) in [("v PARTITIONED BY (id)", 2), ("v PARTITIONED BY (kind)", 1)] {
