@@ -76,8 +76,9 @@ def on(*lakes):
 @on(("lake", None), ("postgres_lake", TOKEN))
 def test_duckdb(connect):
     with duckdb_with_iceberg() as session:
-        import_extension("httpfs", con=session)
-        session.execute(connect("duckdb"))
+        for extension in ("httpfs", "aws"):
+            import_extension(extension, con=session)
+        session.execute(connect("duckdb").replace("getenv('FRAZIL_TOKEN')", f"'{TOKEN}'"))
         for table, rows in [("lake.shop.orders", MERGED), ("shop.orders_live", LIVE)]:
             assert list(map(list, session.sql(ORDERS.format(table)).fetchall())) == rows
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use frazil_base::{Context, Error, Result};
 use frazil_query::Rows;
-use frazil_query::output::{Format, RowWriter, printable};
+use frazil_query::output::{Format, JsonRows, RowWriter, printable};
+use frazil_statements::holds_documents;
 use futures::TryStreamExt;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
@@ -72,11 +73,33 @@ pub fn remark(format: Format, text: impl Display) -> Result<()> {
 }
 
 pub async fn print_rows(format: Format, mut rows: Rows) -> Result<()> {
+    if format == Format::Table && holds_documents(&rows) {
+        return print_documents(rows).await;
+    }
     let mut writer = RowWriter::new(format, rows.schema(), Stdout);
     while let Some(batch) = rows.try_next().await? {
         writer.write(&batch)?;
     }
     writer.finish().map(drop)
+}
+
+/// Each row's last value as it is, under the others as comments.
+async fn print_documents(mut rows: Rows) -> Result<()> {
+    while let Some(batch) = rows.try_next().await? {
+        let cells = JsonRows::new(&batch)?;
+        for row in 0..batch.num_rows() {
+            let mut texts: Vec<_> = (0..batch.num_columns())
+                .map(|column| cells.text(column, row).unwrap_or_default())
+                .collect();
+            let document = texts.pop().unwrap_or_default();
+            texts.iter().try_for_each(|label| say(format_args!("-- {label}")))?;
+            match serde_json::from_str::<Value>(&document) {
+                Ok(json) => say(format_args!("{json:#}"))?,
+                Err(_) => say(document)?,
+            }
+        }
+    }
+    Ok(())
 }
 
 pub fn print_batches(format: Format, batches: &[RecordBatch]) -> Result<()> {

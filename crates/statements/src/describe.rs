@@ -17,7 +17,7 @@ use frazil_query::output::type_name;
 use frazil_refresh::Refresher;
 use serde_json::{Value, json};
 
-use crate::read::{Reader, text_rows, what_is_read};
+use crate::read::{Reader, documents, text_rows, what_is_read};
 
 /// What `DESCRIBE PIPELINE` gives. It contacts no broker.
 pub async fn describe_pipeline(
@@ -62,7 +62,7 @@ pub(crate) fn materialized_view<'a>(
 }
 
 fn json_result(value: &Value) -> Result<Rows> {
-    text_rows(["result"], [[value.to_string()]])
+    documents(["result"], [[value.to_string()]])
 }
 
 fn column_rows<'a>(columns: impl Iterator<Item = &'a Field>, key: &[String]) -> Result<Rows> {
@@ -92,7 +92,7 @@ impl Reader<'_> {
             Some(kind @ (ObjectKind::Catalog | ObjectKind::Connection)) => {
                 self.show_create(kind, name).await
             }
-            _ if all.sources.contains_key(&text) => {
+            _ if kind == Some(ObjectKind::Source) || all.sources.contains_key(&text) => {
                 let source = all.source(&text)?;
                 declared(&source.columns, &source.primary_key)
             }
@@ -130,7 +130,12 @@ impl Reader<'_> {
         let qualified = table.to_string();
         let candidates = match kind {
             ObjectKind::Table => {
-                vec![(ObjectKind::Source, &text), (kind, &text), (kind, &qualified)]
+                vec![
+                    (ObjectKind::Source, &text),
+                    (kind, &text),
+                    (kind, &qualified),
+                    (ObjectKind::MaterializedView, &qualified),
+                ]
             }
             ObjectKind::View | ObjectKind::MaterializedView => {
                 vec![(ObjectKind::View, &qualified), (ObjectKind::MaterializedView, &qualified)]
@@ -141,7 +146,7 @@ impl Reader<'_> {
             |name: &String| all.sinks.get(name).is_some_and(|sink| sink.is_undeclared());
         let mut declared = candidates.into_iter().filter(|(_, name)| !is_undeclared(name));
         if let Some(statement) = declared.find_map(|(kind, name)| all.show_create(kind, name)) {
-            return text_rows(["statement"], [[statement]]);
+            return documents(["statement"], [[statement]]);
         }
         match kind {
             ObjectKind::Table => self.show_stored_table(&table).await,
@@ -164,7 +169,7 @@ impl Reader<'_> {
         let key: Vec<String> = relation.key.iter().map(|name| quote_identifier(name)).collect();
         let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", key.join(", ")));
         let lines: Vec<String> = relation.schema.fields().iter().map(column).chain(key).collect();
-        text_rows(
+        documents(
             ["statement"],
             [[format!("CREATE TABLE {} (\n  {}\n)", table.to_sql(), lines.join(",\n  "))]],
         )
@@ -191,6 +196,6 @@ impl Reader<'_> {
                 format!("CREATE OR REPLACE VIEW {name} AS\n{}", live.sql(dialect, None)),
             ]
         };
-        text_rows(["dialect", "statement"], Dialect::ALL.map(row))
+        documents(["dialect", "statement"], Dialect::ALL.map(row))
     }
 }

@@ -6,15 +6,18 @@ use std::time::Duration;
 use arrow::datatypes::{DataType, Field};
 use frazil_base::{Error, Result};
 use frazil_definitions::{DEFAULT_NAMESPACE, Definitions};
-use frazil_ingest::Ingestor;
+use frazil_ingest::{Ingestor, Preview};
 use frazil_lake::catalog::{CommitOutcome, LoadedTable, NewTable, TableName};
 use frazil_lake::{Lake, schema};
+use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 use iceberg::spec::{
     MAIN_BRANCH, Operation, Snapshot, SnapshotReference, SnapshotRetention, SortOrder, Summary,
     UnboundPartitionSpec,
 };
 use iceberg::{TableRequirement, TableUpdate};
+
+use crate::status::in_order;
 
 const WRITERS: usize = 8;
 const ROUNDS: usize = 10;
@@ -42,14 +45,17 @@ pub async fn doctor(lake: &Lake) -> Vec<Check> {
         let subject = catalog.map_or("default catalog".into(), |name| format!("catalog {name}"));
         checks.push(check(subject, outcome.await));
     }
-    for name in all.pipelines.keys() {
-        checks.push(check(format!("pipeline {name}"), check_source(lake, &all, name).await));
-    }
+    let sources = all.pipelines.keys().map(|name| check_source(lake, &all, name).boxed()).collect();
+    let outcomes = all.pipelines.keys().zip(in_order(sources).await);
+    checks.extend(outcomes.map(|(name, outcome)| check(format!("pipeline {name}"), outcome)));
     checks
 }
 
 async fn check_source(lake: &Lake, all: &Definitions, pipeline: &str) -> Result<String> {
-    let lag = Ingestor::open(lake, all, pipeline).await?.lag(BROKER_TIMEOUT).await?;
+    let ingestor = Ingestor::open(lake, all, pipeline).await?;
+    let lag = ingestor.lag(BROKER_TIMEOUT).await?;
+    // A preview needs the topic, the right to read it, and the schema registry.
+    ingestor.preview(Preview::Next, 1).await?;
     Ok(format!("its source answers, and has {lag} unread records"))
 }
 

@@ -16,6 +16,7 @@ pub use deployment::switch_triggers;
 pub use describe::describe_pipeline;
 pub use doctor::{Check, doctor};
 pub use frazil_definitions::{Action, Change, Place, ScriptError, ScriptResult};
+pub use read::{holds_documents, kind_in_words};
 pub use session::{Output, Script, Session};
 pub use status::{
     Failure, Health, PipelineStatus, Status, StatusOptions, TableStatus, ViewStatus, status,

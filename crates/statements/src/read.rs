@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use frazil_base::{Context, Result};
+use frazil_base::{Context, Error, Result};
 use frazil_definitions::syntax::{Name, ObjectKind, Read};
-use frazil_definitions::{Connector, Definitions, Scope, ScriptResult, Source};
+use frazil_definitions::{Connector, Definitions, Scope, ScriptResult, Source, did_you_mean};
 use frazil_lake::Lake;
 use frazil_query::{Limits, QueryEngine, Rows};
 
 use crate::views::awaited_input;
+
+const DOCUMENTS: &str = "frazil.documents";
 
 pub(crate) struct Reader<'a> {
     pub lake: &'a Lake,
@@ -23,12 +25,45 @@ pub(crate) fn text_rows<const N: usize>(
     names: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<Rows> {
+    text_batch(names, rows).map(Rows::from)
+}
+
+/// A result whose last column holds SQL or JSON of several lines.
+pub(crate) fn documents<const N: usize>(
+    names: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<Rows> {
+    let mut batch = text_batch(names, rows)?;
+    batch.schema_metadata_mut().insert(DOCUMENTS.into(), String::new());
+    Ok(batch.into())
+}
+
+/// Whether the last column holds statements, JSON or plans, which a grid would make hard to read.
+pub fn holds_documents(rows: &Rows) -> bool {
+    let is_plan = rows.schema().fields().iter().map(|field| field.name()).eq(["plan_type", "plan"]);
+    is_plan || rows.schema().metadata().contains_key(DOCUMENTS)
+}
+
+fn text_batch<const N: usize>(
+    names: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<RecordBatch> {
     let rows: Vec<_> = rows.into_iter().collect();
     let column = |index: usize| {
         Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[index]))) as ArrayRef
     };
     let batch = RecordBatch::try_from_iter(names.into_iter().zip((0..N).map(column)));
-    Ok(Rows::from(batch.or_internal("cannot lay out a result")?))
+    batch.or_internal("cannot lay out a result")
+}
+
+/// A table's kind as statements name it. The stored word for a materialized view is `view`.
+pub fn kind_in_words(kind: &str) -> &str {
+    match kind {
+        "view" => "materialized view",
+        "plain_view" => "view",
+        "live" => "live view",
+        other => other,
+    }
 }
 
 /// The topic, the pattern or the table.
@@ -152,12 +187,25 @@ impl Reader<'_> {
         let within = within.map(resolve).transpose()?;
         let catalog = within.as_ref().map_or(&self.scope.catalog, |within| &within.catalog);
         let relations = self.engine().relations(catalog.as_deref()).await?.into_iter();
+        if let Some(namespace) = within.as_ref().map(|within| &within.name.namespace) {
+            let lake = self.definitions.lake_for(self.lake, catalog.as_deref()).await?;
+            let mut known = lake.catalog().list_namespaces().await?;
+            known.extend(
+                self.definitions.defined_tables().map(|table| table.name.namespace.clone()),
+            );
+            if !known.contains(namespace) {
+                let hint = did_you_mean(namespace, &known);
+                return Err(Error::not_found(format_args!(
+                    "there is no namespace '{namespace}'.{hint}"
+                )));
+            }
+        }
         let rows = relations
             .map(|relation| {
                 [
                     relation.name.name.namespace,
                     relation.name.name.name,
-                    relation.kind.as_str().to_owned(),
+                    kind_in_words(relation.kind.as_str()).to_owned(),
                 ]
             })
             .filter(|[namespace, ..]| {

@@ -7,7 +7,9 @@ use frazil_base::{Error, Result};
 use frazil_definitions::Definitions;
 use frazil_lake::Lake;
 use frazil_query::output::Format;
-use frazil_statements::{Failure, PipelineStatus, StatusOptions, TableStatus, ViewStatus};
+use frazil_statements::{
+    Failure, PipelineStatus, StatusOptions, TableStatus, ViewStatus, kind_in_words,
+};
 use serde_json::{Value, json};
 
 use super::existing_definitions;
@@ -74,7 +76,7 @@ fn print(status: &frazil_statements::Status) -> Result<()> {
     };
     let table = |it: &TableStatus| {
         json!({
-            "table": it.name, "kind": it.kind, "rows": it.rows, "files": it.files, "size": size(it.bytes),
+            "table": it.name, "kind": kind_in_words(it.kind), "rows": it.rows, "files": it.files, "size": size(it.bytes),
             "unmerged": or_dash(it.unmerged_changes), "last commit": ago(it.last_commit_ms),
         })
     };
@@ -103,10 +105,11 @@ fn print_section(rows: Vec<Value>) -> Result<()> {
 
 fn position(pipeline: &PipelineStatus) -> String {
     let offsets = pipeline.partitions.iter().map(|at| format!("{}:{}", at.partition, at.next));
+    let is_one_source = pipeline.partitions.windows(2).all(|pair| pair[0].source == pair[1].source);
     match pipeline.partitions.len() {
         0 => "-".into(),
-        1..=SHOWN_OFFSETS => offsets.collect::<Vec<_>>().join(" "),
-        count => format!("{} records in {count} partitions", pipeline.records),
+        1..=SHOWN_OFFSETS if is_one_source => offsets.collect::<Vec<_>>().join(" "),
+        _ => format!("{} records", pipeline.records),
     }
 }
 
@@ -120,9 +123,9 @@ fn age(milliseconds: i64) -> String {
 }
 
 fn size(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).clamp(1, 4);
-    let unit = ["KiB", "MiB", "GiB", "TiB"][power as usize - 1];
-    format!("{:.1} {unit}", bytes as f64 / 1024_u64.pow(power) as f64)
+    let power = (bytes.max(1).ilog10() / 3).clamp(1, 4);
+    let unit = ["kB", "MB", "GB", "TB"][power as usize - 1];
+    format!("{:.1} {unit}", bytes as f64 / 1000_u64.pow(power) as f64)
 }
 
 pub async fn doctor(lake: &Lake) -> Result<()> {

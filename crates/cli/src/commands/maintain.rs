@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
-use frazil_base::{Error, Result};
+use frazil_base::{Deadline, Error, Result};
 use frazil_compact::{Options, compact_and_record};
 use frazil_definitions::{Definitions, TableRef, parse_bytes};
 use frazil_lake::Lake;
@@ -13,6 +14,9 @@ use frazil_server::jobs::Compactions;
 
 use super::{deadline, existing_definitions, find_table};
 use crate::terminal;
+
+/// A run that is over sooner prints its report alone.
+const QUIET_START: Duration = Duration::from_secs(1);
 
 /// Merge changes into keyed tables, pack small files, expire and clean up
 #[derive(Args)]
@@ -45,7 +49,12 @@ impl Compact {
             deadline: deadline(self.seconds),
             ..Options::default()
         };
-        options.progress = Some(Arc::new(|news: &str| terminal::progress(news)));
+        let quiet = Deadline::after(QUIET_START);
+        options.progress = Some(Arc::new(move |news: &str| {
+            if quiet.has_passed() {
+                terminal::progress(news);
+            }
+        }));
         options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
         let tables = match &self.table {
             Some(table) => vec![find_table(lake, &definitions, table).await?.1],

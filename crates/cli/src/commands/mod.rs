@@ -17,6 +17,7 @@ use clap::{Args, Parser, Subcommand};
 use frazil_base::{Deadline, Error, Result};
 use frazil_definitions::{Definitions, Scope, TableRef, parse_duration_ms};
 use frazil_lake::Lake;
+use frazil_lake::columns::LIVE_SUFFIX;
 use frazil_query::QueryEngine;
 use frazil_query::output::Format;
 
@@ -131,6 +132,18 @@ async fn existing_definitions(lake: &Lake) -> Result<Definitions> {
     Ok(definitions)
 }
 
+/// A live view stands for its keyed table.
+fn live_views_table<'a>(definitions: &Definitions, text: &'a str) -> &'a str {
+    let is_named = |text: &str| {
+        definitions
+            .defined_tables()
+            .any(|table| table.to_string() == text || table.name.name == text)
+    };
+    text.strip_suffix(LIVE_SUFFIX)
+        .filter(|table| is_named(table) && !is_named(text))
+        .unwrap_or(text)
+}
+
 /// A stored table, by a name as a user types it. A sink's name stands for its table, and a bare
 /// name will do if only one namespace has it.
 async fn find_table(
@@ -138,6 +151,7 @@ async fn find_table(
     definitions: &Definitions,
     text: &str,
 ) -> Result<(Lake, TableRef)> {
+    let text = live_views_table(definitions, text);
     let namesakes: Vec<_> =
         definitions.defined_tables().filter(|table| table.name.name == text).collect();
     let name = match (definitions.sinks.get(text), namesakes.as_slice()) {

@@ -4,12 +4,12 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use frazil_base::{Error, Result};
+use frazil_base::{Error, ErrorKind, Result};
 use frazil_lake::Lake;
 use frazil_query::output::Format;
 use frazil_statements::{Output, ScriptResult, Session};
 
-use super::{Layout, shell};
+use super::{Layout, existing_definitions, shell};
 use crate::{files, terminal};
 
 /// Create or update what a SQL file defines. A second run changes nothing
@@ -61,12 +61,17 @@ fn statement(text: &str) -> Result<String, &'static str> {
 
 impl Sql {
     pub async fn run(self, lake: Lake) -> Result<()> {
-        let (mut session, format) = (Session::new(lake), self.layout.format);
-        match self.statement {
-            Some(sql) => Ok(run_script(&mut session, &sql, format).await?),
+        let (mut session, format) = (Session::new(lake.clone()), self.layout.format);
+        let outcome = match self.statement {
+            Some(sql) => run_script(&mut session, &sql, format).await.map_err(Error::from),
             None if std::io::stdin().is_terminal() => shell::run(session, format).await,
             None => run_file(session, Path::new("-"), format).await,
+        };
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            // The name may be right, and the lake wrong.
+            existing_definitions(&lake).await.err().into_iter().for_each(terminal::warning);
         }
+        outcome
     }
 }
 

@@ -106,8 +106,15 @@ fn a_trino_view_finds_the_table_that_a_flink_job_writes_in_another_catalog() {
          CREATE OR REPLACE VIEW iceberg.app.total AS SELECT count(*) AS notes FROM iceberg.app.notes;"
     );
     folder.write("job.sql", script);
-    folder.run("frazil apply job.sql; echo '{}' > in.jsonl; frazil ingest notes_in --file in.jsonl");
+    folder
+        .run("frazil apply job.sql; echo '{}' > in.jsonl; frazil ingest notes_in --file in.jsonl");
     let counted = folder.run("frazil sql --format csv 'SELECT * FROM iceberg.app.total'");
     assert_eq!(counted, "notes\n1\n");
     assert!(folder.run("frazil compact --force").contains("app.notes"));
+}
+
+#[test]
+fn show_create_prints_a_statement_that_can_be_applied() {
+    let report = applied().run("frazil sql 'SHOW CREATE TABLE s' | frazil apply -");
+    assert_eq!(report, "source s: unchanged\n");
 }

@@ -25,6 +25,11 @@ impl Draft {
             matches!(kind, ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView);
         let table = is_in_namespace.then(|| self.resolve_new(name)).transpose()?;
         let key = table.as_ref().map_or_else(|| name.to_string(), ToString::to_string);
+        if kind == ObjectKind::View && self.definitions.materialized_views.contains_key(&key) {
+            return Err(name
+                .place
+                .invalid(format_args!("{key} stores rows. Use DROP MATERIALIZED VIEW.")));
+        }
         self.created.remove(&(kind, key.clone()));
         let action =
             if self.definitions.remove(kind, &key) { Action::Dropped } else { Action::Absent };

@@ -170,7 +170,13 @@ impl Draft {
         let at_ms = self.now_ms;
         let pipeline = self.pipeline_mut(name)?;
         pipeline.reset = Some(Reset { generation: pipeline.generation() + 1, start, at_ms });
-        Ok(Change::new(ObjectKind::Pipeline, name.simple()?, Action::Reset))
+        let spec = self.definitions.ingest_spec(&name.last)?;
+        let appends = !spec.is_keyed() || spec.sink.append_only;
+        let warning = (appends && start != Start::Latest).then(|| {
+            format!("any record that is read a second time lands again in {}.", spec.table())
+        });
+        Ok(Change::new(ObjectKind::Pipeline, name.simple()?, Action::Reset)
+            .with_warnings(warning.into_iter().collect()))
     }
 
     fn pipeline_mut(&mut self, name: &Name) -> ScriptResult<&mut Pipeline> {

@@ -51,6 +51,11 @@ pub(super) fn parse(mut cursor: Cursor) -> ScriptResult<Option<Statement>> {
         Body::Read(Read::Query(QueryText::rest_of(&mut cursor)?))
     } else if let Some((_, parse)) = COMMANDS.iter().find(|(word, _)| cursor.eat(word)) {
         parse(&mut cursor)?
+    } else if ["UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY"].iter().any(|word| cursor.at(word)) {
+        return Err(place.invalid(
+            "rows change only through pipelines. Change them at the source, load a file with \
+             `frazil ingest`, or give the table a retention.",
+        ));
     } else {
         let words = QUERY_WORDS.into_iter().chain(COMMANDS.iter().map(|(word, _)| *word));
         return Err(cursor.expected_one_of(&words.collect::<Vec<_>>()));
@@ -77,6 +82,11 @@ fn drop(cursor: &mut Cursor) -> ScriptResult<Body> {
 }
 
 fn alter(cursor: &mut Cursor) -> ScriptResult<Body> {
+    if ["TABLE", "VIEW", "MATERIALIZED"].iter().any(|word| cursor.at(word)) {
+        return Err(cursor.place().invalid(
+            "to change a definition, edit its file and apply it again, or use CREATE OR REPLACE.",
+        ));
+    }
     let pipeline = pipeline_name(cursor)?;
     cursor.expect("RESET SOURCE TO")?;
     let points =

@@ -70,15 +70,21 @@ pub async fn status(
 ) -> Result<Status> {
     let views =
         all_views(definitions).map(|view| view_status(lake, definitions, view).boxed()).collect();
-    let (pipelines, tables, views) = futures::join!(
+    let (pipelines, tables, mut views) = futures::join!(
         pipelines::all(lake, definitions, options),
         tables::all(lake, definitions),
         in_order(views),
     );
-    Ok(Status { now_ms: lake.env().now_ms(), pipelines: pipelines?, tables: tables?, views })
+    let (pipelines, tables) = (pipelines?, tables?);
+    for view in views.iter_mut().filter(|view| view.last_refresh_ms.is_some()) {
+        // A report is only accurate to a minute.
+        let table = tables.iter().find(|table| table.name == view.name);
+        view.last_refresh_ms = view.last_refresh_ms.max(table.and_then(|it| it.last_commit_ms));
+    }
+    Ok(Status { now_ms: lake.env().now_ms(), pipelines, tables, views })
 }
 
-async fn in_order<T>(work: Vec<futures::future::BoxFuture<'_, T>>) -> Vec<T> {
+pub(crate) async fn in_order<T>(work: Vec<futures::future::BoxFuture<'_, T>>) -> Vec<T> {
     stream::iter(work).buffered(AT_ONCE).collect().await
 }
 

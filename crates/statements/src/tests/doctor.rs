@@ -77,6 +77,13 @@ async fn a_sound_lake_passes_and_is_left_as_it_was() {
 }
 
 #[tokio::test]
+async fn a_missing_topic_fails() {
+    let broker = EmbeddedBroker::start().unwrap();
+    let lake = lake_with(&(SOURCE.replace("127.0.0.1:9", broker.address()) + PIPELINE)).await;
+    assert_has(&doctor(&lake).await.remove(2).outcome.unwrap_err().to_string(), "'events'");
+}
+
+#[tokio::test]
 async fn a_catalog_that_loses_commits_fails() {
     let sound = empty_lake();
     let catalog = Arc::new(Lossy(sound.catalog().clone()));

@@ -148,3 +148,29 @@ async fn a_restricted_session_uses_a_connection_and_names_no_secret_or_file() {
     let source = SOURCE.replace("bootstrap_servers = '127.0.0.1:9'", "connection = 'k'");
     assert_eq!(remote(&(source + PIPELINE)).await.unwrap().len(), 2);
 }
+
+#[tokio::test]
+async fn statements_that_other_databases_have_say_what_to_do_here() {
+    let lake =
+        lake_with(&format!("{KEYED} CREATE MATERIALIZED VIEW shop.one AS SELECT 1 AS n")).await;
+    for (statement, advice) in [
+        ("DELETE FROM shop.orders", "only through pipelines"),
+        ("ALTER TABLE shop.orders ADD COLUMN a INT", "CREATE OR REPLACE"),
+        ("DROP VIEW shop.one", "DROP MATERIALIZED VIEW"),
+        ("SHOW TABLES IN shpo", "Did you mean 'shop'?"),
+        ("DESCRIBE SOURCE cdd", "Did you mean 'cdc'?"),
+    ] {
+        assert_has(&refusal(&lake, statement).await, advice);
+    }
+}
+
+#[tokio::test]
+async fn a_reset_that_may_append_records_again_warns() {
+    let lake = lake_with(&[SOURCE, PIPELINE, KEYED].concat()).await;
+    let reset = async |pipeline, to| {
+        sql(&lake, &format!("ALTER PIPELINE {pipeline} RESET SOURCE TO {to}")).await
+    };
+    assert_has(&reset("p", "EARLIEST").await[1], "lands again in web.events");
+    assert_eq!(reset("p", "LATEST").await.len(), 1);
+    assert_eq!(reset("orders_in", "EARLIEST").await.len(), 1);
+}
