@@ -6,6 +6,7 @@ mod files;
 mod terminal;
 
 use std::io::IsTerminal;
+use std::panic::resume_unwind;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -21,7 +22,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const STACK_BYTES: usize = 16 << 20;
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let cli = Cli::parse();
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run(cli));
+    let outcome = thread.or_internal("cannot start a thread");
+    match outcome.and_then(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::error(error);

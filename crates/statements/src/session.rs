@@ -9,7 +9,9 @@ use std::sync::Arc;
 use frazil_base::aws::AwsClient;
 use frazil_base::{Error, Result};
 use frazil_definitions::syntax::{Body, Name, Statement, parse_script};
-use frazil_definitions::{Change, Definitions, Draft, Manner, Scope, ScriptResult, TableRef};
+use frazil_definitions::{
+    Action, Change, Definitions, Draft, Manner, Scope, ScriptResult, TableRef,
+};
 use frazil_lake::Lake;
 use frazil_query::{Limits, Rows};
 use frazil_refresh::Refresher;
@@ -199,12 +201,20 @@ impl Script<'_> {
         Ok(refresher.refresh(view, &options).await?.to_string())
     }
 
-    /// Applies the statements again on top of whatever another writer stored meanwhile.
+    /// Applies the statements again on top of whatever another writer stored meanwhile. A table
+    /// that an earlier attempt dropped is not dropped again.
     async fn define(&mut self, group: &[Statement]) -> ScriptResult<Vec<Change>> {
         let lake = &self.session.lake;
+        let mut dropped_tables = Vec::<TableRef>::new();
         for attempt in 0..MAX_STORE_ATTEMPTS {
             let mut draft = self.draft.clone();
             let mut changes = draft.apply(group)?;
+            for change in &mut changes {
+                if change.dropped_table.take_if(|table| dropped_tables.contains(&*table)).is_some()
+                {
+                    change.action = Action::Dropped;
+                }
+            }
             let effects = Effects::new(lake, &self.draft.definitions, &draft.definitions);
             effects.prepare(&mut changes).await?;
             if draft.definitions == self.draft.definitions || draft.definitions.store(lake).await? {
@@ -215,6 +225,8 @@ impl Script<'_> {
                 self.draft = draft;
                 return Ok(changes);
             }
+            let dropped = changes.into_iter().filter(|change| change.action == Action::Dropped);
+            dropped_tables.extend(dropped.filter_map(|change| change.dropped_table));
             lake.env().back_off(attempt).await;
             self.draft.definitions = Definitions::load(lake).await?;
         }

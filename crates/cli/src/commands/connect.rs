@@ -106,7 +106,9 @@ impl Setup {
         }
         let mut access = ", AUTHORIZATION_TYPE 'none'";
         if self.has_token {
-            lines.push("-- Only DuckDB's shell has getenv. In other clients, pass the token.".into());
+            lines.push(
+                "-- Only DuckDB's shell has getenv. In other clients, pass the token.".into(),
+            );
             lines.push("CREATE SECRET frazil (TYPE iceberg, TOKEN getenv('FRAZIL_TOKEN'));".into());
             access = ", SECRET frazil";
         }

@@ -93,9 +93,9 @@ fn every_command_has_examples_and_a_section_with_all_its_options() {
             assert!(section.contains(option), "the manual lacks {command} {option}");
         }
         let (_, examples) = help.split_once("Examples:").expect(command);
-        let calls = examples
-            .split(['\n', '&', '<', '>', ')'])
-            .filter_map(|part| part.find("frazil ").map(|at| &part[at..]));
+        let parts = examples.split(['\n', '&', '<', '>']);
+        let calls =
+            parts.filter_map(|part| Some(part[part.find("frazil ")?..].trim_end_matches(')')));
         folder.check_arguments(&calls.collect::<Vec<_>>().join("\n"));
     }
 }

@@ -125,6 +125,16 @@ async fn racing_sessions_lose_no_definition() {
 }
 
 #[tokio::test]
+async fn a_script_that_drops_a_table_survives_a_lost_race() {
+    let lake = events_lake().await;
+    let mut session = Session::new(lake.clone());
+    let mut script = session.start("DROP PIPELINE p; DROP TABLE web.events").await.unwrap();
+    sql(&lake, "CREATE VIEW v AS SELECT 1 AS n").await;
+    while script.next().await.unwrap().is_some() {}
+    assert_eq!(sql(&lake, "SHOW PIPELINES; SHOW TABLES").await, ["default,v,view"]);
+}
+
+#[tokio::test]
 async fn a_read_only_session_runs_queries_alone() {
     let lake = events_lake().await;
     let read = |sql| lines(Session::new(lake.clone()).read_only(), sql);
