@@ -1,4 +1,4 @@
-"""Each engine reads a lake through `serve`, with the set-up exactly as `frazil connect` prints it."""
+"""Each engine reads a lake through `serve`, with the set-up that `frazil connect` prints."""
 
 import json
 import os
