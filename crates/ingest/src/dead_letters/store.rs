@@ -174,6 +174,11 @@ impl Chain {
         let objects = self.table.lake().storage().list(&self.folder).await?;
         let files: Vec<_> =
             objects.into_iter().filter_map(|object| described(object.uri)).collect();
+        // SeaweedFS lists nothing while it stops, which must not pass for "no young letters".
+        let newest = self.newest_file.as_ref().and_then(|id| described(self.uri(id)));
+        if newest.is_some_and(|newest| newest.0 >= cutoff_ms && !files.contains(&newest)) {
+            return Ok((0, Vec::new()));
+        }
         let young = files.iter().filter(|(stored_ms, ..)| *stored_ms >= cutoff_ms);
         let count = young.map(|(_, first, _)| *first).fold(self.count, u64::min);
         Ok((

@@ -98,6 +98,29 @@ async fn letters_and_their_files_go_after_thirty_days() {
 }
 
 #[tokio::test]
+async fn young_letters_that_a_listing_leaves_out_do_not_expire() {
+    let days = Arc::new(Days(AtomicI64::new(0)));
+    let lake = Lake::in_memory(Env::system().with_clock(days.clone()));
+    let (ingestor, storage) = (open(&lake, &ids_script("")).await, lake.storage());
+    for (offset, day) in [(0, 0), (1, 20), (2, 25)] {
+        days.0.store(day, Ordering::SeqCst);
+        ingestor.push(run_of(offset, ["{"])).await.unwrap();
+    }
+    let files = storage.list(&format!("{}/", lake.internal("dead-letters"))).await.unwrap();
+    let mut hidden = Vec::new();
+    for file in &files[1..] {
+        hidden.push((&file.uri, storage.get_existing(&file.uri).await.unwrap()));
+        storage.delete(std::slice::from_ref(&file.uri)).await.unwrap();
+    }
+    days.0.store(31, Ordering::SeqCst);
+    push_ids(&ingestor, 3..4).await.unwrap();
+    for (uri, content) in hidden {
+        storage.put(uri, content).await.unwrap();
+    }
+    assert_eq!(waiting(&ingestor).await, [0, 1, 2]);
+}
+
+#[tokio::test]
 async fn a_preview_shows_the_next_rows_and_letters_and_stores_nothing() {
     let lake = lake();
     let ingestor = open(&lake, &dividing("", "d")).await;
