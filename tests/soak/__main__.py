@@ -109,9 +109,8 @@ def main() -> int:
             print(f"{what}: {count}", flush=True)
 
         # With the faults over, one run of each command must succeed and leave nothing behind.
-        problems = [
-            f"too short: no {what}" for what in [*outages, "runs killed"] if not tally.counts[what]
-        ]
+        wanted = [*outages, "runs killed", *([faults.CLEANED] if chosen.minutes >= 5 else [])]
+        problems = [f"too short: no {what}" for what in wanted if not tally.counts[what]]
         for lake in lakes:
             for command in COMMANDS:
                 lake.run(*command)

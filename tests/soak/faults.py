@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -13,8 +15,9 @@ from pathlib import Path
 from stack.processes import Processes, run
 from support.lake import Lake, finish
 
-DISK_SIZE = "512m"
+DISK_SIZE = "4g"
 KILL_CHANCE = 0.4
+CLEANED = "files deleted by cleanup"
 
 
 class Tally:
@@ -24,9 +27,9 @@ class Tally:
         self._lock = threading.Lock()
         self.counts: Counter[str] = Counter()
 
-    def add(self, what: str) -> None:
+    def add(self, what: str, count: int = 1) -> None:
         with self._lock:
-            self.counts[what] += 1
+            self.counts[what] += count
 
 
 class Restartable(Processes):
@@ -66,12 +69,15 @@ def small_disk(folder: Path) -> Iterator[None]:
 def full(disk: Path) -> Iterator[None]:
     """Fills a disk from `small_disk`, and no other."""
     assert disk.is_mount()
+    # Shrunk first, so that filling it takes little memory.
+    run(["mount", "-o", f"remount,size={shutil.disk_usage(disk).used + (128 << 20)}", disk])
     ballast = disk / "ballast"
     with contextlib.suppress(OSError), ballast.open("wb", buffering=0) as file:
         while True:
             file.write(bytes(1 << 20))
     yield
     ballast.unlink()
+    run(["mount", "-o", f"remount,size={DISK_SIZE}", disk])
 
 
 def keep_running(
@@ -84,7 +90,9 @@ def keep_running(
 ) -> None:
     """Repeats a command, and kills some runs at a random point. Runs may fail, but not crash."""
     usual_seconds = 1.0
-    while not stop.wait(chance.random()):
+    # Each forced compaction copies the tables, and the copies stay for the grace period.
+    longest_pause = 5 if "--force" in command else 1
+    while not stop.wait(chance.uniform(0, longest_pause)):
         started = time.monotonic()
         process = lake.start(*command)
         if chance.random() < KILL_CHANCE:
@@ -97,6 +105,8 @@ def keep_running(
         elif result.returncode == 0:
             usual_seconds = time.monotonic() - started
             tally.add("runs that succeeded")
+            deleted = re.findall(r"deleted ([\d,]+) unreachable", result.stdout)
+            tally.add(CLEANED, sum(int(count.replace(",", "")) for count in deleted))
         else:
             assert result.returncode > 0, result
             assert "panicked" not in result.stderr, result
