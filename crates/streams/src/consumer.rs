@@ -2,6 +2,9 @@
 //!
 //! Delivery is at least once: a place is stored only after its changes were handed on, so a
 //! consumer that dies in between gets that step again. The hold moves after the place does.
+//!
+//! A step that compares snapshots has its end stored before it begins. Were it repeated with a later
+//! end, a row that it had handed on and that is gone by then would never get its delete.
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, ErrorKind, Result};
@@ -20,6 +23,8 @@ struct Record {
     name: String,
     retract: bool,
     place: Place,
+    /// The end of a step that has begun, and must end there when it is repeated.
+    begun: Option<Cursor>,
     updated_ms: i64,
 }
 
@@ -84,7 +89,8 @@ impl Consumer {
     ) -> Result<Self> {
         let lake = reader.table.lake().clone();
         let place = reader.place_of(start).await?;
-        let record = Record { name: name.into(), retract, place, updated_ms: lake.env().now_ms() };
+        let updated_ms = lake.env().now_ms();
+        let record = Record { name: name.into(), retract, place, begun: None, updated_ms };
         let consumer = Self { lake, table: table.clone(), reader, record };
         consumer.store().await?;
         Ok(consumer)
@@ -96,22 +102,37 @@ impl Consumer {
     }
 
     /// The changes after the stored place, again and again until [`Self::advance`].
-    pub async fn step(&self) -> Result<Step> {
-        let step =
-            self.reader.step(&self.record.place).await.map_err(|error| self.advise(error))?;
-        // The snapshot that the step ends at must outlast a slow reader of it.
-        if !self.reader.by_position() && !self.is_at(&step.end) {
-            self.reader.table.hold(&next_hold(&self.record.name), &step.end).await?;
+    pub async fn step(&mut self) -> Result<Step> {
+        let step = self.read_step().await.map_err(|error| self.advise(error))?;
+        let compares = !self.reader.by_position() || self.record.place == Place::Snapshot;
+        if compares && step.end.snapshot.is_some() && !self.is_at(&step.end) {
+            self.reader.table.hold(&end_hold(&self.record.name), &step.end).await?;
+            self.change(self.record.place.clone(), Some(step.end.clone())).await?;
         }
         Ok(step)
     }
 
+    async fn read_step(&mut self) -> Result<Step> {
+        let Record { place, begun, .. } = &self.record;
+        let Some(end) = begun else { return self.reader.step(place).await };
+        self.reader.reload().await?;
+        self.reader.step_again(place, end).await
+    }
+
     /// Stores the end of a step whose changes are all safe with whoever wanted them.
     pub async fn advance(&mut self, end: Cursor) -> Result<()> {
-        let now_ms = self.lake.env().now_ms();
-        if self.is_at(&end) && now_ms - self.record.updated_ms < RENEW_MS {
+        if self.is_at(&end) && self.lake.env().now_ms() - self.record.updated_ms < RENEW_MS {
             return Ok(());
         }
+        let had_begun = self.record.begun.is_some();
+        self.change(Place::After(end), None).await?;
+        if had_begun {
+            self.reader.table.release(&end_hold(&self.record.name)).await?;
+        }
+        Ok(())
+    }
+
+    async fn change(&mut self, place: Place, begun: Option<Cursor>) -> Result<()> {
         let stored = load(&self.lake, &self.uri()).await?;
         if stored.is_none_or(|stored| stored.place != self.record.place) {
             return Err(Error::needs_repair(format_args!(
@@ -120,8 +141,8 @@ impl Consumer {
                 self.record.name
             )));
         }
-        self.record =
-            Record { place: Place::After(end), updated_ms: now_ms, ..self.record.clone() };
+        let updated_ms = self.lake.env().now_ms();
+        self.record = Record { place, begun, updated_ms, ..self.record.clone() };
         self.store().await
     }
 
@@ -205,7 +226,7 @@ pub async fn drop_consumer(lake: &Lake, table: &TableName, name: &str) -> Result
     if lake.table(table).await?.is_some() {
         let reader = Reader::open(lake, table, retract).await?;
         reader.table.release(&hold(table, name)).await?;
-        reader.table.release(&next_hold(name)).await?;
+        reader.table.release(&end_hold(name)).await?;
     }
     lake.storage().delete(&[uri(lake, table, name)]).await
 }
@@ -236,6 +257,6 @@ fn hold(table: &TableName, name: &str) -> String {
     format!("consumer {name} of {table}")
 }
 
-fn next_hold(name: &str) -> String {
-    format!("next step of consumer {name}")
+fn end_hold(name: &str) -> String {
+    format!("end of the step of consumer {name}")
 }

@@ -104,8 +104,12 @@ impl Reader {
         })
     }
 
-    /// The step from `place` that once ended at `end`, with its changes in the same order.
+    /// The step from `place` that once ended at `end`, with its changes in the same order. Live rows
+    /// cannot be pinned: they come as they are now, and then every change since `end`.
     pub(crate) async fn step_again(&self, place: &Place, end: &Cursor) -> Result<Step> {
+        if let (Place::Snapshot, Some(keyed)) = (place, &self.keyed) {
+            return Ok(Step { end: end.clone(), is_last: false, ..live_rows(keyed).await? });
+        }
         if !self.by_position() {
             let step = self.difference(&pinned(&self.table, end.snapshot)?, place).await?;
             return Ok(Step { is_last: false, ..step });

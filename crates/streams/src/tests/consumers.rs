@@ -11,6 +11,16 @@ use crate::{Consumer, Op, drop_consumer, list_consumers, reset_consumer};
 /// Takes every byte, and then cannot flush.
 struct Failing(io::ErrorKind);
 
+async fn print_without_flush(
+    shop: &Shop,
+    name: &str,
+    options: PrintOptions,
+    failure: io::ErrorKind,
+) -> Result<()> {
+    let never = std::future::pending();
+    print_changes(&shop.lake, &table(name), options, &mut Failing(failure), never).await
+}
+
 impl Write for Failing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(bytes.len())
@@ -52,12 +62,32 @@ async fn output_that_was_not_flushed_comes_again() {
     for (failure, is_quiet) in
         [(io::ErrorKind::StorageFull, false), (io::ErrorKind::BrokenPipe, true)]
     {
-        let (events, mut out) = (table("events"), Failing(failure));
-        let printed =
-            print_changes(&shop.lake, &events, named("a"), &mut out, std::future::pending());
-        assert_eq!(printed.await.is_ok(), is_quiet);
+        let printed = print_without_flush(&shop, "events", named("a"), failure).await;
+        assert_eq!(printed.is_ok(), is_quiet);
     }
     assert_eq!(ids(&shop.print("events", named("a")).await), [0, 2]);
+}
+
+#[tokio::test]
+async fn a_row_of_an_interrupted_step_gets_its_delete() {
+    let mut shop = Shop::new().await;
+    let options = |name: &str, retract| PrintOptions { retract, ..named(name) };
+    let consumers = [options("old", true), options("new", true), options("live", false)];
+    shop.change(&[("c", 0, "new")]).await;
+    shop.compact("orders").await;
+    shop.print("orders", consumers[0].clone()).await;
+    shop.change(&[("c", 2, "new")]).await;
+    shop.compact("orders").await;
+    for options in consumers.clone() {
+        print_without_flush(&shop, "orders", options, io::ErrorKind::BrokenPipe).await.unwrap();
+    }
+    shop.change(&[("d", 2, "")]).await;
+    shop.compact("orders").await;
+    for options in consumers {
+        let last = shop.print("orders", options.clone()).await.pop().unwrap_or_default();
+        assert_eq!(json!([last["_op"], last["id"]]), json!(["delete", 2]), "{options:?}");
+        assert!(shop.print("orders", options).await.is_empty());
+    }
 }
 
 #[tokio::test]
