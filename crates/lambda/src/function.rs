@@ -16,6 +16,9 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{Fatal, Invocation};
 
+/// Planning a query recurses as deeply as the query nests.
+const STACK_BYTES: usize = 16 << 20;
+
 pub struct Function {
     lake: Lake,
     definitions: Mutex<Option<Arc<Definitions>>>,
@@ -23,8 +26,15 @@ pub struct Function {
 }
 
 impl Function {
+    /// The whole life of a function's process.
+    pub fn run(main: impl AsyncFnOnce(Arc<Self>) -> Result<(), Fatal>) -> Result<(), Fatal> {
+        let mut threads = tokio::runtime::Builder::new_multi_thread();
+        let runtime = threads.enable_all().thread_stack_size(STACK_BYTES).build()?;
+        runtime.block_on(async { main(Arc::new(Self::start().await?)).await })
+    }
+
     /// Starts logging, and opens the lake that the environment names. It contacts nothing.
-    pub async fn start() -> Result<Self> {
+    async fn start() -> Result<Self> {
         let filter = Self::setting("FRAZIL_LOG").unwrap_or_else(|| "warn,frazil=info".into());
         let logs = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false);
         // The runtime's span carries the request id.

@@ -4,10 +4,10 @@ use frazil_base::Secret;
 use frazil_lambda::{Fatal, Function};
 use frazil_server::{Access, Limits, router};
 
-#[tokio::main]
-async fn main() -> Result<(), Fatal> {
-    let function = Function::start().await?;
-    let access = Access::behind_gateway(Function::setting("FRAZIL_TOKEN").map(Secret::new));
-    let limits = Limits { memory_bytes: Function::memory_bytes(), ..Limits::default() };
-    lambda_http::run(router(function.lake().clone(), access, limits)).await
+fn main() -> Result<(), Fatal> {
+    Function::run(async |function| {
+        let access = Access::behind_gateway(Function::setting("FRAZIL_TOKEN").map(Secret::new));
+        let limits = Limits { memory_bytes: Function::memory_bytes(), ..Limits::default() };
+        lambda_http::run(router(function.lake().clone(), access, limits)).await
+    })
 }

@@ -7,18 +7,16 @@ mod pipelines;
 mod pull;
 mod push;
 
-use frazil_lambda::{Fatal, Function};
+use frazil_lambda::{Fatal, Function, Invocation};
 
 use crate::pipelines::Pipelines;
 
-#[tokio::main]
-async fn main() -> Result<(), Fatal> {
-    let function = Function::start().await?;
+fn main() -> Result<(), Fatal> {
     let pipelines = Pipelines::new(Function::setting("FRAZIL_PIPELINE"));
     // A trigger's event is no request, which its first member shows.
-    let handle = async |invocation: frazil_lambda::Invocation<'_>| match invocation.request() {
+    let handle = async |invocation: Invocation<'_>| match invocation.request() {
         Ok(request) => pull::handle(&pipelines, invocation, request).await,
         Err(_) => push::handle(&pipelines, invocation).await,
     };
-    function.serve(handle).await
+    Function::run(async |function| function.serve(handle).await)
 }

@@ -1,12 +1,14 @@
 //! A scheduled run that reads the source itself, with its partitions split among invocations.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_base::{Deadline, Error, Result};
 use frazil_definitions::Mode;
-use frazil_ingest::Pull;
+use frazil_ingest::{Pull, Summary};
 use frazil_lambda::Invocation;
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -52,13 +54,17 @@ pub async fn handle(
     };
     let starts: Vec<_> = stream::iter(others).map(start).buffered(STARTS_AT_ONCE).collect().await;
     let time = request.seconds.map_or(Duration::MAX, Duration::from_secs);
+    let committed = Arc::new(Mutex::new(Summary::default()));
+    let counter = committed.clone();
     let pull = Pull {
         deadline: Deadline::after(time.min(invocation.working_time())),
         shard: (shards > 1).then_some((*shard, shards)),
-        ..Pull::default()
+        progress: Some(Arc::new(move |commit: &Summary| *counter.lock() += commit)),
     };
-    let summary = pipelines.ingestor(function, &definitions, name).await?.pull(&pull).await?;
-    report(function, name, &summary);
+    let pulled = pipelines.ingestor(function, &definitions, name).await?.pull(&pull).await;
+    // What a failed run had committed counts too, or its dead letters would raise no alarm.
+    report(function, name, pulled.as_ref().unwrap_or(&committed.lock()));
+    let summary = pulled?;
     // A shard that could not start is reported only now, so that it did not cost this one too.
     starts.into_iter().collect::<Result<()>>()?;
     Ok(json!(summary))

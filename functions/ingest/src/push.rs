@@ -16,17 +16,23 @@ pub async fn handle(pipelines: &Pipelines, invocation: Invocation<'_>) -> Result
     let parse = function.lake().env().compute(move || parse_lambda_event(&payload));
     let (runs, definitions) = tokio::try_join!(parse, function.definitions())?;
     let candidates = pipelines.chosen(&definitions, None, Mode::Push)?;
-    let mut batches = BTreeMap::<&str, Vec<RecordRun>>::new();
+    let mut batches = BTreeMap::<_, Vec<RecordRun>>::new();
     for run in runs {
-        batches.entry(only_reader(&definitions, &candidates, &run.topic)?).or_default().push(run);
+        let reader = only_reader(&definitions, &candidates, &run.topic)?;
+        batches.entry((reader, run.topic.clone())).or_default().push(run);
     }
-    let mut total = Summary::default();
-    for (name, runs) in batches {
-        let summary = pipelines.ingestor(function, &definitions, name).await?.push(runs).await?;
-        report(function, name, &summary);
-        total += &summary;
+    // Topic by topic, so that one that fails neither stops nor hides the commits of the others.
+    let (mut total, mut failure) = (Summary::default(), None);
+    for ((name, _), runs) in batches {
+        match pipelines.ingestor(function, &definitions, name).await?.push(runs).await {
+            Ok(summary) => {
+                report(function, name, &summary);
+                total += &summary;
+            }
+            Err(error) => failure = failure.or(Some(error)),
+        }
     }
-    Ok(json!(total))
+    failure.map_or(Ok(json!(total)), Err)
 }
 
 /// An event does not say which trigger sent it. A pipeline that took another's batch could pass

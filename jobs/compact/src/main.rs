@@ -25,11 +25,11 @@ struct Request {
     part: Option<Part>,
 }
 
-#[tokio::main]
-async fn main() -> Result<(), Fatal> {
-    let function = Arc::new(Function::start().await?);
+fn main() -> Result<(), Fatal> {
     let tables = Mutex::default();
-    function.serve(async |invocation| handle(&function, &tables, invocation).await).await
+    Function::run(async |function| {
+        function.serve(async |invocation| handle(&function, &tables, invocation).await).await
+    })
 }
 
 async fn handle(

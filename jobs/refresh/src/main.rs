@@ -16,9 +16,8 @@ struct Request {
     full: bool,
 }
 
-#[tokio::main]
-async fn main() -> Result<(), Fatal> {
-    Function::start().await?.serve(handle).await
+fn main() -> Result<(), Fatal> {
+    Function::run(async |function| function.serve(handle).await)
 }
 
 async fn handle(invocation: Invocation<'_>) -> Result<Value> {
