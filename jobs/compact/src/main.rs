@@ -68,8 +68,9 @@ async fn scheduled_round(tables: &mut Compactions, invocation: Invocation<'_>) -
     };
     let tables = tables.list(lake, &definitions).await;
     let started = invocation.dispatch(Work::Compact, &tables, has_work).await;
-    // Makes up for a STOP or START whose caller could not switch the trigger.
-    frazil_statements::switch_triggers(lake, &definitions).await?;
+    // Makes up for a STOP or START whose caller could not switch the trigger. The definitions are
+    // read again, or one made during this round would be undone.
+    frazil_statements::switch_triggers(lake, &*function.definitions().await?).await?;
     ReplyTo::remove_old(lake).await?;
     started
 }
