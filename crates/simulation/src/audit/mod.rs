@@ -1,0 +1,162 @@
+//! Compares the lake with the model, after every commit and every deletion.
+
+mod contents;
+mod files;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use frazil_base::ErrorKind;
+use frazil_ingest::Ingestor;
+use frazil_keyed::{Live, LiveScan, merged_cursor};
+use frazil_lake::catalog::TableName;
+use frazil_lake::{Table, TableKind};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::contents::Contents;
+use self::files::Files;
+use crate::plan::{MAX_SKEW_MS, PIPELINE, RETENTION_MS, sink, view};
+use crate::rows::{Row, rows_in};
+use crate::topic::{Entry, Kind};
+use crate::world::World;
+
+#[derive(Default)]
+pub struct Audit {
+    /// The version of each table that was checked last.
+    heads: BTreeMap<TableName, Table>,
+    contents: Contents,
+    files: Files,
+    /// Lists the dead letters.
+    ingestor: Option<Ingestor>,
+    /// The serial numbers in the log's rows and dead letters.
+    held: BTreeSet<usize>,
+}
+
+impl Audit {
+    /// Checks all that has changed. It never yields, so nothing moves meanwhile.
+    pub async fn catch_up(&mut self, world: &World) -> Result<()> {
+        let mut changed = BTreeSet::new();
+        for table in world.tables().await? {
+            let version = |table: &Table| table.loaded().metadata_location.clone();
+            if self.heads.get(table.name()).map(version) != Some(version(&table)) {
+                let name = table.name().clone();
+                self.check_table(world, table).await.with_context(|| format!("table {name}"))?;
+                changed.insert(name);
+            }
+        }
+        self.files.check_deletions(&world.cloud)?;
+        self.check_nothing_is_lost(world)?;
+        if world.plan.is_keyed && changed.iter().any(|name| name.name.starts_with(&sink().name)) {
+            self.check_live_view(world).await.context("the live view")?;
+        }
+        Ok(())
+    }
+
+    /// The rows of the sink or its changelog at any snapshot that it ever had.
+    pub fn rows_at(&self, snapshot: Option<i64>) -> Result<Rc<[Row]>> {
+        self.contents.rows_at(snapshot)
+    }
+
+    async fn check_table(&mut self, world: &World, table: Table) -> Result<()> {
+        self.files.check_version(&table).await?;
+        self.contents.check_new_snapshots(world, &table).await?;
+        if table.kind() == TableKind::Keyed {
+            let rows = self.rows_at(table.cursor().snapshot)?;
+            let expected = world.topic.borrow().folded(&merged_cursor(&table).offsets);
+            ensure!(*rows == expected, "it has {rows:?}, and its changes give {expected:?}");
+        } else if table.kind().is_log() {
+            self.check_nothing_is_doubled(world, &table).await?;
+        }
+        self.heads.insert(table.name().clone(), table);
+        Ok(())
+    }
+
+    async fn check_nothing_is_doubled(&mut self, world: &World, log: &Table) -> Result<()> {
+        let ingestor = match &mut self.ingestor {
+            Some(ingestor) => ingestor,
+            none => none.insert(Ingestor::open(log.lake(), &world.definitions(), PIPELINE).await?),
+        };
+        let letters = ingestor.dead_letters(usize::MAX).await?;
+        let topic = world.topic.borrow();
+        self.held.clear();
+        for row in self.rows_at(log.cursor().snapshot)?.iter() {
+            let entry = &topic.entries[row.serial];
+            let is_allowed = !matches!(entry.kind, Kind::Filtered | Kind::Garbage);
+            ensure!(is_allowed && *row == entry.row, "{row:?} came from {entry:?}");
+            ensure!(self.held.insert(row.serial), "doubled: {entry:?}");
+        }
+        for letter in letters {
+            let entry = topic.find(&letter.source, letter.partition, letter.offset)?;
+            let is_bad = matches!(entry.kind, Kind::Mendable | Kind::Garbage);
+            ensure!(is_bad, "{entry:?} is a dead letter: {}", letter.reason);
+            ensure!(self.held.insert(entry.row.serial), "doubled as a dead letter: {entry:?}");
+        }
+        Ok(())
+    }
+
+    /// The log holds what was acknowledged, and exactly what its position says.
+    fn check_nothing_is_lost(&self, world: &World) -> Result<()> {
+        let log = self.heads.get(&world.plan.log());
+        let position = log.map(|log| log.position().clone()).unwrap_or_default();
+        let offsets = position.offsets();
+        let has_expired = |entry: &Entry| {
+            let was_replayed = entry.kind == Kind::Mendable && !position.floor.is_empty();
+            (entry.is_below(&position.floor) || was_replayed)
+                && world.cloud.now_ms() - entry.timestamp_ms >= RETENTION_MS - 2 * MAX_SKEW_MS
+        };
+        for entry in &world.topic.borrow().entries {
+            let (is_held, is_covered) =
+                (self.held.contains(&entry.row.serial), entry.is_below(&offsets));
+            let may_be_gone = entry.kind == Kind::Filtered || has_expired(entry);
+            ensure!(is_covered || !entry.is_promised, "acknowledged, and not committed: {entry:?}");
+            ensure!(is_held || !is_covered || may_be_gone, "lost: {entry:?}");
+            ensure!(is_covered || !is_held, "held beyond the position: {entry:?}");
+        }
+        Ok(())
+    }
+
+    async fn check_live_view(&self, world: &World) -> Result<()> {
+        let tables = self.heads.get(&sink()).zip(self.heads.get(&world.plan.log()));
+        let Some((keyed, changelog)) = tables else { return Ok(()) };
+        let was_rolled_back = world.topic.borrow().rollbacks > 0;
+        let live = match Live::open(keyed.clone()).await {
+            Err(error) if error.kind() == ErrorKind::HistoryLost && was_rolled_back => {
+                return Ok(());
+            }
+            live => live?,
+        };
+        let columns = (0..live.schema().fields().len()).collect();
+        let scan = LiveScan { columns, partitions: 1, memory_bytes: 1 << 30, keep: None };
+        let batches: Vec<_> = stream::iter(live.scan(scan)).flatten().try_collect().await?;
+        let topic = world.topic.borrow();
+        let mut rows = rows_in(&batches, &topic)?;
+        rows.sort();
+        let expected = topic.folded(&changelog.position().offsets());
+        ensure!(rows == expected, "it has {rows:?}, and the changes give {expected:?}");
+        Ok(())
+    }
+
+    /// Once the faults have stopped, every table must reach the end of the topic.
+    pub fn check_drained(&self, world: &World) -> Result<()> {
+        let head = |name: &TableName| self.heads.get(name).context(format!("{name} is missing"));
+        let (log, sink) = (head(&world.plan.log())?, head(&sink())?);
+        let reached = match world.plan.is_keyed {
+            true => merged_cursor(sink).offsets,
+            false => log.position().offsets(),
+        };
+        if let Some(entry) = world.topic.borrow().entries.iter().find(|e| !e.is_below(&reached)) {
+            bail!("the backlog did not drain: {entry:?}");
+        }
+        if world.plan.has_view {
+            let [read, current] = [head(&view().name)?, sink].map(|table| table.cursor().snapshot);
+            ensure!(self.rows_at(read)? == self.rows_at(current)?, "the view did not catch up");
+        }
+        Ok(())
+    }
+
+    /// The objects in tables' folders that no metadata leads to.
+    pub async fn stray_files(&self, world: &World) -> Result<Vec<String>> {
+        self.files.strays(&world.cloud, &self.heads).await
+    }
+}

@@ -1,0 +1,48 @@
+//! Arrow batches as the model's rows.
+
+use anyhow::{Context, Result, ensure};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{Int32Type, Int64Type};
+use frazil_lake::columns::{OFFSET, PARTITION, SOURCE};
+
+use crate::topic::Topic;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    pub id: i64,
+    /// Numbers the record that it came from.
+    pub serial: usize,
+    /// A field that the source does not declare. Its value is the serial number.
+    pub extra: Option<String>,
+}
+
+pub fn integer(batch: &RecordBatch, column: &str, row: usize) -> Option<i64> {
+    let values = batch.column_by_name(column)?.as_primitive_opt::<Int64Type>()?;
+    values.is_valid(row).then(|| values.value(row))
+}
+
+pub fn rows_in(batches: &[RecordBatch], topic: &Topic) -> Result<Vec<Row>> {
+    let places = batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |at| (batch, at)));
+    places.map(|(batch, index)| row_at(batch, index, topic)).collect()
+}
+
+fn row_at(batch: &RecordBatch, index: usize, topic: &Topic) -> Result<Row> {
+    let serial = match integer(batch, "serial", index) {
+        Some(serial) => serial as usize,
+        // A delete has only its key.
+        None => {
+            let offset = integer(batch, OFFSET, index).context("a row has lost its values")?;
+            let source = batch[SOURCE].as_string::<i32>().value(index);
+            let partition = batch[PARTITION].as_primitive::<Int32Type>().value(index);
+            topic.find(source, partition, offset)?.row.serial
+        }
+    };
+    let mut extra = None;
+    for name in batch.schema_ref().fields().iter().map(|field| field.name()) {
+        if let Some(value) = integer(batch, name, index).filter(|_| name.starts_with("extra")) {
+            ensure!(value == serial as i64 && extra.is_none(), "row {serial} has {name} = {value}");
+            extra = Some(name.clone());
+        }
+    }
+    Ok(Row { id: integer(batch, "id", index).context("a row has lost its key")?, serial, extra })
+}
