@@ -3,6 +3,9 @@
 //! Invariant: a file is deleted only after it has been unreachable for the grace period. A survey
 //! records such files in a list. Once the list is that old, a snapshot fences suspended writers,
 //! the table is checked again, and the files go. A lost list only delays that.
+//!
+//! Writers are fenced before a file is recorded, too. Else one could still commit it, and it would
+//! go as soon as its snapshot expired, with its grace period long spent.
 
 use std::collections::BTreeSet;
 
@@ -71,7 +74,7 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
     let survey = Survey::of(table).await?;
     let is_listed =
         |among: &BTreeSet<String>, file: &ObjectInfo| among.contains(survey.name_of(file));
-    let (doomed, mut new): (Vec<_>, Vec<_>) =
+    let (mut doomed, mut new): (Vec<_>, Vec<_>) =
         survey.unreachable.iter().cloned().partition(|file| is_listed(&ripe, file));
     // A younger file may yet be committed, and its grace period must not start before that.
     new.retain(|file| !is_listed(&waiting, file) && now_ms - file.modified_ms >= grace_ms);
@@ -83,6 +86,11 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
         return Ok(());
     }
 
+    if !options.dry_run && doomed.iter().chain(&new).any(|file| survey.needs_fence(file)) {
+        let fenced = survey.table.fence().await?;
+        doomed = unreachable_in(&fenced, doomed).await?;
+        new = unreachable_in(&fenced, new).await?;
+    }
     report.files_to_delete_later += new.len() as u64;
     if options.dry_run {
         tally(&doomed, report);
@@ -194,13 +202,10 @@ impl Survey {
 
     async fn delete(
         &self,
-        mut files: Vec<ObjectInfo>,
+        files: Vec<ObjectInfo>,
         options: &Options,
         report: &mut TableReport,
     ) -> Result<()> {
-        if files.iter().any(|file| self.needs_fence(file)) {
-            files = unreachable_in(&self.table.fence().await?, files).await?;
-        }
         for (index, part) in files.chunks(DELETES_AT_ONCE).enumerate() {
             let (done, total) =
                 (index * DELETES_AT_ONCE, count(files.len() as u64, "unreachable file"));

@@ -35,19 +35,22 @@ async fn an_old_file_stays_for_the_grace_period_after_it_became_unreachable() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_suspended_writer_is_fenced_before_its_file_goes() {
+async fn a_suspended_writer_is_fenced_before_the_grace_period_of_its_file_begins() {
     let shop = Shop::appended(|_| {}).await;
     shop.ingest(0, &Change::creates(0..2)).await;
     let (stale, batch) = shop.write(0, &Change::creates(2..4)).await;
     let orphan = batch.files[0].file.file_path().to_owned();
-    compact_hourly(&shop, 3).await;
-    assert!(shop.objects().await.contains(&orphan));
+    compact_hourly(&shop, 1).await;
     assert_eq!(shop.table().await.cursor(), stale.cursor());
 
     compact_hourly(&shop, 1).await;
-    assert!(!shop.objects().await.contains(&orphan));
-    // The writer's clock stood still, so only the fence can stop its commit.
+    // The writer may be past every check, so only the fence can stop its commit.
     assert_ne!(shop.table().await.cursor().snapshot, stale.cursor().snapshot);
+    compact_hourly(&shop, 1).await;
+    assert!(shop.objects().await.contains(&orphan));
+
+    compact_hourly(&shop, 1).await;
+    assert!(!shop.objects().await.contains(&orphan));
     assert!(matches!(stale.append(&batch).await.unwrap(), Appending::Stale(_)));
 }
 
