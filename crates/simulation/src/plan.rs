@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
-use frazil_definitions::{Definitions, TableRef, TableSettings};
+use frazil_definitions::{Definitions, Reset, Start, TableRef, TableSettings};
 use frazil_lake::catalog::TableName;
 use frazil_lake::columns::CHANGELOG_SUFFIX;
 use frazil_lake::settings::SNAPSHOTS_KEEP_LAST;
@@ -53,7 +53,7 @@ impl Plan {
         let upset = dice.pick(&[Upset::None, Upset::Rollbacks, Upset::RecreatedTopic]);
         Self {
             is_keyed: dice.one_in(2),
-            has_view: dice.one_in(3),
+            has_view: dice.one_in(2),
             has_consumers: dice.one_in(2),
             has_other_engine: dice.one_in(2),
             has_new_fields: dice.one_in(3),
@@ -78,8 +78,6 @@ impl Plan {
             (false, false) => ("", "json", "WHERE 1 / weight > 0"),
             (false, true) => ("", "json", "WHERE weight >= 0"),
         };
-        let resets =
-            format!("ALTER PIPELINE {PIPELINE} RESET SOURCE TO EARLIEST;").repeat(resets as usize);
         let script = format!(
             "CREATE TABLE src (id BIGINT, serial BIGINT, weight BIGINT{key})
              WITH (connector = 'kafka', bootstrap_servers = '127.0.0.1:9', topic = '{TOPIC}',
@@ -87,12 +85,16 @@ impl Plan {
              CREATE STREAMING PIPELINE {PIPELINE} AS INSERT INTO {sink} SELECT * FROM src {filter};
              CREATE MATERIALIZED VIEW {view} AS
              SELECT id % 3 AS bucket, count(*) AS members, sum(serial) AS total
-             FROM {sink} GROUP BY id % 3;
-             {resets}",
+             FROM {sink} GROUP BY id % 3;",
             sink = sink(),
             view = view().name,
         );
-        Definitions::from_script(&script).map_err(|error| anyhow!("{error}"))
+        let mut definitions = Definitions::from_script(&script).map_err(|it| anyhow!("{it}"))?;
+        let reset = Reset { generation: resets, start: Start::Earliest, at_ms: 0 };
+        for pipeline in definitions.pipelines.values_mut().filter(|_| resets > 0) {
+            pipeline.reset = Some(reset.clone());
+        }
+        Ok(definitions)
     }
 
     /// Settings that bring retention and expiry within a history's few days.
