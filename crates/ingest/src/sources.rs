@@ -10,7 +10,7 @@
 use frazil_definitions::Pipeline;
 use sha2::{Digest, Sha256};
 
-pub(crate) const REPLAY: &str = "~replay";
+pub(crate) const REPLAY: &str = frazil_lake::columns::REPLAY_SUFFIX;
 /// Records from before the first offset that a partition's position covers.
 pub(crate) const EARLIER: &str = "~earlier";
 

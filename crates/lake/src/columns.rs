@@ -22,6 +22,9 @@ pub const ROW_POSITION: &str = "_pos";
 
 pub const CHANGELOG_SUFFIX: &str = "_changelog";
 pub const LIVE_SUFFIX: &str = "_live";
+/// Ends the `_source` of replayed dead letters. Its offsets are never given twice, even after a
+/// rollback.
+pub const REPLAY_SUFFIX: &str = "~replay";
 
 pub fn is_bookkeeping(name: &str) -> bool {
     ORIGIN.contains(&name) || CHANGE.contains(&name)

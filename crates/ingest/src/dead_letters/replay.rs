@@ -87,6 +87,8 @@ impl Ingestor {
         let (source, partition) = (&queue.replay_source, queue.partition);
         let at = draft.position(source, partition);
         at.mark = Some(queue.mark());
+        // A reader may be past the offsets that a rollback took, and would skip their new rows.
+        at.next = at.next.max(offset_of(&table.position().rolled_back_from, source, partition));
         for letter in &mut letters {
             letter.replay_offset = at.next;
             at.next += 1;

@@ -15,7 +15,7 @@ use iceberg::spec::PrimitiveLiteral;
 
 use super::{BatchStream, Read, ScanFile};
 use crate::Table;
-use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, SOURCE};
+use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, REPLAY_SUFFIX, SOURCE};
 use crate::position::{Cursor, Offsets, PartialRead, each_offset, offset_of, raise_offset};
 
 /// The rows between two places in a table. They come in no particular order.
@@ -66,7 +66,8 @@ impl Table {
         self.check_same_table(cursor)?;
         let offsets = self.position().offsets();
         for (source, partition, next) in each_offset(&cursor.offsets) {
-            if next > offset_of(&offsets, source, partition) {
+            // A replay may never come that far again, and its reader misses nothing.
+            if next > offset_of(&offsets, source, partition) && !source.ends_with(REPLAY_SUFFIX) {
                 return Err(self.history_lost(format_args!(
                     "it was rolled back to before offset {next} of {source} partition {partition}"
                 )));
