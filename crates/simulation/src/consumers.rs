@@ -114,13 +114,15 @@ fn follow_log(
     table: &[Row],
     end: &Cursor,
 ) -> Result<BTreeSet<Row>> {
-    let mut rows = state.clone().unwrap_or_default();
+    let (mut rows, topic) = (state.clone().unwrap_or_default(), world.topic.borrow());
     for (_, row) in changes {
         ensure!(table.contains(row), "{row:?} is not in the table");
-        ensure!(rows.insert(row.clone()), "{row:?} came twice");
+        // A letter that is replayed again after a rollback is a new row.
+        let may_repeat = topic.rollbacks > 0 && topic.entries[row.serial].kind == Kind::Mendable;
+        ensure!(rows.insert(row.clone()) || may_repeat, "{row:?} came twice");
     }
     ensure!(table.iter().all(|row| rows.contains(row)), "it missed some of {table:?}");
-    for entry in &world.topic.borrow().entries {
+    for entry in &topic.entries {
         if matches!(entry.kind, Kind::Write | Kind::Delete) && entry.is_below(&end.offsets) {
             // Only a new consumer may begin past what retention has dropped.
             ensure!(!rows.insert(entry.row.clone()) || state.is_none(), "it missed {entry:?}");

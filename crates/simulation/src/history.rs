@@ -83,9 +83,8 @@ async fn rush(world: &Rc<World>) -> Result<()> {
     }
     jobs.extend(vec![Job::Refresh; if plan.has_view { dice.pick(&[0, 1, 1, 2]) } else { 0 }]);
     jobs.extend((0..world.subscribers.len()).filter(|_| !dice.one_in(3)).map(Job::Consume));
-    if dice.one_in(4) {
-        // After a rollback a letter may be replayed again, as a new row for a consumer.
-        world.redefine(plan.upset != Upset::Rollbacks)?;
+    if dice.one_in(if plan.is_keyed { 4 } else { 2 }) {
+        world.redefine(true)?;
         jobs.extend(vec![Job::Replay; 1 + dice.index(2)]);
     }
     let spread_ms = dice.pick(&[100, 800, 2_000]);
@@ -101,7 +100,8 @@ async fn rush(world: &Rc<World>) -> Result<()> {
         interfere(world).await?;
     }
     sleep(LULL).await;
-    Ok(())
+    // The query goes back to failing, so that there are letters to mend again.
+    world.redefine(false)
 }
 
 async fn interfere(world: &World) -> Result<()> {
