@@ -433,7 +433,8 @@ impl<'a> Draft<'a> {
             .table
             .zip(self.began_on)
             .ok_or_else(|| Error::internal("a position came before its table"))?;
-        if table.uuid() != began_on.uuid() {
+        let was_rolled_back = table.position().last_rollback() != self.start.last_rollback();
+        if table.uuid() != began_on.uuid() || was_rolled_back {
             return Ok(Outcome::Stale(table));
         }
         Ok(match table.append(&self.batch).await? {

@@ -66,7 +66,7 @@ pub(crate) fn position_at(
 fn note_rollback(position: &mut Position, last_committed: &Position, next_sequence: i64) {
     // Two rollbacks with no commit between them differ only in where they lead.
     position.epoch = next_sequence + (position.sequence << 32);
-    position.resumed_at = next_sequence;
+    (position.resumed_at, position.resumed_from) = (next_sequence, position.sequence);
     let (now, before) = (position.offsets(), last_committed.offsets());
     for (source, partition, highest) in
         each_offset(&before).chain(each_offset(&last_committed.rolled_back_from))

@@ -56,6 +56,9 @@ pub struct Position {
     /// snapshots that was abandoned.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) resumed_at: i64,
+    /// The sequence number that the last rollback led to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) resumed_from: i64,
     /// The sequence numbers of the first and of this commit by Frazil, and this one's snapshot.
     pub(crate) first_sequence: i64,
     pub(crate) sequence: i64,
@@ -76,6 +79,11 @@ impl Position {
         self.sources.iter().flat_map(|(source, partitions)| {
             partitions.iter().map(move |(partition, at)| (source.as_str(), *partition, at))
         })
+    }
+
+    /// Differs between two positions that a rollback separates.
+    pub fn last_rollback(&self) -> (i64, i64) {
+        (self.resumed_at, self.resumed_from)
     }
 
     /// The next offset of every partition.

@@ -25,8 +25,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// Each holds the newest version of the table that was seen.
 pub enum Appending {
     Committed(Table),
-    /// The batch no longer fits: the position moved, a column went, or its files are too old. It
-    /// may also have landed and been passed. Cut the records again by the table's position.
+    /// The batch no longer fits: the position moved, the table was rolled back, a column went, or
+    /// its files are too old. It may also have landed and been passed. Cut the records again by the
+    /// table's position.
     Stale(Table),
 }
 
@@ -62,6 +63,9 @@ struct Writer<'a> {
 impl Writer<'_> {
     async fn run(&mut self) -> Result<Appending> {
         let (uuid, started) = (self.table.uuid(), Instant::now());
+        // A batch may rest on more than the partitions that it moves, as a replay rests on its
+        // dead letters. Only a rollback can take that away.
+        let last_rollback = self.table.position().last_rollback();
         let mut attempts = Attempts::default();
         let mut lost: Option<(Claim, Instant)> = None;
         loop {
@@ -74,7 +78,10 @@ impl Writer<'_> {
                 }
                 return Ok(Appending::Committed(table));
             }
-            if table.uuid() != uuid || !table.admits(self.batch, table.position()) {
+            if table.uuid() != uuid
+                || table.position().last_rollback() != last_rollback
+                || !table.admits(self.batch, table.position())
+            {
                 debug!("a batch no longer fits the table");
                 return Ok(Appending::Stale(table));
             }

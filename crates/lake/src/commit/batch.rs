@@ -1,8 +1,8 @@
 //! A batch: files, and the move of the position that they account for. Whether it may be committed
 //! is decided here, from the position alone.
 
-use frazil_base::Result;
 use frazil_base::stored::Stored;
+use frazil_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::position::{Cursor, PartitionPosition, Position};
@@ -58,11 +58,15 @@ impl Batch {
 
     pub(super) fn to_note(&self, table: &Table) -> Result<String> {
         let files = self.files.iter().map(|file| file.to_portable(table)).collect::<Result<_>>()?;
-        Note { files, advances: self.advances.clone(), inputs: self.inputs.clone() }.to_json()
+        let (advances, inputs) = (self.advances.clone(), self.inputs.clone());
+        Note { files, advances, inputs, last_rollback: table.position().last_rollback() }.to_json()
     }
 
     pub(super) fn from_note(json: &[u8], table: &Table) -> Result<Self> {
-        let Note { files, advances, inputs } = Note::from_json(json)?;
+        let Note { files, advances, inputs, last_rollback } = Note::from_json(json)?;
+        if last_rollback != table.position().last_rollback() {
+            return Err(Error::history_lost("the note is from before a rollback"));
+        }
         let files =
             files.iter().map(|file| NewFile::from_portable(file, table)).collect::<Result<_>>()?;
         Ok(Self { files, advances, inputs })
@@ -74,6 +78,7 @@ struct Note {
     files: Vec<PortableFile>,
     advances: Vec<Advance>,
     inputs: Vec<InputAdvance>,
+    last_rollback: (i64, i64),
 }
 
 impl Stored for Note {

@@ -118,6 +118,15 @@ async fn a_rollback_rewinds_the_position_and_is_remembered_until_it_is_made_good
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_from_before_a_rollback_is_stale_though_its_partition_did_not_move() {
+    let first = deliver(&Site::new().numbers(TableKind::Append).await, 0, 0..5).await;
+    let second = deliver(&first, 0, 5..10).await;
+    let batch = cut(&second, 1, 0..3).await.unwrap();
+    foreign::roll_back(&second, head(&first)).await;
+    assert!(matches!(second.append(&batch).await.unwrap(), Appending::Stale(_)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rollback_that_expiry_has_hidden_stops_writers() {
     let first = deliver(&Site::new().numbers(TableKind::Append).await, 0, 0..5).await;
     let table = foreign::roll_back(&deliver(&first, 0, 5..10).await, head(&first)).await;
