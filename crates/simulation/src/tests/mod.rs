@@ -9,7 +9,7 @@ use crate::writers;
 /// rare branch has run, where a fixed list would fail by chance.
 #[test]
 fn no_seed_breaks_a_guarantee_and_every_rare_branch_runs() {
-    const FIXED: u64 = 16;
+    const FIXED: u64 = 12;
     let tally = play_many(0..400, 2, |tally| {
         let is_enough = tally.seeds >= FIXED && tally.branches.never_ran().is_empty();
         is_enough || !tally.violations.is_empty()

@@ -37,8 +37,8 @@ async fn open(folder: &Path, newer: Option<&str>) -> Result<Lake> {
         let uri = format!("{ROOT}/{}", path.strip_prefix(folder)?.display());
         let mut content = std::fs::read(&path)?;
         if newer.is_some_and(|part| uri.contains(part)) {
-            let text = String::from_utf8(content)?.replace(r#"{"format":"#, r#"{"format":99"#);
-            content = text.replace(r#"{\"format\":"#, r#"{\"format\":99"#).into();
+            let text = String::from_utf8(content)?.replace(r#"{"format":1"#, r#"{"format":99"#);
+            content = text.replace(r#"{\"format\":1"#, r#"{\"format\":99"#).into();
         }
         storage.put(&uri, content.into()).await?;
     }
