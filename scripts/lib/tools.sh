@@ -15,7 +15,7 @@ install_once() {
   [[ -f "$folder/.pins" && "$(<"$folder/.pins")" == "$pins" ]] && return
   echo "Installing $pins into $folder" >&2
   mkdir -p "$TOOLS"
-  "$@" >&2
+  "$@" >&2 || fail "cannot install $pins"
   echo "$pins" >"$folder/.pins"
 }
 
@@ -39,8 +39,8 @@ python_tool() {
 }
 
 create_venv() {
-  python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
+  python3 -m venv "$1" &&
+    "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
 }
 
 # Puts terraform and tflint on the PATH, with providers that need no registry.
@@ -101,6 +101,6 @@ use_jvm_engines() {
 }
 
 add_to_venv() {
-  "$TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
-  mkdir -p "$TOOLS/venv/$1"
+  "$TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}" &&
+    mkdir -p "$TOOLS/venv/$1"
 }
