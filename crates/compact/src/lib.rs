@@ -10,7 +10,6 @@ mod pack;
 mod report;
 mod retention;
 mod run;
-mod sort;
 mod tasks;
 #[cfg(test)]
 mod tests;

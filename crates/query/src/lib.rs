@@ -4,8 +4,10 @@ mod engine;
 mod error;
 pub mod output;
 pub mod scan;
+mod sort;
 mod sql;
 
 pub use engine::{Limits, Planned, QueryEngine, Relation, RelationKind, Rows};
 pub use error::{OrQueryError, query_error};
+pub use sort::sorted;
 pub use sql::{AsOf, ParsedQuery, TableUse, base_context, parse_query};

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use frazil_base::{Context, Error, Result};
 use frazil_lake::columns::OP;
 use frazil_lake::{BatchStream, Table};
 use futures::StreamExt;
+
+/// For sorting or folding one step.
+pub(crate) const MEMORY_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -60,12 +64,28 @@ pub struct Origin {
     pub is_snapshot: bool,
 }
 
+/// The columns of a batch of changes to such rows.
+pub(crate) fn schema_with_ops(rows: &Schema) -> SchemaRef {
+    let mut fields = vec![Arc::new(Field::new(OP, DataType::Utf8, false))];
+    fields.extend(rows.fields().iter().cloned());
+    Arc::new(Schema::new(fields))
+}
+
 pub(crate) fn with_ops(rows: &RecordBatch, ops: impl Iterator<Item = Op>) -> Result<RecordBatch> {
     let ops: ArrayRef = Arc::new(StringArray::from_iter_values(ops.map(Op::as_str)));
-    let mut fields = vec![Arc::new(Field::new(OP, DataType::Utf8, false))];
-    fields.extend(rows.schema().fields().iter().cloned());
     let columns = std::iter::once(ops).chain(rows.columns().iter().cloned()).collect();
-    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).or_internal("cannot mark changes")
+    RecordBatch::try_new(schema_with_ops(&rows.schema()), columns)
+        .or_internal("cannot mark changes")
+}
+
+/// Orders `rows` by the columns at `indexes`, rising.
+pub(crate) fn sorted(
+    rows: BatchStream,
+    schema: &SchemaRef,
+    indexes: &[usize],
+) -> Result<BatchStream> {
+    let by: Vec<_> = indexes.iter().map(|index| (*index, SortOptions::default())).collect();
+    frazil_query::sorted(rows, schema, &by, MEMORY_BYTES)
 }
 
 pub(crate) fn all_as(op: Op, rows: BatchStream) -> BatchStream {

@@ -9,8 +9,7 @@ use frazil_base::{Context, Error, Result};
 use frazil_lake::{BatchStream, Cursor, Read, Table};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::change::{Op, all_as, with_ops};
-use crate::sort::sorted;
+use crate::change::{Op, all_as, schema_with_ops, sorted, with_ops};
 
 /// With `retract`, an update keeps its row from before.
 pub(crate) async fn changes(table: &Table, since: &Cursor, retract: bool) -> Result<BatchStream> {
@@ -26,7 +25,8 @@ pub(crate) async fn changes(table: &Table, since: &Cursor, retract: bool) -> Res
     let key: Vec<_> =
         table.key().iter().map(index).collect::<Result<_, _>>().or_internal(table.name())?;
     // By the name of the operation, a key's delete comes just before its insert.
-    let rows = sorted(rows, key.iter().copied().chain([0]).collect());
+    let rows =
+        sorted(rows, &schema_with_ops(table.arrow_schema()), &[key.as_slice(), &[0]].concat())?;
     Ok(keep_pairs_together(rows).map(move |rows| pair(rows?, &key, retract)).boxed())
 }
 

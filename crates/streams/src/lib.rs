@@ -12,7 +12,6 @@ mod log;
 mod page;
 mod print;
 mod reader;
-mod sort;
 mod start;
 #[cfg(test)]
 mod tests;

@@ -9,16 +9,15 @@ use frazil_lake::columns::{INGESTED_AT, OFFSET, OP, ORIGIN, PARTITION, SOURCE, V
 use frazil_lake::{Appended, BatchStream, Cursor, Read, Table, TableKind};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::change::{Op, all_as, with_ops};
-use crate::sort::sorted;
+use crate::change::{Op, all_as, sorted, with_ops};
 
 /// Files are partitioned, packed and sorted by other columns, so the order is restored here.
 pub(crate) fn changes(appended: &Appended) -> Result<BatchStream> {
     let table = appended.table();
     let in_order_of = |names: &[&str]| {
         let index = |name: &&str| table.arrow_schema().index_of(name).or_internal(table.name());
-        let indexes = names.iter().map(index).collect::<Result<_>>()?;
-        Ok::<_, Error>(sorted(appended.read(Read::default()), indexes))
+        let indexes = names.iter().map(index).collect::<Result<Vec<_>>>()?;
+        sorted(appended.read(Read::default()), table.arrow_schema(), &indexes)
     };
     Ok(match table.kind() {
         TableKind::Changelog => {

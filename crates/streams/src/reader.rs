@@ -10,8 +10,8 @@ use frazil_lake::{BatchStream, Cursor, Lake, Table, TableKind};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::change::{Op, Origin, all_as};
-use crate::{Start, difference, log, sort};
+use crate::change::{MEMORY_BYTES, Op, Origin, all_as};
+use crate::{Start, difference, log};
 
 /// A step of a table that is read by position ends at the first batch of ingest past this.
 const STEP_ROWS: u64 = 200_000;
@@ -158,7 +158,7 @@ fn began_after(table: &Table, time_ms: i64) -> bool {
 async fn live_rows(keyed: &Table) -> Result<Step> {
     let live = Live::open(keyed.clone()).await?;
     let columns = (0..live.schema().fields().len()).collect();
-    let scan = LiveScan { columns, partitions: 1, memory_bytes: sort::MEMORY_BYTES, keep: None };
+    let scan = LiveScan { columns, partitions: 1, memory_bytes: MEMORY_BYTES, keep: None };
     Ok(Step {
         changes: all_as(Op::Insert, stream::iter(live.scan(scan)).flatten().boxed()),
         origin: Origin { table: keyed.clone(), is_snapshot: true },

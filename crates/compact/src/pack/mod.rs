@@ -9,6 +9,7 @@ use arrow::compute::SortOptions;
 use frazil_base::Result;
 use frazil_keyed::parallel::{scan, spawn};
 use frazil_lake::{NewFile, Operation, Read, Rewrite, Rewriting, ScanFile, Table};
+use frazil_query::sorted;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use iceberg::spec::{NullOrder, SortDirection, SortField, Transform};
 use tokio::time::Instant;
@@ -17,7 +18,6 @@ pub(crate) use self::plan::plan;
 use self::plan::{Job, own_deletes};
 use crate::Options;
 use crate::report::{TableReport, count};
-use crate::sort::sorted;
 
 /// What a job's readers and its writer hold.
 const MEMORY_PER_JOB: usize = 256 << 20;

@@ -24,7 +24,7 @@ const FAILED: &str = "cannot sort rows";
 const BATCH_ROWS: usize = 2048;
 
 /// Orders `rows` by the columns at the given indexes. With none, they stay as they are.
-pub(crate) fn sorted(
+pub fn sorted(
     rows: BatchStream,
     schema: &SchemaRef,
     by: &[(usize, SortOptions)],
