@@ -1,7 +1,8 @@
 //! Changes as JSON.
 //!
 //! Invariant: a `null` is a real NULL. A value that a change does not carry, as in a delete with
-//! only its key or an unchanged TOAST column, is left out.
+//! only its key or an unchanged TOAST column, is left out. An envelope marks the latter as Debezium
+//! does, since its readers take a missing member for NULL.
 
 use std::fmt::Write;
 use std::str::FromStr;
@@ -15,6 +16,8 @@ use frazil_query::output::{JsonRows, column_names};
 use serde_json::json;
 
 use crate::{Op, Origin};
+
+const UNCHANGED_IN_ENVELOPE: &str = "__debezium_unavailable_value";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -77,8 +80,11 @@ impl<'a> Lines<'a> {
         };
         let columns = column_names(&changes.schema()).into_iter().enumerate().skip(1).map(column);
         let (bookkeeping, data) = columns.partition(|column| is_own(&column.name));
-        let (ops, values) = (Op::of_each(changes)?, JsonRows::new(changes)?);
-        let is_changelog = kind == TableKind::Changelog;
+        let values = match format {
+            Format::Jsonl => JsonRows::new(changes)?,
+            Format::DebeziumJson => JsonRows::with_base64(changes)?,
+        };
+        let (ops, is_changelog) = (Op::of_each(changes)?, kind == TableKind::Changelog);
         Ok(Self { format, origin, changes, ops, values, is_changelog, data, bookkeeping })
     }
 
@@ -136,6 +142,12 @@ impl<'a> Lines<'a> {
         let Some(row) = row else { return "null".into() };
         let mut out = String::from("{");
         self.write_members(self.carried(row), row, &mut out);
+        if self.is_changelog && self.op(row) != Op::Delete {
+            for name in self.unchanged(row) {
+                let comma = if out.len() > 1 { "," } else { "" };
+                let _ = write!(out, r#"{comma}{}:"{UNCHANGED_IN_ENVELOPE}""#, json!(name));
+            }
+        }
         out + "}"
     }
 

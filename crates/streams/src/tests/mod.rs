@@ -25,7 +25,7 @@ const DEFINITIONS: &str = "
     CREATE CONNECTION kafka WITH (bootstrap_servers = '127.0.0.1:9');
     CREATE TABLE orders_cdc (id BIGINT, status TEXT, PRIMARY KEY (id))
     WITH (connector = 'kafka', connection = 'kafka', topic = 'orders', format = 'debezium_json');
-    CREATE TABLE events_json (id BIGINT)
+    CREATE TABLE events_json (id BIGINT, tag BYTES)
     WITH (connector = 'kafka', connection = 'kafka', topic = 'events', format = 'json');
     CREATE TABLE orders_sink
     WITH (connector = 'iceberg', namespace = 'shop', table = 'orders', infer_schema = 'true',

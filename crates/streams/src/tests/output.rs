@@ -54,6 +54,21 @@ async fn an_envelope_holds_both_sides_of_an_update() {
 }
 
 #[tokio::test]
+async fn an_envelope_writes_unchanged_values_and_bytes_as_debezium_does() {
+    let (mut shop, unchanged) = (Shop::new().await, "__debezium_unavailable_value");
+    shop.change(&[("c", 0, "new"), ("u", 0, unchanged)]).await;
+    shop.send("events", vec![(0, json!({ "id": 0, "tag": "AP8=" }))]).await;
+    let options = |format| PrintOptions { format, from: Start::Earliest, ..Default::default() };
+
+    let lines = shop.print("orders", options(Format::Jsonl)).await;
+    assert_eq!(only(&["id", "status"], &lines[1..]), json!([{ "id": 0 }]));
+    let envelopes = shop.print("orders", options(Format::DebeziumJson)).await;
+    assert_eq!(envelopes[1]["after"], json!({ "id": 0, "status": unchanged }));
+    let envelopes = shop.print("events", options(Format::DebeziumJson)).await;
+    assert_eq!(envelopes[0]["after"]["tag"], "AP8=");
+}
+
+#[tokio::test]
 async fn a_cursor_that_is_damaged_or_of_another_table_is_refused() {
     let (shop, mut of_events) = (Shop::new().await, None);
     shop.page("events", false, &mut of_events).await;
