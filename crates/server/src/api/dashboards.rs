@@ -1,10 +1,10 @@
 //! `/v1/dashboards`
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use serde_json::{Value, json};
 
-use super::error::{Answer, Body};
+use super::error::{Answer, Body, Path};
 use super::{Api, message};
 use crate::dashboards::{self, Dashboard};
 

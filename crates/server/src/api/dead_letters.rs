@@ -1,13 +1,13 @@
 //! `/v1/pipelines/{pipeline}/dead-letters`
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use frazil_base::Result;
 use frazil_ingest::{DeadLetter, Ingestor};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{Answer, Query};
+use super::error::{Answer, Path, Query};
 use super::{Api, message};
 
 const MAX_LISTED: usize = 10_000;

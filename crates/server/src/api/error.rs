@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use frazil_base::{Context, Error, ErrorKind};
 use frazil_definitions::ScriptError;
@@ -78,7 +78,8 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let bytes = Bytes::from_request(request, state)
             .await
             .map_err(|rejection| ApiError::limit(rejection.status(), rejection.body_text()))?;
-        Ok(Self(serde_json::from_slice(&bytes).or_invalid("cannot read the body as JSON")?))
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes[..]);
+        Ok(Self(serde_json::from_slice(json).or_invalid("cannot read the body as JSON")?))
     }
 }
 
@@ -91,4 +92,20 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
         Ok(Self(query.map_err(|rejection| Error::invalid(rejection.body_text()))?.0))
     }
+}
+
+pub struct Path<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let path = axum::extract::Path::<T>::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|rejection| Error::invalid(rejection.body_text()))?.0))
+    }
+}
+
+pub async fn wrong_method(method: Method) -> ApiError {
+    let message = format!("this route does not take {method}. /openapi.json lists the methods.");
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", message)
 }

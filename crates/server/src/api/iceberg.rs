@@ -2,7 +2,7 @@
 //!
 //! It hands out metadata and never credentials: an engine reads the files with its own.
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Api;
-use super::error::{Answer, ApiError, Query};
+use super::error::{Answer, ApiError, Path, Query};
 
 const ENDPOINTS: [&str; 9] = [
     "GET /v1/{prefix}/namespaces",

@@ -92,7 +92,7 @@ fn assemble(extra: Router<Api>, api: Api, access: Access) -> Router {
     let catalog =
         iceberg::routes().layer(authorized.clone()).layer(from_fn(iceberg::restate_errors));
     Router::new()
-        .nest("/v1", light_routes().merge(reading))
+        .nest("/v1", light_routes().merge(reading).method_not_allowed_fallback(error::wrong_method))
         .merge(extra)
         .route_layer(authorized)
         .nest("/iceberg/v1", catalog)

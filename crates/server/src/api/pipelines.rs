@@ -2,15 +2,15 @@
 //! and restricted as any other.
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use frazil_base::Error;
-use frazil_definitions::syntax::parse_script;
+use frazil_definitions::syntax::{self, Statement, parse_script};
 use frazil_definitions::{Place, ScriptError};
 use frazil_statements::{Status, describe_pipeline};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{Answer, Body};
+use super::error::{Answer, Body, Path};
 use super::sql::with_warnings;
 use super::{Api, message, quoted};
 
@@ -46,7 +46,7 @@ pub(super) async fn create(
     State(api): State<Api>,
     Body(NewPipeline { name, sql, paused }): Body<NewPipeline>,
 ) -> Answer<Json<Value>> {
-    if parse_script(&sql)?.len() != 1 {
+    if !matches!(parse_script(&sql)?[..], [Statement { body: syntax::Body::Define(_), .. }]) {
         return Err(Error::invalid("`sql` must be one INSERT INTO … SELECT … statement.").into());
     }
     let paused = if paused { " PAUSED" } else { "" };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use frazil_base::{Context, Error, Result};
 use frazil_definitions::{Scope, TableRef};
 use frazil_lake::columns::{CHANGELOG_SUFFIX, INGESTED_AT, OFFSET, VERSION};
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::error::{Answer, Query};
+use super::error::{Answer, Path, Query};
 use super::rows::{MAX_ROWS, Rows};
 use super::{Api, quoted};
 

@@ -1,7 +1,7 @@
 //! `/v1/tables`, and compacting or refreshing one now.
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use frazil_keyed::Live;
 use frazil_lake::{ScanFile, TableKind};
 use frazil_query::RelationKind;
@@ -10,7 +10,7 @@ use iceberg::spec::SnapshotRef;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{Answer, Query};
+use super::error::{Answer, Path, Query};
 use super::rows::columns;
 use super::{Api, message};
 

@@ -36,6 +36,22 @@ async fn pages_together_are_the_whole_list() {
 }
 
 #[tokio::test]
+async fn a_warehouse_chooses_a_catalog_by_its_name() {
+    let (site, folder) = (Site::shop().await, tempfile::tempdir().unwrap());
+    let script = format!(
+        "CREATE CATALOG other WITH (uri = 'sqlite:{0}/catalog.db', warehouse = '{0}');
+         CREATE TABLE other.app.events (id INT)",
+        folder.path().display()
+    );
+    frazil_statements::Session::new(site.lake.clone()).run(&script).await.unwrap();
+    let config = site.ok("GET /iceberg/v1/config?warehouse=other").await;
+    let prefix = config["overrides"]["prefix"].as_str().unwrap();
+    let namespaces = site.ok(&format!("GET /iceberg/v1/{prefix}/namespaces")).await;
+    assert_eq!(namespaces["namespaces"], json!([["app"]]));
+    assert_eq!(answer(site.request("GET /iceberg/v1/config?warehouse=none")).await.0, 404);
+}
+
+#[tokio::test]
 async fn errors_have_icebergs_names_and_nothing_can_be_written() {
     let site = Site::shop().await;
     let cases = [

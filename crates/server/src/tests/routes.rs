@@ -27,6 +27,22 @@ async fn a_failing_script_gives_its_place_and_earlier_results() {
 }
 
 #[tokio::test]
+async fn a_request_that_cannot_be_read_gets_an_error_in_json() {
+    let site = Site::new(None, Limits::default()).await;
+    let cases = [
+        ("GET /v1/sql", 405),
+        ("POST /v1/sql", 400),
+        ("GET /v1/tables/%FF", 400),
+        ("GET /v1/tables/t/changes?limit=-1", 400),
+    ];
+    for (line, expected) in cases {
+        let (status, body) = answer(site.request(line)).await;
+        assert_eq!((status, &body["error"]["kind"]), (expected, &json!("invalid")), "{line}");
+    }
+    succeeding(site.request("POST /v1/sql").body("\u{feff}{\"sql\": \"SELECT 1\"}")).await;
+}
+
+#[tokio::test]
 async fn changes_to_pipelines_are_safe_to_retry() {
     let site = Site::shop().await;
     let create = |sql: &str| {
@@ -51,7 +67,9 @@ async fn changes_to_pipelines_are_safe_to_retry() {
     }
 
     let two = create("INSERT INTO shop.copy SELECT * FROM orders_cdc; DROP PIPELINE orders_in");
-    assert_eq!(answer(two).await.0, 400);
+    for refused in [two, create("SELECT 1")] {
+        assert!(answer(refused).await.1.to_string().contains("must be one INSERT"));
+    }
     let (_, misspelt) =
         answer(create("INSERT INTO shop.copy\nSELECT id, totl FROM orders_cdc")).await;
     assert_eq!(misspelt["error"]["line"], 2, "{misspelt}");
