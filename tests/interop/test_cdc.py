@@ -12,6 +12,7 @@ import pytest
 from benches.harness.peers import duckdb_with_iceberg, iceberg_scan
 from support import changes
 from support.changes import Feed, Message, change, comparable
+from support.kafka import Topic
 
 TOAST = "__debezium_unavailable_value"
 ORDERS = "id INT, status TEXT, body TEXT, PRIMARY KEY (id)"
@@ -204,3 +205,15 @@ def test_append_only_keeps_the_changelog_alone(lake):
         {"id": 1, "_op": "c"},
         {"id": 1, "_op": "d"},
     ]
+
+
+def test_a_key_changes_headers_come_through_a_broker(lake, broker):
+    topic = Topic(broker, partitions=4)
+    changes.define(lake, "docs", broker=broker, topic=topic.name)
+    producer = topic.producer()
+    for one in changes.captured("json-schemas", "docs"):
+        producer.produce(topic.name, one.value, one.key, headers=dict(one.headers))
+    assert producer.flush(60) == 0
+    lake.run("ingest", "docs")
+    merged(lake, "docs")
+    assert read(lake, "docs") == changes.expected("json-schemas", "docs")

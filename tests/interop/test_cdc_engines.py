@@ -128,7 +128,7 @@ def test_compaction_beside_sparks_rewrites_leaves_exact_rows(shared_lake, python
         lake.run("compact", "shop.orders")
 
     merge_changes(range(2000))
-    rewrite = """CALL frazil.system.rewrite_data_files('shop.orders',
+    rewrite = """CALL frazil.system.rewrite_data_files(table => 'shop.orders',
         options => map('rewrite-all', 'true', 'partial-progress.enabled', 'true'))"""
     spark = start_spark(lake, python_path, [rewrite] * 25)
     try:

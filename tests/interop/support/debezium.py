@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from confluent_kafka import Producer
+from jpype import JClass
 from pydbzengine import DebeziumEngine
 
 
@@ -50,7 +51,17 @@ def main(url: str, broker: str, topic: str, offsets_file: str) -> None:
         "poll.interval.ms": 50,
     }
     options = ["-Xmx512m", "-XX:TieredStopAtLevel=1"]
-    DebeziumEngine(properties, ToKafka(broker, topic), jvm_opts=options).run()
+    handler = ToKafka(broker, topic)
+    consumer = DebeziumEngine(properties, handler, jvm_opts=options).consumer
+    consumer.set_change_handler(handler)
+    settings = JClass("java.util.Properties")()
+    for name, value in properties.items():
+        settings.setProperty(name, str(value))
+    # The library's own engine names no format for headers, and so drops them.
+    json = JClass("io.debezium.engine.format.Json")
+    builder = JClass("io.debezium.engine.DebeziumEngine").create(json, json, json)
+    builder.using(settings).notifying(consumer).build().run()
+    consumer.raise_if_failed()
 
 
 if __name__ == "__main__":
