@@ -104,7 +104,8 @@ def test_spark_maintains_a_table_through_the_same_sql_catalog(lake, postgres, py
         lake.run(*events.delivery(lake, offsets))
 
     statements = [
-        "CALL frazil.system.rewrite_data_files('app.events', options => map('rewrite-all','true'))",
+        "CALL frazil.system.rewrite_data_files("
+        "table => 'app.events', options => map('rewrite-all', 'true'))",
         "CALL frazil.system.expire_snapshots('app.events', TIMESTAMP '2200-01-01 00:00:00')",
         "CREATE TABLE frazil.app.theirs USING iceberg AS SELECT id FROM frazil.app.events",
         "SELECT * FROM frazil.app.total",
