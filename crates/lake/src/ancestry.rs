@@ -11,6 +11,8 @@ use crate::position::{Position, each_offset, offset_of, raise_offset};
 
 /// The key in both the snapshot summary and the table properties.
 pub(crate) const POSITION_KEY: &str = "frazil.position";
+/// The epoch that a rollback begins is at least this. Any other is a sequence number, far below.
+pub(crate) const ROLLBACK_EPOCH: i64 = 1 << 32;
 
 /// `None` when a rollback and an expiry together have made the position unknowable.
 pub(crate) fn position_at(
@@ -65,7 +67,7 @@ pub(crate) fn position_at(
 
 fn note_rollback(position: &mut Position, last_committed: &Position, next_sequence: i64) {
     // Two rollbacks with no commit between them differ only in where they lead.
-    position.epoch = next_sequence + (position.sequence << 32);
+    position.epoch = next_sequence + (position.sequence + 1) * ROLLBACK_EPOCH;
     (position.resumed_at, position.resumed_from) = (next_sequence, position.sequence);
     let (now, before) = (position.offsets(), last_committed.offsets());
     for (source, partition, highest) in

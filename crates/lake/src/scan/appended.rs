@@ -15,6 +15,7 @@ use iceberg::spec::PrimitiveLiteral;
 
 use super::{BatchStream, Read, ScanFile};
 use crate::Table;
+use crate::ancestry::ROLLBACK_EPOCH;
 use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, REPLAY_SUFFIX, SOURCE};
 use crate::position::{Cursor, Offsets, PartialRead, each_offset, offset_of, raise_offset};
 
@@ -32,8 +33,10 @@ impl Table {
     pub async fn appended_since(&self, cursor: &Cursor) -> Result<Appended> {
         self.check_history(cursor)?;
         let mut start = cursor.clone();
-        if start.epoch != self.position().epoch && start.sequence < self.position().resumed_at {
-            // A rollback can bring back older files that this reader never saw.
+        let may_be_abandoned =
+            start.sequence < self.position().resumed_at || start.epoch >= ROLLBACK_EPOCH;
+        if start.epoch != self.position().epoch && may_be_abandoned {
+            // A rollback, or its undoing, can bring back older files that this reader never saw.
             (start.sequence, start.partial) = (0, None);
         }
         let mut files = self.files_after(start.sequence).await?;

@@ -84,6 +84,16 @@ async fn undoing_a_rollback_leaves_no_gap() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn undoing_a_rollback_that_only_another_engine_built_on_leaves_no_gap() {
+    let first = deliver(&Site::new().numbers(TableKind::Append).await, 0, 0..2).await;
+    let newest = deliver(&first, 0, 2..8).await;
+    let table = foreign::roll_back(&newest, head(&first)).await;
+    let table = foreign::snapshot(&table, Operation::Replace).await;
+    let restored = foreign::roll_back(&table, head(&newest)).await;
+    assert_eq!(appended(&restored, &table.cursor()).await, span(2..8));
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_engines_write_shows_and_its_packing_does_not() {
     let table = deliver(&Site::new().numbers(TableKind::Append).await, 0, 0..5).await;
     let cursor = table.cursor();
