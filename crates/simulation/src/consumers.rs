@@ -49,7 +49,7 @@ impl Subscriber {
                 debug!("a consumer was told that its history is lost");
                 let (table, name) = (sink(), self.name());
                 self.store(None, reset_consumer(lake, &table, name, Start::Earliest)).await?;
-                self.take_step(world, lake).await
+                if world.is_calm.get() { self.take_step(world, lake).await } else { Ok(()) }
             }
             // A write from an earlier run arrived late, and moved its place.
             Some(ErrorKind::NeedsRepair) if !self.doubtful.is_empty() && !world.is_calm.get() => {
@@ -60,8 +60,12 @@ impl Subscriber {
     }
 
     async fn take_step(&mut self, world: &World, lake: &Lake) -> Result<()> {
+        // Opening a new consumer stores its place.
+        let doubts = self.doubtful.len();
+        self.doubtful.extend(self.stored.is_none().then_some(None));
         let mut consumer =
             Consumer::open(lake, &sink(), self.name(), Start::Earliest, self.retracts).await?;
+        self.doubtful.truncate(doubts);
         let step = consumer.step().await?;
         let batches: Vec<_> = step.changes.try_collect().await?;
         let ops = batches.iter().map(Op::of_each).collect::<Result<Vec<_>, _>>()?.concat();
@@ -121,12 +125,15 @@ fn follow_log(
         let may_repeat = topic.rollbacks > 0 && topic.entries[row.serial].kind == Kind::Mendable;
         ensure!(rows.insert(row.clone()) || may_repeat, "{row:?} came twice");
     }
-    ensure!(table.iter().all(|row| rows.contains(row)), "it missed some of {table:?}");
+    // Only a new consumer may begin past what retention has reached.
+    let may_skip = state.is_none() && world.plan.has_retention;
     for entry in &topic.entries {
-        if matches!(entry.kind, Kind::Write | Kind::Delete) && entry.is_below(&end.offsets) {
-            // Only a new consumer may begin past what retention has dropped.
-            ensure!(!rows.insert(entry.row.clone()) || state.is_none(), "it missed {entry:?}");
-        }
+        let is_due = match entry.kind {
+            Kind::Write | Kind::Delete => entry.is_below(&end.offsets),
+            // A second rollback can restore a replay that was numbered before one already read.
+            _ => table.contains(&entry.row) && topic.rollbacks < 2,
+        };
+        ensure!(!is_due || !rows.insert(entry.row.clone()) || may_skip, "it missed {entry:?}");
     }
     Ok(rows)
 }

@@ -42,7 +42,7 @@ async fn episode(world: &Rc<World>) -> Result<()> {
         0 => return long_suspension(world).await,
         1 | 2 if !world.awaits_reset() => {
             debug!("a partition was added");
-            world.topic.borrow_mut().add_partition(!world.plan.has_skew);
+            world.topic.borrow_mut().add_partition(world.plan.moves_keys());
         }
         3 | 4 if world.plan.upset == Upset::RecreatedTopic && !world.awaits_reset() => {
             launch(world, Job::Ingest { takes_all: true }, Duration::ZERO);
@@ -84,7 +84,6 @@ async fn rush(world: &Rc<World>) -> Result<()> {
     jobs.extend(vec![Job::Refresh; if plan.has_view { dice.pick(&[0, 1, 1, 2]) } else { 0 }]);
     jobs.extend((0..world.subscribers.len()).filter(|_| !dice.one_in(3)).map(Job::Consume));
     if dice.one_in(if plan.is_keyed { 4 } else { 2 }) {
-        world.redefine(true)?;
         jobs.extend(vec![Job::Replay; 1 + dice.index(2)]);
     }
     let spread_ms = dice.pick(&[100, 800, 2_000]);
@@ -100,8 +99,7 @@ async fn rush(world: &Rc<World>) -> Result<()> {
         interfere(world).await?;
     }
     sleep(LULL).await;
-    // The query goes back to failing, so that there are letters to mend again.
-    world.redefine(false)
+    Ok(())
 }
 
 async fn interfere(world: &World) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use frazil_base::{Deadline, Error, ErrorKind};
+use frazil_definitions::Definitions;
 use frazil_ingest::Ingestor;
 use frazil_lake::Lake;
 use frazil_lake::catalog::TableName;
@@ -66,7 +67,8 @@ impl Worker {
         match job {
             Job::Ingest { takes_all } => self.ingest(world, *takes_all).await,
             Job::Replay => {
-                if self.ingestor(world).await?.replay().await?.rows > 0 {
+                let mended = world.mended_definitions()?;
+                if self.ingestor(&mended).await?.replay().await?.rows > 0 {
                     debug!("dead letters became rows");
                 }
                 Ok(())
@@ -81,17 +83,16 @@ impl Worker {
         }
     }
 
-    async fn ingestor(&mut self, world: &World) -> Result<&Ingestor> {
-        let definitions = world.definitions();
-        let ingestor = match self.ingestor.take().filter(|it| it.is_current(&definitions)) {
+    async fn ingestor(&mut self, definitions: &Definitions) -> Result<&Ingestor> {
+        let ingestor = match self.ingestor.take().filter(|it| it.is_current(definitions)) {
             Some(warm) => warm,
-            None => Ingestor::open(&self.lake, &definitions, PIPELINE).await?,
+            None => Ingestor::open(&self.lake, definitions, PIPELINE).await?,
         };
         Ok(self.ingestor.insert(ingestor))
     }
 
     async fn ingest(&mut self, world: &World, takes_all: bool) -> Result<()> {
-        let ingestor = self.ingestor(world).await?;
+        let ingestor = self.ingestor(&world.definitions()).await?;
         let delivery = world.topic.borrow().deliver(&world.plan, world.dice(), takes_all);
         match ingestor.push(delivery.runs.clone()).await {
             Ok(summary) => {
@@ -139,12 +140,14 @@ impl Worker {
 }
 
 /// Whether a fault can have caused the error. A process that was suspended for days may find
-/// that the files it meant to read are gone.
+/// that the files or the rows that it meant to read are gone.
 fn is_excused(world: &World, error: &Error) -> bool {
     !world.is_calm.get()
         && match error.kind() {
             ErrorKind::Unavailable | ErrorKind::NotFound => true,
-            ErrorKind::HistoryLost => world.topic.borrow().rollbacks > 0,
+            ErrorKind::HistoryLost => {
+                world.plan.has_retention || world.topic.borrow().rollbacks > 0
+            }
             _ => false,
         }
 }
@@ -154,8 +157,7 @@ async fn repair(world: &World, error: &Error) -> Result<()> {
     let (generation, rollbacks) = (world.topic.borrow().generation, world.topic.borrow().rollbacks);
     if error.to_string().contains("recreated") && generation > 0 {
         debug!("a recreated topic stopped a run");
-        world.resets.set(generation);
-        world.redefine(false)
+        world.reset_source()
     } else if error.to_string().contains("rolled back to offset") && rollbacks > 0 {
         debug!("a gap after a rollback stopped a run");
         rewind_trigger(world).await

@@ -41,7 +41,6 @@ pub struct Plan {
     pub has_new_fields: bool,
     pub has_retention: bool,
     pub has_short_history: bool,
-    /// Without it, keys move when partitions are added: their order then needs sane clocks.
     pub has_skew: bool,
     pub upset: Upset,
     pub catalog: CatalogStyle,
@@ -51,19 +50,27 @@ pub struct Plan {
 impl Plan {
     pub fn draw(dice: &Dice) -> Self {
         let upset = dice.pick(&[Upset::None, Upset::Rollbacks, Upset::RecreatedTopic]);
+        let is_keyed = dice.one_in(2);
         Self {
-            is_keyed: dice.one_in(2),
+            is_keyed,
             has_view: dice.one_in(2),
             has_consumers: dice.one_in(2),
             has_other_engine: dice.one_in(2),
             has_new_fields: dice.one_in(3),
             has_retention: upset != Upset::Rollbacks && dice.one_in(2),
             has_short_history: dice.one_in(2),
-            has_skew: dice.one_in(2),
+            // Changes that are read twice get the same versions only from sane clocks.
+            has_skew: dice.one_in(2) && !(is_keyed && upset == Upset::Rollbacks),
             upset,
             catalog: dice.pick(&[CatalogStyle::Pointer, CatalogStyle::Rest]),
             weather: Weather::draw(dice),
         }
+    }
+
+    /// Whether keys move when a partition is added. Their order then needs sane clocks, and a
+    /// changelog that outlasts the lag of the old partition.
+    pub fn moves_keys(&self) -> bool {
+        !self.has_skew && !self.has_retention
     }
 
     /// The table that ingest appends to.

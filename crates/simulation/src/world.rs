@@ -31,7 +31,7 @@ pub struct World {
     /// Set once the faults have stopped and their victims are done. No job may fail after that.
     pub is_calm: Cell<bool>,
     /// How often the operator has reset the source.
-    pub resets: Cell<u32>,
+    resets: Cell<u32>,
     definitions: RefCell<Arc<Definitions>>,
     audit: Mutex<Audit>,
     tasks: RefCell<Vec<JoinHandle<()>>>,
@@ -68,8 +68,14 @@ impl World {
         self.definitions.borrow().clone()
     }
 
-    pub fn redefine(&self, is_mended: bool) -> Result<()> {
-        self.definitions.replace(Arc::new(self.plan.definitions(self.resets.get(), is_mended)?));
+    /// The same with the mended query, which only replays use.
+    pub fn mended_definitions(&self) -> Result<Arc<Definitions>> {
+        Ok(Arc::new(self.plan.definitions(self.resets.get(), true)?))
+    }
+
+    pub fn reset_source(&self) -> Result<()> {
+        self.resets.set(self.topic.borrow().generation);
+        self.definitions.replace(Arc::new(self.plan.definitions(self.resets.get(), false)?));
         Ok(())
     }
 
