@@ -144,8 +144,8 @@ class _Connection(socketserver.BaseRequestHandler):
             return _with_sasl(answer)
         if api in (METADATA, FIND_COORDINATOR):
             # Clients must come back through the listener.
-            old, new = (self.server.broker_port, self.server.port)
-            return answer.replace(*(b"127.0.0.1" + port.to_bytes(4) for port in (old, new)))
+            old, new = self.server.broker_port.to_bytes(4), self.server.port.to_bytes(4)
+            return answer.replace(b"127.0.0.1" + old, b"127.0.0.1" + new)
         if api == FETCH:
             if self.server.fetches_to_cut > 0:
                 self.server.fetches_to_cut -= 1
