@@ -1,5 +1,5 @@
-# One role a function. Only the API may change definitions or drop tables, and only the API and
-# compaction may delete data files. localstack/ checks recorded calls against these policies.
+# One role a function. Only the API may change definitions, and only the API and compaction may
+# delete a table's files. localstack/ checks recorded calls against these policies.
 
 locals {
   lake_arn           = "${local.bucket_arn}/${local.lake_prefix}"
@@ -23,7 +23,7 @@ locals {
   common_grants = [
     { Sid = "List", Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
     { Sid = "ReadAndWrite", Action = ["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload"], Resource = ["${local.lake_arn}/*"] },
-    { Sid = "Tidy", Action = ["s3:DeleteObject"], Resource = ["${local.lake_arn}/_frazil/*", "${local.lake_arn}/*/metadata/*"] },
+    { Sid = "Tidy", Action = ["s3:DeleteObject"], Resource = ["${local.lake_arn}/_frazil/*"] },
     { Sid = "BucketKey", Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = compact([var.kms_key_arn]) },
     { Sid = "CatalogSecrets", Action = ["secretsmanager:GetSecretValue"], Resource = [for id in local.manifest.catalog_secrets : local.secret_arns[id]] },
     {
@@ -74,8 +74,9 @@ locals {
 
   api_clusters = distinct(flatten([for client in values(local.client_grants) : client.clusters]))
   kind_grants = {
-    ingest  = []
-    refresh = []
+    ingest = []
+    # A view with a new partitioning is made again, and helper tables that it no longer needs go.
+    refresh = [local.drop_tables]
     compact = [local.delete_data]
     api = [
       local.delete_data,

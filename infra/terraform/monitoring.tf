@@ -11,16 +11,19 @@ locals {
         metric     = ["Frazil", "DeadLetters", "Sum"]
         dimensions = local.deployment
         threshold  = 0
+        minutes    = 5
         periods    = 1
         missing    = "notBreaching"
       }
-      # Silence counts: these two metrics stop when the job no longer starts.
+      # Silence counts: these two metrics stop when the job no longer starts. So a period must
+      # hold a firing.
       "${var.name}-stale-compaction" = {
         runbook    = "stale-compaction"
         summary    = "A compaction is overdue, or the job no longer runs."
         metric     = ["Frazil", "CompactionOverdueSeconds", "Maximum"]
         dimensions = local.deployment
         threshold  = var.alarm_thresholds.compaction_overdue_seconds
+        minutes    = max(5, var.job_interval_minutes.compact)
         periods    = 3
         missing    = "breaching"
       }
@@ -30,6 +33,7 @@ locals {
         metric     = ["Frazil", "RefreshOverdueSeconds", "Maximum"]
         dimensions = local.deployment
         threshold  = var.alarm_thresholds.refresh_overdue_seconds
+        minutes    = max(5, var.job_interval_minutes.refresh)
         periods    = 3
         missing    = "breaching"
       }
@@ -41,6 +45,7 @@ locals {
         metric     = ["AWS/Lambda", "Errors", "Sum"]
         dimensions = { FunctionName = function.name }
         threshold  = 0
+        minutes    = 5
         periods    = 2
         missing    = "ignore"
       }
@@ -52,6 +57,7 @@ locals {
         metric     = pipeline.mode == "push" ? ["AWS/Lambda", "OffsetLag", "Maximum"] : ["Frazil", "LagRecords", "Maximum"]
         dimensions = pipeline.mode == "push" ? tomap({ FunctionName = pipeline.function_name }) : tomap({ Deployment = var.name, Pipeline = name })
         threshold  = var.alarm_thresholds.lag_records
+        minutes    = 5
         periods    = 3
         missing    = "ignore"
       }
@@ -81,7 +87,7 @@ resource "aws_cloudwatch_metric_alarm" "this" {
   dimensions          = each.value.dimensions
   comparison_operator = "GreaterThanThreshold"
   threshold           = each.value.threshold
-  period              = 300
+  period              = each.value.minutes * 60
   evaluation_periods  = each.value.periods
   treat_missing_data  = each.value.missing
   alarm_actions       = var.alarm_actions

@@ -1,6 +1,12 @@
 locals {
   schedules = merge(
-    { for job, expression in var.job_schedules : job => { function = job, expression = expression, input = "{}" } },
+    {
+      for job, minutes in var.job_interval_minutes : job => {
+        function   = job
+        expression = minutes == 1 ? "rate(1 minute)" : "rate(${minutes} minutes)"
+        input      = "{}"
+      }
+    },
     [
       for name, pipeline in local.pull_pipelines : {
         for index, expression in pipeline.schedules : "pull-${local.pipeline_slugs[name]}-${index}" => {

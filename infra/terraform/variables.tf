@@ -122,13 +122,18 @@ variable "memory_mb" {
   default = {}
 }
 
-variable "job_schedules" {
+variable "job_interval_minutes" {
   description = "How often Scheduler asks which tables and views are due. Their own schedules are in the SQL file."
   type = object({
-    compact = optional(string, "rate(5 minutes)")
-    refresh = optional(string, "rate(1 minute)")
+    compact = optional(number, 5)
+    refresh = optional(number, 1)
   })
   default = {}
+
+  validation {
+    condition     = alltrue([for minutes in values(var.job_interval_minutes) : contains(range(1, 481), minutes)])
+    error_message = "Use whole minutes from 1 to 480: the alarm on a job waits three intervals, and at most a day."
+  }
 }
 
 variable "environment" {

@@ -47,8 +47,15 @@ def describe(request: Request, function_of_mapping: dict[str, str]) -> Call:
     elif service == "lambda":
         call = _lambda(request, function_of_mapping)
     elif operation == "GetSecretValue":
-        call = Call("secretsmanager:GetSecretValue", [json.loads(request.body)["SecretId"]])
+        call = _secret(json.loads(request.body)["SecretId"])
     return call or Call(f"unknown:{service} {request.method} {request.path}", ["*"])
+
+
+def _secret(secret: str) -> Call:
+    """The ARN of a secret ends in six characters that Secrets Manager picks."""
+    if not secret.startswith("arn:"):
+        secret = f"arn:aws:secretsmanager:{SCOPE}:secret:{secret}-AbCdEf"
+    return Call("secretsmanager:GetSecretValue", [secret])
 
 
 def _s3(request: Request) -> Call | None:

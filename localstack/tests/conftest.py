@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,22 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from pyiceberg.catalog.glue import GlueCatalog
 
 from stack import functions, policies, services
-from stack.processes import Processes
+from stack.processes import Processes, wait_until
 
 ROOT = Path(__file__).parents[2]
 ORDERS = "shop.public.orders"
+# Scheduler fires once a minute, and a job also waits for the cron of its table.
+THREE_FIRINGS_SECONDS = 240
+QUICK_FIRING_SECONDS = 10
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="fire the schedules; do not destroy")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and item.config.getoption("--quick"):
+        pytest.skip("runs without --quick")
 
 
 @pytest.fixture(scope="session")
@@ -28,17 +41,21 @@ def processes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def brokers(processes):
     address = services.broker(processes)
-    admin = AdminClient({"bootstrap.servers": address})
-    topics = [NewTopic(name, 3, 1) for name in (ORDERS, "payments")]
-    for created in admin.create_topics(topics).values():
-        created.result()
+    create_topics(address, ORDERS, "payments")
     return address
+
+
+def create_topics(brokers, *names):
+    admin = AdminClient({"bootstrap.servers": brokers})
+    for created in admin.create_topics([NewTopic(name, 3, 1) for name in names]).values():
+        created.result()
 
 
 class Aws:
     """The module's test deployment on the emulator."""
 
-    def __init__(self, processes, brokers):
+    def __init__(self, processes, brokers, is_quick):
+        self.is_quick = is_quick
         self.folder = processes.folder
         self.endpoint = services.emulator(processes)
         self.frazil = Path(os.environ["FRAZIL_BIN"]).resolve()
@@ -57,6 +74,7 @@ class Aws:
         # A copy, so that state and providers stay out of the checkout.
         for part in ("infra/terraform", "localstack/tests/deployment"):
             shutil.copytree(ROOT / part, self.folder / part, ignore=shutil.ignore_patterns(".*"))
+        self.client("secretsmanager").create_secret(Name="kafka-client", SecretString='{"id":"x"}')
         self.terraform("init")
         self.terraform("apply", "-auto-approve")
         self.outputs = json.loads(self.terraform("output", "-json", "frazil"))
@@ -81,6 +99,29 @@ class Aws:
 
     def client(self, service):
         return functions.client(service, self.endpoint)
+
+    def await_schedule(self, name, what, condition):
+        """With --quick, it also sends the schedule's input to its target, as Scheduler would."""
+        target = self.client("scheduler").get_schedule(GroupName="shop", Name=name)["Target"]
+        lambdas, next_firing = self.client("lambda"), 0
+
+        def fire_and_look():
+            nonlocal next_firing
+            if self.is_quick and time.monotonic() > next_firing:
+                lambdas.invoke(FunctionName=target["Arn"], Payload=target["Input"])
+                next_firing = time.monotonic() + QUICK_FIRING_SECONDS
+            time.sleep(1)
+            return condition()
+
+        wait_until(what, fire_and_look, THREE_FIRINGS_SECONDS)
+
+    def invoke(self, function, **event):
+        name = self.outputs["functions"][function]
+        assert functions.invoke(self.client("lambda"), name, event) is None
+
+    def tables(self, database):
+        listed = self.client("glue").get_tables(DatabaseName=database)["TableList"]
+        return {table["Name"] for table in listed}
 
     def api(self, method, path, body=None):
         """Through the function URL, which the emulator serves under a path."""
@@ -120,8 +161,8 @@ class Aws:
 
 
 @pytest.fixture(scope="session")
-def aws(processes, brokers):
-    return Aws(processes, brokers)
+def aws(processes, brokers, pytestconfig):
+    return Aws(processes, brokers, pytestconfig.getoption("--quick"))
 
 
 class Shop:
@@ -167,3 +208,16 @@ class Shop:
 @pytest.fixture(scope="session")
 def shop(brokers):
     return Shop(brokers)
+
+
+@pytest.fixture(scope="session")
+def new_crm_table(brokers):
+    """Makes a topic with the insert of one row."""
+
+    def create(topic, row, key=None):
+        create_topics(brokers, topic)
+        producer = Producer({"bootstrap.servers": brokers})
+        producer.produce(topic, json.dumps({"op": "c", "after": row}), key and json.dumps(key))
+        assert producer.flush(60) == 0
+
+    return create

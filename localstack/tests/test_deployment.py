@@ -7,10 +7,21 @@ import requests
 from confluent_kafka import Producer
 
 from stack import policies
+from stack.calls import SCOPE
 from stack.processes import wait_until
 
-# Scheduler fires once a minute, and a view needs a compaction before its refresh.
-THREE_FIRINGS_SECONDS = 240
+# So that the check of the policies cannot pass for want of calls.
+EXPECTED_ACTIONS = {
+    *("s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:ListBucket"),
+    *(
+        "glue:GetTable",
+        "glue:GetTables",
+        "glue:CreateTable",
+        "glue:UpdateTable",
+        "glue:DeleteTable",
+    ),
+    *("lambda:InvokeFunction", "lambda:UpdateEventSourceMapping", "secretsmanager:GetSecretValue"),
+}
 
 
 def by(column, rows, columns):
@@ -33,9 +44,8 @@ def trigger_state(aws):
 
 
 def test_apply_creates_the_tables_in_glue(aws):
-    tables = aws.client("glue").get_tables(DatabaseName="shop")["TableList"]
     expected = {"orders", "orders_changelog", "orders_live", "payments", "revenue"}
-    assert expected <= {table["Name"] for table in tables}
+    assert expected <= aws.tables("shop")
 
 
 def test_the_trigger_feeds_the_function_which_commits_through_glue(aws, shop):
@@ -46,6 +56,15 @@ def test_the_trigger_feeds_the_function_which_commits_through_glue(aws, shop):
     assert "not a change event" in json.dumps(
         aws.api("GET", "/v1/pipelines/orders_in/dead-letters")
     )
+
+
+def test_the_schedules_compact_and_refresh(aws, shop):
+    def revenue():
+        return by("status", aws.read("shop.revenue"), ["status", "orders", "total"])
+
+    aws.await_schedule("compact", "compaction", lambda: orders(aws) == shop.rows())
+    aws.await_schedule("refresh", "the refresh", lambda: revenue() == shop.revenue())
+    assert aws.sql("SELECT * FROM shop.revenue ORDER BY status") == shop.revenue()
 
 
 def test_the_schedule_pulls_committed_records_on_two_invocations(aws, brokers):
@@ -60,19 +79,35 @@ def test_the_schedule_pulls_committed_records_on_two_invocations(aws, brokers):
             producer.produce("payments", json.dumps({"id": number}), partition=number % 3)
         producer.flush()
         end()
-    wait_until("the pull", lambda: len(aws.read("shop.payments")) >= 30, THREE_FIRINGS_SECONDS)
+    aws.await_schedule(
+        "pull-payments_in-0", "the pull", lambda: len(aws.read("shop.payments")) >= 30
+    )
     assert sorted(row["id"] for row in aws.read("shop.payments")) == list(range(30))
     role = aws.outputs["roles"]["ingest/payments_in"]
     assert (role, "lambda:InvokeFunction") in {(c["role"], c["action"]) for c in aws.calls()}
 
 
-def test_the_schedules_compact_and_refresh(aws, shop):
-    def revenue():
-        return by("status", aws.read("shop.revenue"), ["status", "orders", "total"])
+def test_a_topic_pattern_makes_a_table_for_each_topic_as_it_appears(aws, new_crm_table):
+    def await_row(table):
+        aws.await_schedule(
+            "pull-crm_in-0",
+            f"a row in crm.{table}",
+            lambda: table in aws.tables("crm") and aws.read(f"crm.{table}"),
+        )
+        [row] = aws.read(f"crm.{table}")
+        return {name: value for name, value in row.items() if not name.startswith("_")}
 
-    wait_until("compaction", lambda: orders(aws) == shop.rows(), THREE_FIRINGS_SECONDS)
-    wait_until("the refresh", lambda: revenue() == shop.revenue(), THREE_FIRINGS_SECONDS)
-    assert aws.sql("SELECT * FROM shop.revenue ORDER BY status") == shop.revenue()
+    new_crm_table("crm.public.users", {"id": 1, "name": "Ada", "ssn": "123"}, key={"id": 1})
+    assert await_row("users_changelog") == {"id": 1, "name": "Ada"}
+    assert aws.sql("SELECT id, name FROM crm.users_live") == [{"id": 1, "name": "Ada"}]
+
+    # The first two would share a table, so they fail. The third has no key.
+    for topic in ("crm.east.notes", "crm.west.notes", "crm.public.visits"):
+        new_crm_table(topic, {"page": "home"})
+    assert await_row("visits") == {"page": "home"}
+    wait_until("the refusal", lambda: "crm.east.notes" in "".join(aws.logs("ingest/crm_in")))
+
+    aws.await_schedule("compact", "a merge of the new table", lambda: aws.read("crm.users"))
 
 
 @pytest.mark.parametrize("committed", [False, True], ids=["before_its_commit", "after_its_commit"])
@@ -105,16 +140,18 @@ def test_stop_switches_the_trigger_off_and_a_second_plan_is_empty(aws, shop):
 
 def test_start_from_the_cli_reaches_the_trigger_through_the_schedule(aws, shop):
     aws.cli("sql", "START PIPELINE orders_in")
-    wait_until("the trigger", lambda: trigger_state(aws) == "Enabled", THREE_FIRINGS_SECONDS)
+    aws.await_schedule("compact", "the trigger", lambda: trigger_state(aws) == "Enabled")
     assert_each_change_lands_once(aws, shop)
-    wait_until("a second compaction", lambda: orders(aws) == shop.rows(), THREE_FIRINGS_SECONDS)
+    aws.invoke("compact", table="shop.orders")
+    wait_until("a second compaction", lambda: orders(aws) == shop.rows())
 
 
-def test_the_api_makes_and_drops_a_view(aws, shop):
-    aws.sql(
-        "CREATE MATERIALIZED VIEW shop.mean AS SELECT count(*) n, avg(total) a FROM shop.orders"
-    )
+def test_the_api_makes_replaces_and_drops_a_view(aws, shop):
+    query = "SELECT count(*) n, avg(total) a FROM shop.orders"
+    aws.sql(f"CREATE MATERIALIZED VIEW shop.mean AS {query}")
     aws.api("POST", "/v1/views/shop.mean/refresh")
+    aws.sql(f"CREATE OR REPLACE MATERIALIZED VIEW shop.mean PARTITIONED BY (n) AS {query}")
+    aws.invoke("refresh", view="shop.mean")
     assert aws.sql("SELECT n FROM shop.mean") == [{"n": len(shop.orders)}]
     aws.sql("DROP MATERIALIZED VIEW shop.mean")
     assert [view["name"] for view in aws.api("GET", "/v1/status")["views"]] == ["shop.revenue"]
@@ -135,13 +172,14 @@ def test_the_functions_emit_the_metrics_that_the_alarms_watch(aws):
         for alarm in aws.client("cloudwatch").describe_alarms()["MetricAlarms"]
         if alarm["Namespace"] == "Frazil"
     }
-    assert len(watched) == 4
+    assert len(watched) == 5
     assert watched <= emitted
 
 
 def test_every_recorded_call_is_allowed_by_its_role(aws):
     calls = aws.calls()
     assert {call["role"] for call in calls} == set(aws.outputs["roles"].values())
+    assert {call["action"] for call in calls} >= EXPECTED_ACTIONS
     assert sorted(set(policies.refusals(calls, aws.client("iam")))) == []
     print(f"{len(calls)} calls: {sorted({call['action'] for call in calls})}")
 
@@ -150,9 +188,14 @@ def test_every_recorded_call_is_allowed_by_its_role(aws):
     ("action", "resource"),
     [
         ("s3:DeleteObject", "{lake}/shop/orders/data/file.parquet"),
+        ("s3:DeleteObject", "{lake}/shop/orders/metadata/00001.metadata.json"),
+        (
+            "secretsmanager:GetSecretValue",
+            f"arn:aws:secretsmanager:{SCOPE}:secret:kafka-client-AbCdEf",
+        ),
         ("s3:PutObject", "{lake}/_frazil/definitions/00000000000000000009.json"),
-        ("glue:DeleteTable", "arn:aws:glue:us-east-1:000000000000:table/shop/orders"),
-        ("glue:GetTable", "arn:aws:glue:us-east-1:000000000000:table/payroll/salaries"),
+        ("glue:DeleteTable", f"arn:aws:glue:{SCOPE}:table/shop/orders"),
+        ("glue:GetTable", f"arn:aws:glue:{SCOPE}:table/payroll/salaries"),
     ],
 )
 def test_the_same_check_refuses_what_ingest_has_no_need_of(aws, action, resource):
@@ -162,6 +205,7 @@ def test_the_same_check_refuses_what_ingest_has_no_need_of(aws, action, resource
     assert list(policies.refusals([call], aws.client("iam")))
 
 
+@pytest.mark.heavy
 def test_destroy_removes_what_runs_and_keeps_the_data(aws, shop):
     assert "Kept the database shop" in aws.terraform("destroy", "-auto-approve", status=1)
     assert aws.client("lambda").list_functions()["Functions"] == []
@@ -169,6 +213,7 @@ def test_destroy_removes_what_runs_and_keeps_the_data(aws, shop):
     aws.client("s3").get_public_access_block(Bucket=aws.outputs["bucket"])
 
 
+@pytest.mark.heavy
 def test_a_later_apply_finds_the_data_and_destroy_data_deletes_it(aws, shop):
     aws.terraform("apply", "-auto-approve", "-var=destroy_data=true")
     shop.change(50)

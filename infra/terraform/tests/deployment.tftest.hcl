@@ -84,6 +84,19 @@ run "a_pulled_pipeline_gets_a_schedule" {
   }
 }
 
+run "a_rare_job_is_not_taken_for_a_dead_one" {
+  command = plan
+
+  variables {
+    job_interval_minutes = { compact = 60 }
+  }
+
+  assert {
+    condition     = aws_scheduler_schedule.this["compact"].schedule_expression == "rate(60 minutes)" && aws_cloudwatch_metric_alarm.this["frazil-stale-compaction"].period == 3600
+    error_message = "The alarm counts the time between two firings as silence."
+  }
+}
+
 run "long_names_fit_the_limits_of_aws" {
   command = plan
 
@@ -106,7 +119,7 @@ run "each_role_has_only_its_own_rights" {
   }
 
   assert {
-    condition     = jsondecode(aws_iam_role_policy.function["refresh"].policy).Statement[*].Sid == ["List", "ReadAndWrite", "Tidy", "Commit", "Log", "FanOut", "KeepDefinitions"]
+    condition     = jsondecode(aws_iam_role_policy.function["refresh"].policy).Statement[*].Sid == ["List", "ReadAndWrite", "Tidy", "Commit", "DropTables", "Log", "FanOut", "KeepDefinitions"]
     error_message = "The rights of refresh changed."
   }
 

@@ -32,7 +32,8 @@ module "frazil" {
   functions_dir  = var.functions_dir
   destroy_data   = var.destroy_data
   environment    = { BROKERS = var.brokers }
-  job_schedules  = { compact = "rate(1 minute)" }
+
+  job_interval_minutes = { compact = 1 }
 }
 
 output "frazil" {

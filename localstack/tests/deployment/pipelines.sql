@@ -14,7 +14,16 @@ SELECT status, count(*) AS orders, sum(total) AS total FROM shop.orders GROUP BY
 
 CREATE TABLE payments_topic (id BIGINT)
 WITH (connector = 'kafka', bootstrap_servers = '${env:BROKERS}', topic = 'payments',
-      format = 'json', 'source.read_mode' = 'read_committed');
+      format = 'json', 'source.read_mode' = 'read_committed',
+      'properties.client.id' = '${secret:kafka-client#id}');
 
 CREATE STREAMING PIPELINE payments_in WITH (parallelism = 2)
 AS INSERT INTO shop.payments SELECT * FROM payments_topic;
+
+CREATE TABLE crm_cdc
+WITH (connector = 'kafka', bootstrap_servers = '${env:BROKERS}', topic_pattern = 'crm\..*',
+      format = 'debezium_json', exclude_columns = 'ssn');
+
+CREATE TABLE crm_copy WITH (connector = 'iceberg', namespace = 'crm');
+
+CREATE STREAMING PIPELINE crm_in AS INSERT INTO crm_copy SELECT * FROM crm_cdc;
