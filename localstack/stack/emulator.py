@@ -1,9 +1,10 @@
-"""ministack on loopback, with three additions.
+"""ministack on loopback, with some additions.
 
 - Kafka triggers (mappings.py).
 - Each function signs with its role's name, and its calls are recorded.
 - `POST /_frazil/stall {"role", "action", "done"}` leaves the next such call unanswered, so that
   the function meets its timeout. With `done`, the call takes effect all the same.
+- `POST /_frazil/stop-scheduler` keeps every schedule from firing, and changes none of them.
 
 usage: python -m stack.emulator PORT CALL_LOG
 """
@@ -18,7 +19,7 @@ from typing import Any, TextIO
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
 from ministack.app import app as ministack
-from ministack.services import lambda_svc
+from ministack.services import lambda_svc, scheduler
 
 from .calls import Request, describe
 from .mappings import KafkaMappings
@@ -71,10 +72,14 @@ class Emulator:
         if not role:
             return "", ""
         call = describe(request, self._mappings.function_arns())
-        print(json.dumps({"role": role, **asdict(call)}), file=self._call_log, flush=True)
+        line = {"role": role, "bytes": len(request.body), **asdict(call)}
+        print(json.dumps(line), file=self._call_log, flush=True)
         return role, call.action
 
     def _answer(self, request: Request) -> tuple[int, object] | None:
+        if request.path == "/_frazil/stop-scheduler":
+            scheduler._tick_schedules = lambda: None
+            return 200, {}
         if request.path != "/_frazil/stall":
             return self._mappings.answer(request)
         stall = json.loads(request.body)

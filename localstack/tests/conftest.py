@@ -58,6 +58,8 @@ class Aws:
         self.is_quick = is_quick
         self.folder = processes.folder
         self.endpoint = services.emulator(processes)
+        if is_quick:
+            requests.post(f"{self.endpoint}/_frazil/stop-scheduler", timeout=60).raise_for_status()
         self.frazil = Path(os.environ["FRAZIL_BIN"]).resolve()
         variables = {
             "endpoint": self.endpoint,
@@ -70,6 +72,8 @@ class Aws:
             **services.AWS_ENVIRONMENT,
             **{f"TF_VAR_{name}": str(value) for name, value in variables.items()},
             "AWS_ENDPOINT_URL": self.endpoint,
+            # Most of an apply is the provider's waiting.
+            "TF_CLI_ARGS_apply": "-parallelism=40",
         }
         # A copy, so that state and providers stay out of the checkout.
         for part in ("infra/terraform", "localstack/tests/deployment"):
@@ -101,7 +105,7 @@ class Aws:
         return functions.client(service, self.endpoint)
 
     def await_schedule(self, name, what, condition):
-        """With --quick, it also sends the schedule's input to its target, as Scheduler would."""
+        """With --quick, it sends the schedule's input to its target, in Scheduler's place."""
         target = self.client("scheduler").get_schedule(GroupName="shop", Name=name)["Target"]
         lambdas, next_firing = self.client("lambda"), 0
 

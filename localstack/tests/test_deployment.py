@@ -119,7 +119,7 @@ def test_a_function_killed_at_its_timeout_loses_and_doubles_nothing(aws, shop, c
     usual = lambdas.get_function_configuration(FunctionName=name)["Timeout"]
     lambdas.update_function_configuration(FunctionName=name, Timeout=8)
     stall = {"role": name, "action": "glue:UpdateTable", "done": committed}
-    requests.post(f"{aws.endpoint}/_frazil/stall", json=stall, timeout=10).raise_for_status()
+    requests.post(f"{aws.endpoint}/_frazil/stall", json=stall, timeout=60).raise_for_status()
 
     shop.change(300)
     wait_until("the stall", lambda: "stalled" in log().rpartition("will stall")[2])
@@ -138,8 +138,11 @@ def test_stop_switches_the_trigger_off_and_a_second_plan_is_empty(aws, shop):
     assert len(aws.read("shop.orders_changelog")) == shop.changes - 100
 
 
-def test_start_from_the_cli_reaches_the_trigger_through_the_schedule(aws, shop):
+def test_start_from_the_cli_switches_the_trigger_on_and_the_schedule_keeps_it_so(aws, shop):
     aws.cli("sql", "START PIPELINE orders_in")
+    assert trigger_state(aws) == "Enabled"
+    uuid = aws.outputs["triggers"]["orders_in"]
+    aws.client("lambda").update_event_source_mapping(UUID=uuid, Enabled=False)
     aws.await_schedule("compact", "the trigger", lambda: trigger_state(aws) == "Enabled")
     assert_each_change_lands_once(aws, shop)
     aws.invoke("compact", table="shop.orders")
