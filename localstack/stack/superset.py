@@ -20,7 +20,7 @@ def start(processes: Processes) -> str:
     environment = {
         "SUPERSET_HOME": str(processes.folder / "superset"),
         "SUPERSET_SECRET_KEY": secrets.token_hex(32),
-        "SCARF_ANALYTICS": "false",
+        "SUPERSET_CONFIG_PATH": str(DASHBOARDS.with_name("superset_config.py")),
     }
     account = ["--username", USER, "--password", PASSWORD, "--email", "admin@localhost"]
     names = ["--firstname", "Local", "--lastname", "Admin"]
