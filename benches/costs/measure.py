@@ -1,0 +1,170 @@
+"""Runs each kind of work on warm functions, and checks that it did what was meant."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from benches.costs import usage
+from benches.costs.rig import Deployment, Rig
+from benches.harness import BenchError, clicks, orders
+from benches.harness.lambda_runtime import KafkaEvents
+from stack.processes import run
+
+# Commits merge manifests and thin snapshots at every eighth, and compaction packs eight files.
+CYCLE = 8
+COMMITS_A_COMPACTION = 5
+# A warm function reports at most this often.
+REPORT_SECONDS = 31
+
+
+def measure(rig: Rig, sizes: usage.Sizes) -> dict[str, Any]:
+    samples = {"append": clicks.events(sizes.large_pull), "keyed": orders.inserts(sizes.large_pull)}
+    scripts = {"append": clicks.definitions(), "keyed": orders.DEFINITIONS}
+    topics = {"append": "clicks", "keyed": "orders"}
+    for kind, sample in samples.items():
+        records = sample.read_bytes().splitlines()
+        script = scripts[kind].replace("127.0.0.1:9'", f"{rig.broker}'")
+        pushed(Deployment(rig, f"{kind}_push", script), kind, topics[kind], records)
+        pulled(Deployment(rig, f"{kind}_pull", script), kind, topics[kind], records)
+    merges(Deployment(rig, "merges", orders.DEFINITIONS), sizes)
+    quiet(rig, samples["keyed"].read_bytes().splitlines()[: usage.SMALL])
+    return {
+        "setting": setting(rig.frazil),
+        "sizes": asdict(sizes),
+        "record_bytes": {
+            kind: round(path.stat().st_size / sizes.large_pull) for kind, path in samples.items()
+        },
+        "peak_mb": {name: round(peak / 2**20) for name, peak in rig.peak_bytes.items()},
+        "usage": {name: mean for name, mean in rig.means().items() if is_used(name)},
+    }
+
+
+def setting(frazil: Path) -> str:
+    # A release build is stripped.
+    is_debug = ".symtab" in run(["readelf", "--sections", frazil])
+    build = (
+        "a **debug build**, whose CPU times are far too high," if is_debug else "a release build"
+    )
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{build} on {os.cpu_count()} cores of {next(iter(processor), os.uname().machine)}"
+
+
+def is_used(name: str) -> bool:
+    return not name.endswith(", reports") or name == "idle pull, reports"
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise BenchError(f"{what}: expected {wanted}, and found {found}")
+
+
+def pushed(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> None:
+    events, unsent = KafkaEvents(topic), itertools.cycle(records)
+    table: dict[str, object] = {"table": f"{lake.name}.{topic}"}
+
+    def push(name: str, count: int) -> None:
+        event = events.next(list(itertools.islice(unsent, count)))
+        with lake.rig.meter(name):
+            expect(name, lake.invoke("ingest", event)["rows"], count)
+
+    push("first push", usage.SMALL)
+    lake.invoke("compact", table)
+    for _ in range(CYCLE):
+        for _ in range(COMMITS_A_COMPACTION):
+            push(f"{kind} small push", usage.SMALL)
+        lake.age_reports()
+        with lake.rig.meter(f"{kind} small compaction"):
+            lake.invoke("compact", table)
+    for _ in range(usage.PACKED_FILES):
+        push(f"{kind} full push", usage.FULL_BATCH)
+    if kind == "append":
+        with lake.rig.meter("pack"):
+            lake.invoke("compact", table | {"force": True})
+
+
+def produce(broker: str, topics: list[str], records: Iterable[bytes]) -> None:
+    producer = Producer({"bootstrap.servers": broker, "queue.buffering.max.messages": 0})
+    for record, topic in itertools.product(records, topics):
+        producer.produce(topic, record)
+    expect("records that the broker did not take", producer.flush(300), 0)
+
+
+def create_topics(broker: str, names: list[str], partitions: int) -> None:
+    admin = AdminClient({"bootstrap.servers": broker})
+    for created in admin.create_topics([NewTopic(name, partitions, 1) for name in names]).values():
+        created.result()
+
+
+def pulled(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> None:
+    def pull(name: str, count: int) -> None:
+        produce(lake.rig.broker, [topic], records[:count])
+        with lake.rig.meter(name):
+            expect(name, lake.invoke("ingest", {"pipeline": f"{topic}_in"})["rows"], count)
+
+    create_topics(lake.rig.broker, [topic], partitions=3)
+    pull("first pull", usage.SMALL)
+    for _ in range(2 * CYCLE):
+        pull(f"{kind} small pull", usage.SMALL)
+    for _ in range(2):
+        pull(f"{kind} large pull", len(records))
+    if kind == "keyed":
+        time.sleep(REPORT_SECONDS)
+        lake.age_reports()
+        pull("idle pull", 0)
+
+
+def merges(lake: Deployment, sizes: usage.Sizes) -> None:
+    def merge(name: str, changes: Path, count: int) -> None:
+        lake.cli("ingest", orders.PIPELINE, "--file", changes)
+        with lake.rig.meter(name):
+            report = lake.invoke("compact", {"table": "merges.orders"})
+        expect(name, report["tables"][0]["merged_changes"], count)
+
+    rows, many = sizes.table_rows, sizes.many_changes
+    merge("first merge", orders.inserts(rows), rows)
+    merge("merge of few", orders.changes(usage.FEW_CHANGES, range(rows)), usage.FEW_CHANGES)
+    merge("merge of many", orders.changes(many, range(rows)), many)
+    # Rewrites the table without its deleted rows, so that the next merge has no file to rewrite.
+    lake.invoke("compact", {"table": "merges.orders", "force": True})
+    lake.configure("compact", MemorySize=usage.SPREAD_MEMORY_MB)
+    merge("spread merge", orders.changes(many, range(1, rows + 1)), many)
+    expect("whether the merge spread", lake.rig.means()["spread merge"]["invocations"] > 1, True)
+
+
+def quiet(rig: Rig, records: list[bytes]) -> None:
+    tables = [f"t{number}" for number in range(usage.QUIET_TABLES)]
+    topics = [f"db.{table}" for table in tables]
+    create_topics(rig.broker, topics, partitions=1)
+    produce(rig.broker, topics, records)
+    definitions = rf"""
+        CREATE TABLE db ({orders.COLUMN_LIST}, PRIMARY KEY (id))
+        WITH (connector = 'kafka', bootstrap_servers = '{rig.broker}', topic_pattern = 'db\..*',
+              format = 'debezium_json');
+        CREATE TABLE copies WITH (connector = 'iceberg', namespace = 'bench');
+        CREATE STREAMING PIPELINE db_in AS INSERT INTO copies SELECT * FROM db;"""
+    lake = Deployment(rig, "quiet", definitions)
+    expect("the first pull", lake.invoke("ingest", {})["rows"], len(tables) * len(records))
+    for table in tables:
+        lake.invoke("compact", {"table": f"quiet.{table}"})
+    lake.invoke("refresh", {})
+    # The first round also looks up each table's schedule, as every third one does on AWS.
+    for _ in range(3):
+        lake.age_reports()
+        with rig.meter("round over quiet tables"):
+            expect("a quiet round", lake.invoke("compact", {}), {"started": []})
+        with rig.meter("idle pull of quiet tables"):
+            expect("an idle pull", lake.invoke("ingest", {})["rows"], 0)
+    for table in tables[:CYCLE]:
+        with rig.meter("compaction of a quiet table"):
+            lake.invoke("compact", {"table": f"quiet.{table}"})
+        with rig.meter("round with nothing to look at"):
+            lake.invoke("refresh", {})

@@ -1,0 +1,270 @@
+"""From measured usage to dollars a month. docs/costs.md states the assumptions."""
+
+import json
+import math
+from dataclasses import dataclass, field, replace
+
+from benches.costs import usage
+from benches.costs.usage import Usage
+
+GB = 1e9
+DAYS = 30
+HOURS = 24 * DAYS
+MINUTES = 60 * HOURS
+
+# List prices in us-east-1, in dollars.
+GB_SECOND, INVOCATION, FIRING = 0.0000166667, 0.2e-6, 1e-6
+S3_READ, S3_WRITE, GLUE_REQUEST = 0.4e-6, 5e-6, 1e-6
+DASHBOARD, ALARM, METRIC, LOG_GB = 3, 0.10, 0.30, 0.50
+NAT_HOUR, NAT_GB, ENDPOINT_HOUR, ENDPOINT_GB, POLLER_UNIT_HOUR = 0.045, 0.045, 0.01, 0.01, 0.185
+
+# What the emulator cannot measure.
+GET_SECONDS, PUT_SECONDS, GLUE_READ_SECONDS, GLUE_WRITE_SECONDS = 0.02, 0.04, 0.04, 0.1
+NETWORK_BYTES_A_SECOND = 78e6
+MB_A_CORE = 1769
+LOG_BYTES_AN_INVOCATION = 1000
+EVENT_BYTES, EVENT_FRAMING_BYTES = 6 * 2**20, 150
+POLLER_UNIT_BYTES_A_SECOND = 20e6
+ZONES = 2
+BYTES_A_READ = 2**20
+
+# How Frazil and its module behave.
+COMPACT_MB = 2048
+MERGE_WORKERS = 16
+TABLES_AT_ONCE, TOPICS_AT_ONCE = 16, 4
+CLEANUPS_A_DAY = 4
+# A file is rewritten when 30% of it is deleted.
+ROWS_REWRITTEN_A_CHANGE = 0.7 / 0.3
+FILES_A_PACK, TARGET_FILE_BYTES = 8, 64 * 2**20
+PART_BYTES = 8 * 2**20
+PULL_COMMIT_SECONDS = 10
+# The share of its period that a pull is planned to take, which leaves room to catch up.
+PULL_DUTY = 0.6
+
+
+@dataclass(frozen=True)
+class Measurements:
+    setting: str
+    sizes: usage.Sizes
+    record_bytes: dict[str, int]
+    peak_mb: dict[str, int]
+    usage: dict[str, Usage]
+
+    @staticmethod
+    def load() -> "Measurements":
+        stored = json.loads(usage.MEASURED.read_text())
+        means = {name: Usage(**mean) for name, mean in stored["usage"].items()}
+        return Measurements(**stored | {"usage": means, "sizes": usage.Sizes(**stored["sizes"])})
+
+    def between(self, small: str, large: str, large_records: int, records: float) -> Usage:
+        """On the line through two measurements."""
+        fixed = self.usage[small]
+        growth = (self.usage[large] - fixed) * (max(records - usage.SMALL, 0) / large_records)
+        return fixed + growth
+
+
+@dataclass(frozen=True)
+class Workload:
+    gb_a_day: float
+    kind: str = "keyed"
+    mode: str = "push"
+    tables: int = 1
+    # The batch window, or the time between two pulls.
+    interval_seconds: float = 60
+    ingest_mb: int = 1024
+    compact_minutes: float = 5
+    # Changes fall at random on as many rows as there are changes in this time.
+    hot_minutes: float = 60
+
+
+@dataclass
+class Bill:
+    """A month."""
+
+    dollars: dict[str, float] = field(default_factory=dict)
+    # How many functions run at a time, on average.
+    busy: dict[str, float] = field(default_factory=dict)
+    glue_requests: float = 0
+
+    def total(self) -> float:
+        return sum(self.dollars.values())
+
+    def charge(self, item: str, dollars: float) -> None:
+        self.dollars[item] = self.dollars.get(item, 0) + dollars
+
+    def run(self, step: str, used: Usage, seconds: float, memory_mb: int) -> None:
+        compute = seconds * memory_mb / 1024 * GB_SECOND
+        glue_requests = used.glue_reads + used.glue_writes
+        self.charge(f"Lambda, {step}", compute + used.invocations * INVOCATION)
+        self.charge("S3 requests", used.s3_reads * S3_READ + used.s3_writes * S3_WRITE)
+        self.charge("Glue requests", glue_requests * GLUE_REQUEST)
+        self.charge("Monitoring", used.invocations * LOG_BYTES_AN_INVOCATION / GB * LOG_GB)
+        self.busy[step] = self.busy.get(step, 0) + seconds / (60 * MINUTES)
+        self.glue_requests += glue_requests
+
+
+def run_seconds(used: Usage, memory_mb: int, read_bytes: float = 0, at_once: int = 1) -> float:
+    """As if a function had at most one core, and nothing overlapped but whole tables."""
+    waits = (
+        used.s3_reads * GET_SECONDS
+        + (used.s3_writes + used.s3_deletes + used.other_requests) * PUT_SECONDS
+        + used.glue_reads * GLUE_READ_SECONDS
+        + used.glue_writes * GLUE_WRITE_SECONDS
+    )
+    transfer = (used.written_bytes + read_bytes) / NETWORK_BYTES_A_SECOND
+    return used.cpu_seconds / min(memory_mb / MB_A_CORE, 1) + waits / at_once + transfer
+
+
+def _of_data(scaled: Usage) -> Usage:
+    """Work scaled up from small files. Its requests then follow its bytes, not their count."""
+    parts = scaled.written_bytes / PART_BYTES
+    around_parts = 2 * scaled.written_bytes / TARGET_FILE_BYTES
+    return Usage(
+        cpu_seconds=scaled.cpu_seconds,
+        written_bytes=scaled.written_bytes,
+        s3_writes=parts + around_parts,
+        s3_reads=scaled.written_bytes / BYTES_A_READ,
+    )
+
+
+@dataclass(frozen=True)
+class Ingest:
+    """One table's invocations."""
+
+    each: Usage
+    seconds: float
+    a_minute: float
+    file_bytes: float
+
+
+class Estimate:
+    def __init__(self, measured: Measurements, work: Workload) -> None:
+        self.measured, self.sizes, self.work = measured, measured.sizes, work
+        self.record_bytes = measured.record_bytes[work.kind]
+        self.records_a_minute = work.gb_a_day * GB / self.record_bytes / work.tables / (24 * 60)
+        self.event_bytes_a_record = self.record_bytes * 4 / 3 + EVENT_FRAMING_BYTES
+
+    def ingest(self) -> Ingest:
+        work, kind = self.work, self.work.kind
+        arrived = self.records_a_minute * work.interval_seconds / 60
+        if work.mode == "push":
+            records = min(arrived, usage.FULL_BATCH, EVENT_BYTES / self.event_bytes_a_record)
+            names = f"{kind} small push", f"{kind} full push"
+            each = self.measured.between(*names, usage.FULL_BATCH, records)
+            seconds = run_seconds(each, work.ingest_mb, records * self.event_bytes_a_record)
+            return Ingest(each, seconds, self.records_a_minute / records, each.written_bytes)
+        names = f"{kind} small pull", f"{kind} large pull"
+        whole = self.measured.between(*names, self.sizes.large_pull, arrived)
+        seconds = run_seconds(whole, work.ingest_mb, arrived * self.record_bytes)
+        shards = math.ceil(seconds / (work.interval_seconds * PULL_DUTY))
+        commits = math.ceil(seconds / shards / PULL_COMMIT_SECONDS)
+        commit = self.measured.between(*names, self.sizes.large_pull, arrived / shards / commits)
+        each = replace(commit * commits, invocations=1)
+        seconds = run_seconds(each, work.ingest_mb, arrived / shards * self.record_bytes)
+        return Ingest(each, seconds, shards * 60 / work.interval_seconds, commit.written_bytes)
+
+    def changes_a_task(self) -> float:
+        tasks = self.measured.usage["spread merge"].invocations
+        return self.sizes.many_changes / tasks * COMPACT_MB / usage.SPREAD_MEMORY_MB
+
+    def merge(self) -> tuple[Usage, int]:
+        """One compaction's merge, and how many invocations share it."""
+        of = self.measured.usage
+        changes = self.records_a_minute * self.work.compact_minutes
+        tasks = math.ceil(changes / self.changes_a_task())
+        workers = min(tasks, MERGE_WORKERS)
+        fixed, few, many = of["keyed small compaction"], of["merge of few"], of["merge of many"]
+        # Each task looks through the hot rows' keys, and reads the other tasks' changes too.
+        look_up = (few - fixed) * (
+            self.records_a_minute * self.work.hot_minutes / self.sizes.table_rows
+        )
+        further_tasks = of["spread merge"].invocations - 1
+        reread = (of["spread merge"] - many) * (1 / further_tasks) - few
+        per_change = (many - few + reread * (workers - 1)) * (1 / self.sizes.many_changes)
+        merge = _of_data(look_up * tasks + per_change * changes) + fixed * (tasks - 1)
+        return replace(merge, invocations=tasks - 1), workers
+
+    def rewrites(self) -> Usage:
+        """One compaction's packing, by tiers, and its rewriting of files with deleted rows."""
+        growth = TARGET_FILE_BYTES / max(self.ingest().file_bytes, 1)
+        times: float = max(math.ceil(math.log(growth, FILES_A_PACK)), 0)
+        times += ROWS_REWRITTEN_A_CHANGE if self.work.kind == "keyed" else 0
+        pack = self.measured.usage["pack"] - self.measured.usage["append small compaction"]
+        rows = self.records_a_minute * self.work.compact_minutes * times
+        files = self.ingest().a_minute * self.work.compact_minutes
+        packs = _of_data(pack * (rows / usage.PACKED_FILES / usage.FULL_BATCH))
+        return packs + Usage(s3_reads=pack.s3_reads / usage.PACKED_FILES * files)
+
+    def compaction(self) -> tuple[Usage, float, float]:
+        """One run over one table: its usage, its billed seconds, and the time from start to end."""
+        merge, workers = self.merge() if self.work.kind == "keyed" else (Usage(), 1)
+        rest = self.measured.usage[f"{self.work.kind} small compaction"] + self.rewrites()
+        merging, other = (run_seconds(it, COMPACT_MB, it.written_bytes) for it in (merge, rest))
+        return merge + rest, merging + other, merging / workers + other
+
+    def bill(self) -> Bill:
+        work, ingest = self.work, self.ingest()
+        bill, runs = Bill(), ingest.a_minute * MINUTES * work.tables
+        bill.run("ingest", ingest.each * runs, ingest.seconds * runs, work.ingest_mb)
+        _report(bill, self.measured, min(runs, MINUTES * work.tables), work.ingest_mb)
+        each, seconds, _ = self.compaction()
+        runs = MINUTES / work.compact_minutes * work.tables
+        bill.run("jobs", each * runs, seconds * runs, COMPACT_MB)
+        _rounds(bill, self.measured, work.tables, work.compact_minutes)
+        pulls = MINUTES * 60 / work.interval_seconds if work.mode == "pull" else 0
+        _monitoring(bill, work.tables, pulls)
+        return bill
+
+    def network(self) -> dict[str, float]:
+        """Ways to connect a VPC, in dollars a month. Only a trigger's events pass through them."""
+        records = self.records_a_minute * MINUTES * self.work.tables
+        event_gb = records * self.event_bytes_a_record / GB if self.work.mode == "push" else 0
+        bytes_a_second = self.work.gb_a_day * GB / 86_400
+        units = math.ceil(bytes_a_second / POLLER_UNIT_BYTES_A_SECOND)
+        ways = {
+            "NAT": ZONES * NAT_HOUR * HOURS + event_gb * NAT_GB,
+            "endpoints": 2 * ZONES * ENDPOINT_HOUR * HOURS + event_gb * ENDPOINT_GB,
+        }
+        pollers = {"pollers": units * POLLER_UNIT_HOUR * HOURS}
+        return ways | pollers if self.work.mode == "push" else ways
+
+
+def quiet_bill(measured: Measurements, pull_minutes: float | None, compact_minutes: float) -> Bill:
+    """Keyed tables with no traffic: one pulled topic pattern, or with None a trigger for each."""
+    bill, tables, ingest_mb = Bill(), usage.QUIET_TABLES, Workload.ingest_mb
+    pulls = MINUTES / pull_minutes if pull_minutes else 0
+    pull = measured.usage["idle pull of quiet tables"]
+    seconds = run_seconds(pull, ingest_mb, at_once=TOPICS_AT_ONCE)
+    bill.run("ingest", pull * pulls, seconds * pulls, ingest_mb)
+    _report(bill, measured, pulls * tables, ingest_mb, TOPICS_AT_ONCE)
+    _rounds(bill, measured, tables, compact_minutes)
+    cleanups = measured.usage["compaction of a quiet table"] * (tables * CLEANUPS_A_DAY * DAYS)
+    bill.run("jobs", cleanups, run_seconds(cleanups, COMPACT_MB), COMPACT_MB)
+    _monitoring(bill, 1 if pull_minutes else tables, pulls, has_metrics=bool(pull_minutes))
+    return bill
+
+
+def _report(bill: Bill, measured: Measurements, times: float, mb: int, at_once: int = 1) -> None:
+    reports = measured.usage["idle pull, reports"] * times
+    bill.run("ingest", reports, run_seconds(reports, mb, at_once=at_once), mb)
+
+
+def _rounds(bill: Bill, measured: Measurements, tables: int, compact_minutes: float) -> None:
+    """The invocations that ask what is due: refresh every minute, and compaction."""
+    empty = measured.usage["round with nothing to look at"]
+    look = (measured.usage["round over quiet tables"] - empty) * (tables / usage.QUIET_TABLES)
+    for used, minutes, at_once in (
+        (empty, 1.0, 1),
+        (empty + look, compact_minutes, min(tables, TABLES_AT_ONCE)),
+    ):
+        month = used * (MINUTES / minutes)
+        bill.run("jobs", month, run_seconds(month, COMPACT_MB, at_once=at_once), COMPACT_MB)
+        bill.charge("Monitoring", MINUTES / minutes * FIRING)
+
+
+def _monitoring(bill: Bill, pipelines: int, pulls: float, has_metrics: bool = True) -> None:
+    """As in infra/terraform/monitoring.tf. A metric is billed only while it gets values."""
+    metrics = 2 + has_metrics * (3 if pulls else 2) * (pipelines + 1)
+    alarms = 6 + 2 * pipelines
+    bill.charge("Monitoring", DASHBOARD + alarms * ALARM + metrics * METRIC)
+    bill.charge("Monitoring", pulls * pipelines * FIRING)
