@@ -99,7 +99,7 @@ impl Plan {
         let mut definitions = Definitions::from_script(&script).map_err(|it| anyhow!("{it}"))?;
         let reset = Reset { generation: resets, start: Start::Earliest, at_ms: 0 };
         for pipeline in definitions.pipelines.values_mut().filter(|_| resets > 0) {
-            pipeline.reset = Some(reset.clone());
+            pipeline.reset = Some(reset);
         }
         Ok(definitions)
     }

@@ -67,7 +67,7 @@ enum Progress {
 }
 
 enum Feed {
-    Named(Consumer),
+    Named(Box<Consumer>),
     Anonymous(Reader, Place),
 }
 
@@ -75,7 +75,9 @@ impl Feed {
     async fn open(lake: &Lake, table: &TableName, options: &PrintOptions) -> Result<Self> {
         let PrintOptions { from, retract, .. } = *options;
         if let Some(name) = &options.consumer {
-            return Consumer::open(lake, table, name, from, retract).await.map(Self::Named);
+            return Ok(Self::Named(Box::new(
+                Consumer::open(lake, table, name, from, retract).await?,
+            )));
         }
         let reader = Reader::open(lake, table, retract).await?;
         let place = reader.place_of(from).await?;

@@ -4,12 +4,12 @@ use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::Int64Type;
 use frazil_lake::{Operation, Read};
+use frazil_query::sorted;
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{NullOrder, SortDirection, SortField, SortOrder, Transform};
 
 use super::fixture::{Change, HOUR_MS, Shop, collect, partition_by};
 use crate::due;
-use crate::sort::sorted;
 
 async fn file_count(shop: &Shop) -> usize {
     shop.table().await.files().await.unwrap().len()
