@@ -210,7 +210,8 @@ def test_the_same_check_refuses_what_ingest_has_no_need_of(aws, action, resource
 
 @pytest.mark.heavy
 def test_destroy_removes_what_runs_and_keeps_the_data(aws, shop):
-    assert "Kept the database shop" in aws.terraform("destroy", "-auto-approve", status=1)
+    refusal = aws.terraform("destroy", "-auto-approve", status=1)
+    assert "Kept the database shop" in " ".join(refusal.split())
     assert aws.client("lambda").list_functions()["Functions"] == []
     assert orders(aws) == shop.rows()
     aws.client("s3").get_public_access_block(Bucket=aws.outputs["bucket"])
