@@ -5,6 +5,7 @@ import json
 import shlex
 import uuid
 import zipfile
+from random import Random
 
 import pytest
 
@@ -73,9 +74,12 @@ def shop(glue_lake):
     return namespace
 
 
-def upserts(offsets, keys, note=""):
+def upserts(offsets, keys, note_bytes=0):
     """The change at each offset sets the total of one key to that offset."""
-    rows = {offset: {"id": offset % keys, "total": offset, "note": note} for offset in offsets}
+    rows = {
+        at: {"id": at % keys, "total": at, "note": Random(at).randbytes(note_bytes // 2).hex()}
+        for at in offsets
+    }
     return lambda_event("orders", {at: {"op": "u", "after": row} for at, row in rows.items()})
 
 
@@ -98,11 +102,16 @@ def test_a_round_starts_what_is_due_and_the_next_starts_nothing(glue_lake, shop)
 def test_a_large_merge_is_spread_commits_once_and_redoes_a_lost_task(glue_lake, shop, tmp_path):
     keys, changes, batch = 12_000, 18_000, 3_000
     for first in range(0, changes, batch):
-        event = upserts(range(first, first + batch), keys, note="x" * 4000)
+        event = upserts(range(first, first + batch), keys, note_bytes=4000)
         glue_lake.run("ingest", "orders_in", "--event", glue_lake.file(event))
-    # The first process plans. The second has the first task, and dies with it.
+    # The first process plans. The second takes a task and falls silent. It must not exit, since
+    # the emulator then ends every process of the function.
     marks = shlex.quote(str(tmp_path))
-    prelude = f"mkdir {marks}/planner 2>/dev/null || ! mkdir {marks}/lost 2>/dev/null || exit 1"
+    prelude = f"""
+        if ! mkdir {marks}/planner && mkdir {marks}/lost; then
+            curl -s --noproxy '*' "$AWS_LAMBDA_RUNTIME_API/2018-06-01/runtime/invocation/next"
+            exec sleep 900
+        fi"""
     compact = Deployed(glue_lake, "compact", memory_mb=128, prelude=prelude)
 
     assert compact.invoke({"table": f"{shop}.orders"})["tables"][0]["merged_changes"] == changes
@@ -110,8 +119,7 @@ def test_a_large_merge_is_spread_commits_once_and_redoes_a_lost_task(glue_lake, 
     messages = compact.logged("message")
     assert messages.count("ran a task of a merge") >= 2
     assert "a task was lost" in messages
-    snapshots = glue_lake.table(f"{shop}.orders").snapshots()
-    assert [s.summary.operation.value for s in snapshots].count("overwrite") == 1
+    assert len(glue_lake.table(f"{shop}.orders").snapshots()) == 1
     rows = glue_lake.pyiceberg(f"{shop}.orders", "id", "total")
     expected = {offset % keys: offset for offset in range(changes)}
     assert sorted((row["id"], row["total"]) for row in rows) == sorted(expected.items())
@@ -163,5 +171,7 @@ def test_the_api_function_serves_sql_the_catalog_and_the_console(glue_lake, shop
     query = json.dumps({"sql": f"SELECT count(*) AS n FROM {shop}.orders_live"})
     assert json.loads(call("POST", "/v1/sql", query)["body"])["results"][0]["rows"] == [{"n": 0}]
     assert call("POST", "/v1/sql", query, origin="https://other.example")["statusCode"] == 403
-    assert "metadata-location" in call("GET", f"/iceberg/v1/namespaces/{shop}/tables/orders")["body"]
+    assert (
+        "metadata-location" in call("GET", f"/iceberg/v1/namespaces/{shop}/tables/orders")["body"]
+    )
     assert "<html" in call("GET", "/")["body"]

@@ -27,7 +27,9 @@ class Server:
     def request(self, method: str, path: str, **options: Any) -> requests.Response:
         """With the token, unless `headers` overrides it."""
         headers = {"Authorization": f"Bearer {TOKEN}", **options.pop("headers", {})}
-        return requests.request(method, self.url + path, headers=headers, timeout=SECONDS, **options)
+        return requests.request(
+            method, self.url + path, headers=headers, timeout=SECONDS, **options
+        )
 
     def get(self, path: str, **parameters: object) -> Any:
         reply = self.request("GET", path, params=parameters)
