@@ -61,7 +61,7 @@ class Lake:
         """The current snapshot of a table, as its metadata file has it."""
         metadata = json.loads(local_path(self.metadata_location(table)).read_bytes())
         current = metadata["current-snapshot-id"]
-        return next(s for s in metadata["snapshots"] if s["snapshot-id"] == current)
+        return dict(next(s for s in metadata["snapshots"] if s["snapshot-id"] == current))
 
 
 def local_path(location: str) -> Path:
