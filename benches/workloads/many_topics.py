@@ -60,7 +60,7 @@ def definitions(broker: str) -> str:
 
 def fill(broker: str, changes: list[bytes]) -> None:
     """Every topic gets the same changes."""
-    settings = {"bootstrap.servers": broker}
+    settings: dict[str, str | int | float | bool] = {"bootstrap.servers": broker}
     admin, producer = AdminClient(settings), Producer({**settings, "compression.type": "lz4"})
     topics = [NewTopic(f"shop.public.{table}", 1, 1) for table in TABLES]
     for topic, creation in admin.create_topics(topics).items():
