@@ -2,9 +2,13 @@
 //!
 //! Code waits with `tokio::time`, which a test can pause. It reads the date only from [`Env`].
 
+use std::future::{Ready, ready};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{self, Poll};
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -73,14 +77,14 @@ impl Env {
         self.threads.unwrap_or(1)
     }
 
-    /// Runs CPU work where it does not hold up I/O.
-    pub async fn compute<T: Send + 'static>(
+    /// Starts CPU work at once, where it does not hold up I/O.
+    pub fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> Computing<T> {
         match self.threads {
-            Some(_) => tokio::task::spawn_blocking(work).await.or_internal("a worker thread")?,
-            None => work(),
+            Some(_) => Computing::Running(tokio::task::spawn_blocking(work)),
+            None => Computing::Done(ready(work())),
         }
     }
 
@@ -88,6 +92,25 @@ impl Env {
     pub async fn back_off(&self, attempt: u32) {
         let ceiling_ms = 20 << attempt.min(7);
         tokio::time::sleep(Duration::from_millis(1 + self.random() % ceiling_ms)).await;
+    }
+}
+
+#[must_use]
+pub enum Computing<T> {
+    Running(JoinHandle<Result<T>>),
+    Done(Ready<Result<T>>),
+}
+
+impl<T> Future for Computing<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<T>> {
+        match self.get_mut() {
+            Self::Running(thread) => {
+                Pin::new(thread).poll(task).map(|ended| ended.or_internal("a worker thread")?)
+            }
+            Self::Done(outcome) => Pin::new(outcome).poll(task),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ mod references;
 mod secret;
 pub mod stored;
 
-pub use env::{Clock, Deadline, Env, Ids};
+pub use env::{Clock, Computing, Deadline, Env, Ids};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use references::resolve_references;
 pub use secret::Secret;

@@ -1,4 +1,5 @@
-//! Builds one Parquet file in memory, encoding its columns side by side.
+//! Builds one Parquet file in memory. The columns of a row group are encoded side by side, while
+//! the caller gathers the next.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
 use arrow::row::{RowConverter, SortField};
-use frazil_base::{Context, Env, Result};
+use frazil_base::{Computing, Context, Env, Result};
 use futures::future::try_join_all;
 use iceberg::spec::{
     DataContentType, DataFileBuilder, DataFileFormat, PrimitiveType, SchemaRef, Struct,
@@ -34,7 +35,13 @@ pub(super) struct FileEncoder {
     file: SerializedFileWriter<Vec<u8>>,
     column_writers: ArrowRowGroupWriterFactory,
     nan_counts: HashMap<i32, u64>,
+    /// The last row group, until it is settled.
+    lanes: Vec<Computing<Vec<EncodedColumn>>>,
+    unsettled_bytes: usize,
 }
+
+/// The index of a top-level column, and the chunk of each of its leaves.
+type EncodedColumn = (usize, Vec<ArrowColumnChunk>);
 
 /// One top-level column of a row group, with a writer for each of its leaves.
 struct ColumnWork {
@@ -80,11 +87,20 @@ impl FileEncoder {
             file,
             column_writers,
             nan_counts: HashMap::new(),
+            lanes: Vec::new(),
+            unsettled_bytes: 0,
         })
     }
 
+    /// Counts an unsettled row group as it was in memory.
     pub(super) fn size(&self) -> usize {
-        self.file.bytes_written()
+        self.file.bytes_written() + self.unsettled_bytes
+    }
+
+    /// Spares the copies of a growing buffer. Pages that stay untouched take no memory.
+    pub(super) fn expect_size(&mut self, bytes: usize) {
+        let content = self.file.inner_mut();
+        content.reserve(bytes.saturating_sub(content.len()));
     }
 
     pub(super) async fn add_row_group(
@@ -92,6 +108,9 @@ impl FileEncoder {
         env: &Env,
         batches: Vec<RecordBatch>,
     ) -> Result<()> {
+        self.settle().await?;
+        self.unsettled_bytes =
+            batches.iter().flat_map(RecordBatch::columns).map(|column| bytes_of(column)).sum();
         let lanes = spread(self.column_work(&batches)?, env.parallelism());
         let encode = |lane: Vec<ColumnWork>| {
             env.compute(|| {
@@ -101,7 +120,17 @@ impl FileEncoder {
                     .or_internal(FAILED)
             })
         };
-        let encoded = try_join_all(lanes.into_iter().map(encode)).await?;
+        self.lanes = lanes.into_iter().map(encode).collect();
+        Ok(())
+    }
+
+    /// Waits until the last row group is in the file.
+    pub(super) async fn settle(&mut self) -> Result<()> {
+        if self.lanes.is_empty() {
+            return Ok(());
+        }
+        let encoded = try_join_all(std::mem::take(&mut self.lanes)).await?;
+        self.unsettled_bytes = 0;
         let mut columns: Vec<_> = encoded.into_iter().flatten().collect();
         columns.sort_by_key(|(index, _)| *index);
 
@@ -142,6 +171,7 @@ impl FileEncoder {
         partition: Struct,
         sort_order: Option<i32>,
     ) -> Result<NewFile> {
+        self.settle().await?;
         let footer = self.file.finish().or_internal(FAILED)?;
         let content = std::mem::take(self.file.inner_mut());
         let suffix = if self.content == DataContentType::Data { "" } else { "-deletes" };
@@ -183,7 +213,7 @@ fn spread(columns: Vec<ColumnWork>, threads: usize) -> Vec<Vec<ColumnWork>> {
     lanes.into_iter().map(|(_, lane)| lane).collect()
 }
 
-fn encode_column(mut work: ColumnWork) -> Result<(usize, Vec<ArrowColumnChunk>), ParquetError> {
+fn encode_column(mut work: ColumnWork) -> Result<EncodedColumn, ParquetError> {
     for array in &work.arrays {
         for (writer, leaf) in work.leaves.iter_mut().zip(compute_leaves(&work.field, array)?) {
             writer.write(&leaf)?;

@@ -139,8 +139,8 @@ impl DataWriter {
             partition.waiting.push(rows);
             let group_bytes = ROW_GROUP_BYTES.min(self.table.target_file_bytes());
             if partition.waiting_bytes >= group_bytes || partition.waiting_rows >= ROW_GROUP_ROWS {
-                self.encode(index).await?;
-                if self.open[index].encoded_bytes() >= self.table.target_file_bytes() {
+                encode_waiting(&self.table, partition).await?;
+                if self.is_full(index).await? {
                     self.close(index).await?;
                 }
             }
@@ -177,8 +177,17 @@ impl DataWriter {
         })
     }
 
-    async fn encode(&mut self, index: usize) -> Result<()> {
-        encode_waiting(&self.table, &mut self.open[index]).await
+    async fn is_full(&mut self, index: usize) -> Result<bool> {
+        let (target, is_alone) = (self.table.target_file_bytes(), self.open.len() == 1);
+        let Some(encoder) = &mut self.open[index].encoder else { return Ok(false) };
+        if is_alone {
+            encoder.expect_size(target.min(MEMORY_BYTES) + ROW_GROUP_BYTES);
+        }
+        // With several partitions, the memory limit must go by true sizes.
+        if encoder.size() >= target || !is_alone {
+            encoder.settle().await?;
+        }
+        Ok(encoder.size() >= target)
     }
 
     async fn close(&mut self, index: usize) -> Result<()> {
