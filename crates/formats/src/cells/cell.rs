@@ -164,12 +164,26 @@ impl<'r> Cells<'r> {
         Ok(())
     }
 
+    /// Adds one row. After a fault, the caller must truncate.
     #[inline]
-    fn push(&mut self, scalar: Scalar<'_>) -> Outcome {
+    pub fn push(&mut self, scalar: Scalar<'_>) -> Outcome {
         if matches!(self.target.encoding, Encoding::Plain) {
             return self.push_plain(scalar);
         }
         self.push_encoded(scalar)
+    }
+
+    /// Like [`Self::push`]. Text for a text column, the commonest case, goes straight in.
+    #[inline]
+    pub fn push_text(&mut self, text: &str) -> Outcome {
+        match (&mut self.body, self.target.encoding) {
+            (Body::Scalar(Values::Text(bytes, ends)), Encoding::Plain) => {
+                bytes.extend_from_slice(text.as_bytes());
+                self.valid.push(true);
+                ends.push(bytes.len())
+            }
+            _ => self.push(Scalar::Text(text)),
+        }
     }
 
     #[inline(never)]

@@ -3,6 +3,8 @@
 //! Each spelling of a name is resolved once. It then remembers which name followed it, so a
 //! producer that keeps its order costs one comparison a member, and no hashing.
 
+mod plain;
+
 use std::collections::BTreeSet;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -81,9 +83,9 @@ impl<'r> Object<'r> {
     }
 
     pub(super) fn nested(columns: &'r [Column], rules: &'r Rules, rows: usize) -> Self {
-        // No JSON name is a bare quote, so these two never match.
+        // No JSON name is a bare backslash, so these two never match.
         let reserved =
-            || Route { name: [b'"'].into(), destination: Destination::Hidden, next: START };
+            || Route { name: [b'\\'].into(), destination: Destination::Hidden, next: START };
         let mut column_by_folded_field = HashMap::<_, Vec<_>>::default();
         for (index, column) in columns.iter().enumerate() {
             column_by_folded_field.entry(column.field.to_lowercase()).or_default().push(index);
@@ -119,6 +121,12 @@ impl<'r> Object<'r> {
     /// Reads a whole JSON text into the open row.
     #[inline]
     pub fn read(&mut self, json: &[u8], pass: Pass) -> Outcome {
+        if pass == Pass::Row {
+            if self.read_plain(json).is_some() {
+                return Ok(());
+            }
+            self.truncate(self.rows);
+        }
         let mut input = Input::new(json);
         json::expect_object(&mut input.parser)?;
         self.read_members(&mut input, pass)?;
@@ -148,7 +156,7 @@ impl<'r> Object<'r> {
 
     #[inline]
     fn read_column(&mut self, index: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
-        if self.is_at_placeholder(input) {
+        if self.is_placeholder(input.rest()) {
             self.mark_unchanged(index);
             return Ok(input.parser.known_skip(peek)?);
         }
@@ -156,9 +164,9 @@ impl<'r> Object<'r> {
     }
 
     #[inline]
-    fn is_at_placeholder(&self, input: &Input<'_>) -> bool {
+    fn is_placeholder(&self, json: &[u8]) -> bool {
         let placeholder = self.rules.placeholder.as_ref();
-        self.is_top_level && placeholder.is_some_and(|text| text.starts(input.rest()))
+        self.is_top_level && placeholder.is_some_and(|text| text.starts(json))
     }
 
     /// The old value may be in any column of the field.
@@ -246,7 +254,7 @@ impl<'r> Object<'r> {
 
     /// Where columns are being added, a field without one has met the limit.
     fn pass_over(&mut self, route: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
-        let is_unchanged = self.is_at_placeholder(input);
+        let is_unchanged = self.is_placeholder(input.rest());
         let value = json::span(&mut input.parser, peek)?;
         if !self.rules.evolves || is_unchanged || json::is_hollow(value) {
             return Ok(());

@@ -114,3 +114,28 @@ fn a_record_decodes_in_a_batch_as_it_does_alone() {
         assert_eq!(reader.read_values(&[value]), [line.as_str()], "{value}");
     }
 }
+
+/// A tab sends a record the usual way, and keeps the places that errors name.
+#[test]
+fn the_short_way_through_plain_records_gives_the_same_rows_and_dead_letters() {
+    const DAMAGE: &[u8] = b"\",:{}[] 01.e-n\\\xc3\xff";
+    let mut random = StdRng::seed_from_u64(0);
+    let mut members = || {
+        let mut json = object(&mut random, 1, &mut Vec::new()).into_bytes().split_off(1);
+        for _ in 0..random.random_range(0..3) {
+            let (at, byte) = (random.random_range(0..json.len()), DAMAGE.choose(&mut random));
+            json.splice(at..at + random.random_range(0..2), byte.copied());
+        }
+        json
+    };
+    let members = Vec::from_iter((0..4000).map(|_| members()));
+    for columns in ["a TEXT; b BIGINT; é ROW<a BOOLEAN>; a_text DOUBLE", "a TEXT; b TEXT", ""] {
+        let [short, usual] = [b"{\"n\": 0,", b"{\"n\":\t0,"].map(|start| {
+            let values = Vec::from_iter(members.iter().map(|rest| [&start[..], rest].concat()));
+            source("json", columns).open().try_decode(&records(&values)).unwrap()
+        });
+        assert!((500..3500).contains(&usual.rejected.len()), "{}", usual.rejected.len());
+        assert_eq!(lines(&short), lines(&usual));
+        assert_eq!(short.ignored_fields, usual.ignored_fields);
+    }
+}
