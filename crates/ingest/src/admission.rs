@@ -37,42 +37,61 @@ pub(crate) fn admit(
     place: &Place,
     delivery: Delivery,
 ) -> Result<Admitted> {
-    let mut admitted = Admitted { new: Vec::with_capacity(records.len()), ..Admitted::default() };
-    for record in records {
-        if !(0..i64::MAX).contains(&record.offset) {
-            return Err(Error::invalid(format_args!(
-                "{place} has a record at offset {}, which Kafka never gives",
-                record.offset
-            )));
-        }
-        let next = position.as_ref().map_or(0, |at| at.next);
-        if record.offset > next && next < place.rolled_back_from && delivery == Delivery::Pushed {
-            return Err(place.rolled_back(next, record.offset));
-        }
-        let begun = || PartitionPosition {
-            first: record.offset,
-            next: record.offset,
-            ..Default::default()
-        };
-        let at = position.get_or_insert_with(begun);
-        if record.offset >= at.next {
-            at.gaps += (record.offset - at.next) as u64;
-            at.next = record.offset + 1;
-            at.newest_ms = at.newest_ms.max(record.timestamp_ms);
-            admitted.new.push(record);
-        } else if at.newest_ms.is_some() && record.timestamp_ms > at.newest_ms {
-            let sign = format!(
-                "offset {} is already covered, yet newer than every record seen",
-                record.offset
-            );
-            return Err(place.recreated(sign));
-        } else if record.offset < at.first {
-            admitted.earlier.push(record);
-        } else {
-            admitted.covered += 1;
+    let judge = |record| judge(position, record, place, delivery);
+    let standings = records.iter().map(judge).collect::<Result<Vec<_>>>()?;
+    if standings.iter().all(|standing| matches!(standing, Standing::New)) {
+        return Ok(Admitted { new: records, ..Admitted::default() });
+    }
+    let mut admitted = Admitted::default();
+    for (record, standing) in records.into_iter().zip(standings) {
+        match standing {
+            Standing::New => admitted.new.push(record),
+            Standing::Earlier => admitted.earlier.push(record),
+            Standing::Covered => admitted.covered += 1,
         }
     }
     Ok(admitted)
+}
+
+enum Standing {
+    New,
+    Earlier,
+    Covered,
+}
+
+fn judge(
+    position: &mut Option<PartitionPosition>,
+    record: &Record,
+    place: &Place,
+    delivery: Delivery,
+) -> Result<Standing> {
+    if !(0..i64::MAX).contains(&record.offset) {
+        return Err(Error::invalid(format_args!(
+            "{place} has a record at offset {}, which Kafka never gives",
+            record.offset
+        )));
+    }
+    let next = position.as_ref().map_or(0, |at| at.next);
+    if record.offset > next && next < place.rolled_back_from && delivery == Delivery::Pushed {
+        return Err(place.rolled_back(next, record.offset));
+    }
+    let begun =
+        || PartitionPosition { first: record.offset, next: record.offset, ..Default::default() };
+    let at = position.get_or_insert_with(begun);
+    if record.offset >= at.next {
+        at.gaps += (record.offset - at.next) as u64;
+        at.next = record.offset + 1;
+        at.newest_ms = at.newest_ms.max(record.timestamp_ms);
+        return Ok(Standing::New);
+    }
+    if at.newest_ms.is_some() && record.timestamp_ms > at.newest_ms {
+        let sign = format!(
+            "offset {} is already covered, yet newer than every record seen",
+            record.offset
+        );
+        return Err(place.recreated(sign));
+    }
+    Ok(if record.offset < at.first { Standing::Earlier } else { Standing::Covered })
 }
 
 impl std::fmt::Display for Place<'_> {

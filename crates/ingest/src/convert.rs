@@ -31,7 +31,7 @@ pub(crate) struct Chunk {
     pub source: String,
     pub topic: String,
     pub partition: i32,
-    pub records: Arc<[Record]>,
+    pub records: Arc<Vec<Record>>,
     pub decoder: Arc<Decoder>,
 }
 

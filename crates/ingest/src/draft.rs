@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use arrow::array::{Int64Array, RecordBatch};
 use bytes::Bytes;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Computing, Context, Error, Result};
 use frazil_definitions::BadData;
 use frazil_formats::Record;
 use frazil_lake::columns::{ORIGIN, VERSION};
@@ -18,7 +18,6 @@ use frazil_lake::{
     Advance, Appending, Batch, DataWriter, InputAdvance, PartitionPosition, Position, Table,
     offset_of,
 };
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::admission::{Delivery, Place, admit};
@@ -30,6 +29,8 @@ use crate::{Summary, sources};
 
 /// Enough to be worth a thread, and little enough to spread one Lambda event over several.
 pub(crate) const CHUNK_BYTES: usize = 512 << 10;
+/// Readers that work in bounded steps can only stop where `_ingested_at` changes.
+pub(crate) const ROWS_A_STAMP: usize = 100_000;
 const DEAD_LETTER_BYTES: usize = 8 << 20;
 
 pub(crate) struct Draft<'a> {
@@ -55,7 +56,20 @@ pub(crate) struct Draft<'a> {
 struct Progress {
     at: Option<PartitionPosition>,
     ingested_ms: i64,
+    /// How many rows have that time.
+    stamped_rows: usize,
     dead_letters: Vec<DeadLetter>,
+}
+
+impl Progress {
+    /// The `_ingested_at` of the next rows.
+    fn stamp(&mut self, rows: usize, now_ms: i64) -> i64 {
+        if self.stamped_rows >= ROWS_A_STAMP {
+            (self.ingested_ms, self.stamped_rows) = (now_ms.max(self.ingested_ms + 1), 0);
+        }
+        self.stamped_rows += rows;
+        self.ingested_ms
+    }
 }
 
 struct Converting {
@@ -63,7 +77,7 @@ struct Converting {
     /// For a replay: the letters that the records come from.
     letters: Option<Vec<DeadLetter>>,
     /// `None` from it means that the chunk has fields that the plan lacks.
-    work: JoinHandle<Result<Option<Converted>>>,
+    work: Computing<Option<Converted>>,
 }
 
 pub(crate) enum Outcome {
@@ -99,7 +113,7 @@ impl<'a> Draft<'a> {
             let at = self.start.partition(source, partition).cloned();
             let ingested_ms =
                 self.lane.env().now_ms().max(at.as_ref().map_or(0, |at| at.ingested_ms));
-            Progress { at, ingested_ms, dead_letters: Vec::new() }
+            Progress { at, ingested_ms, stamped_rows: 0, dead_letters: Vec::new() }
         })
     }
 
@@ -204,13 +218,12 @@ impl<'a> Draft<'a> {
             Some(settled) => settled,
             None => self.settle(&chunk).await?,
         };
-        let (env, records) = (self.lane.env().clone(), chunk.clone());
-        let now_ms = env.now_ms();
+        let (records, now_ms) = (chunk.clone(), self.lane.env().now_ms());
         let convert = move || match records.decoder.widen(&plan.shape, &records.records)? {
             Some(_) => Ok(None),
             None => plan.convert(&records, Some(&table), now_ms).map(Some),
         };
-        let work = tokio::spawn(async move { env.compute(convert).await });
+        let work = self.lane.env().compute(convert);
         self.converting.push_back(Converting { chunk, letters, work });
         while self.converting.len() > 2 * self.lane.threads() {
             self.finish_oldest().await?;
@@ -232,7 +245,7 @@ impl<'a> Draft<'a> {
         let Some(Converting { chunk, letters, work }) = self.converting.pop_front() else {
             return Ok(());
         };
-        let converted = match work.await.or_internal("a worker thread")?? {
+        let converted = match work.await? {
             Some(converted) => converted,
             None => {
                 let (plan, table) = self.settle(&chunk).await?;
@@ -291,7 +304,9 @@ impl<'a> Draft<'a> {
             None => chunk.records[*record as usize].offset,
         };
         let offsets = converted.record_of_row.iter().map(offset_of_row).collect();
-        let ingested_ms = self.progress(&chunk.source, chunk.partition).ingested_ms;
+        let now_ms = self.lane.env().now_ms();
+        let ingested_ms =
+            self.progress(&chunk.source, chunk.partition).stamp(rows.num_rows(), now_ms);
         let origin = ORIGIN.into_iter().zip(origin_columns(
             &chunk.source,
             chunk.partition,

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::path::Path;
 
 use bytes::Bytes;
-use flate2::Crc;
 use frazil_base::{Context, Error, Result};
 use frazil_formats::files::{self, Records};
 use frazil_lake::Table;
@@ -114,8 +113,19 @@ async fn load(
 /// Reads a file's records off the runtime's threads, a chunk at a time.
 pub(crate) struct Reader {
     /// Away while a thread reads.
-    state: Option<(Source, Crc)>,
+    state: Option<(Source, Fingerprint)>,
     pub count: u64,
+}
+
+/// The CRC-32 and the length of the records read so far.
+#[derive(Default)]
+struct Fingerprint(crc32fast::Hasher, u32);
+
+impl Fingerprint {
+    fn add(&mut self, record: &[u8]) {
+        self.0.update(record);
+        self.1 = self.1.wrapping_add(record.len() as u32);
+    }
 }
 
 enum Source {
@@ -125,16 +135,16 @@ enum Source {
 
 impl Reader {
     pub(crate) fn new(records: Records) -> Self {
-        Self { state: Some((Source::Text(records), Crc::new())), count: 0 }
+        Self { state: Some((Source::Text(records), Fingerprint::default())), count: 0 }
     }
 
     pub(crate) fn of_rows(rows: impl Iterator<Item = Result<Bytes>> + Send + 'static) -> Self {
-        Self { state: Some((Source::Rows(Box::new(rows)), Crc::new())), count: 0 }
+        Self { state: Some((Source::Rows(Box::new(rows)), Fingerprint::default())), count: 0 }
     }
 
     /// Gives nothing at the end.
     pub(crate) async fn next(&mut self, most: usize) -> Result<Vec<Bytes>> {
-        let (mut source, mut crc) =
+        let (mut source, mut fingerprint) =
             self.state.take().ok_or_else(|| Error::internal("the file was read after an error"))?;
         let read = move || {
             let (mut values, mut bytes) = (Vec::new(), 0);
@@ -146,11 +156,11 @@ impl Reader {
                     Source::Rows(rows) => rows.next(),
                 };
                 let Some(value) = next.transpose()? else { break };
-                crc.update(&value);
+                fingerprint.add(&value);
                 bytes += value.len() + 1;
                 values.push(value);
             }
-            Ok::<_, Error>((values, (source, crc)))
+            Ok::<_, Error>((values, (source, fingerprint)))
         };
         let (values, state) =
             tokio::task::spawn_blocking(read).await.or_invalid("the file is damaged")??;
@@ -163,7 +173,9 @@ impl Reader {
     fn fingerprint(&self) -> String {
         self.state
             .as_ref()
-            .map(|(_, crc)| format!("{:08x}{:08x}", crc.sum(), crc.amount()))
+            .map(|(_, Fingerprint(crc, length))| {
+                format!("{:08x}{length:08x}", crc.clone().finalize())
+            })
             .unwrap_or_default()
     }
 

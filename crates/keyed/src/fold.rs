@@ -150,7 +150,7 @@ fn decide_all(
     folded: &mut Folded,
 ) -> Vec<KeyId> {
     let (mut events, mut undecided) = (Vec::<&Event>::new(), Vec::new());
-    for &key in keys {
+    for &key in keys.chunks(256).inspect(|keys| history.prefetch(keys)).flatten() {
         history.of(key, &mut events);
         match decide(history, &events, depth) {
             Verdict::Keep => continue,

@@ -108,10 +108,22 @@ impl History {
         Self { events, order, starts }
     }
 
+    /// Brings the events of `keys` into the processor's cache. They lie anywhere in memory, and a
+    /// loop this short waits for many at once.
+    pub fn prefetch(&self, keys: &[KeyId]) {
+        let indexes = keys.iter().flat_map(|key| self.indexes_of(*key));
+        for event in indexes.map(|&index| &self.events[index as usize]) {
+            std::hint::black_box((event.log_position, event.version, event.origin));
+        }
+    }
+
+    fn indexes_of(&self, key: KeyId) -> &[u32] {
+        &self.order[self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize]
+    }
+
     /// Fills `kept` with the events of `key` that count, oldest first.
     pub fn of<'a>(&'a self, key: KeyId, kept: &mut Vec<&'a Event>) {
-        let span = self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize;
-        let events = self.order[span].iter().map(|&index| &self.events[index as usize]);
+        let events = self.indexes_of(key).iter().map(|&index| &self.events[index as usize]);
         let row = events.clone().rfind(|event| event.origin == Origin::Row);
         let (mut last_position, mut follows_repeated_delete) = (None, false);
         kept.clear();

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use frazil_base::Result;
-use frazil_lake::ScanFile;
 use frazil_lake::columns::{OTHER_KEY, VERSION};
 use frazil_lake::schema::{arrow_type, conform_batch};
+use frazil_lake::{OpenFile, Read, ScanFile};
 use futures::TryStreamExt;
 
 use crate::changes::{Changes, EventMaker, columns_of, span};
@@ -66,8 +66,12 @@ pub(crate) async fn load(
     let read = Changes::read(window.key.iter().chain(projection.names_in(&window.changelog)));
     let within = window.clone();
     let only_new = move |_, batch| within.only(Origin::New, Changes::new(batch)?);
-    let mut batches =
-        scan(&window.changelog, window.changes.clone(), move |_, _| read.clone(), only_new);
+    let within = window.clone();
+    let choose = move |file: &ScanFile, open: &OpenFile| Read {
+        row_groups: within.row_groups(file, open),
+        ..read.clone()
+    };
+    let mut batches = scan(&window.changelog, window.changes.clone(), choose, only_new);
     let mut first_key = None;
     let mut has_several_keys = false;
     while let Some(changes) = batches.try_next().await? {

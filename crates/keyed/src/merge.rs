@@ -8,13 +8,11 @@ use std::sync::Arc;
 
 use frazil_base::{Error, Result};
 use frazil_lake::catalog::TableName;
-use frazil_lake::columns::INGESTED_AT;
 use frazil_lake::{Cursor, NewFile, Operation, PortableFile, Position, Rewrite, Rewriting, Table};
 use futures::future::{BoxFuture, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::changes::span;
 use crate::fold::{budget_for, changes_that_fit, fold};
 use crate::folded::{Findings, Folded, Projection};
 use crate::keys::Shard;
@@ -189,11 +187,7 @@ impl MergeTask {
             return Ok(None);
         }
         let pin = Pin::new(table).await?;
-        let mut part = pin.unmerged.up_to(&self.to.offsets);
-        if let Some(end) = self.to.partial {
-            part.files
-                .retain(|file| span(&pin.changelog, file, INGESTED_AT).0 <= end.ingested_micros);
-        }
+        let part = pin.unmerged.ending_at(&self.to);
         let window = Window::new(&pin, &part, self.truncation.clone()).await?;
         self.run_in(Arc::new(window), all_columns(&pin)?).await.map(Some)
     }

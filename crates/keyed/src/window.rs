@@ -39,6 +39,7 @@ pub(crate) struct Window {
     pub rows: Vec<ScanFile>,
     /// The changelog's files that may hold changes to take.
     pub changes: Vec<ScanFile>,
+    pub part: Appended,
     pub state: FoldState,
     /// The highest version that retention has dropped.
     pub horizon: i64,
@@ -58,6 +59,7 @@ impl Window {
             starts_over: truncation.is_some(),
             rows: Vec::new(),
             changes: part.files.clone(),
+            part: part.clone(),
             state: FoldState::load(table.position())?,
             horizon: dropped.map_or(i64::MIN, |stamp| stamp.version),
             pruning: None,
@@ -90,6 +92,11 @@ impl Window {
         });
         window.state = FoldState { truncation: Some(truncation), ..FoldState::default() };
         Ok(window)
+    }
+
+    /// The row groups of one of `changes` that may hold changes to take. `None` is all.
+    pub fn row_groups(&self, file: &ScanFile, open: &OpenFile) -> Option<Vec<usize>> {
+        (!self.starts_over).then(|| self.part.row_groups(file, open))
     }
 
     /// How the fold sees each row. `None` is a row past the end, or one that a TRUNCATE removed.

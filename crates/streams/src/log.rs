@@ -27,19 +27,6 @@ pub(crate) fn changes(appended: &Appended) -> Result<BatchStream> {
     })
 }
 
-/// The rows before `end`, without the files that were ingested wholly after it.
-pub(crate) fn ending_at(appended: &Appended, end: &Cursor) -> Result<Appended> {
-    let mut part = appended.up_to(&end.offsets);
-    if let Some(last) = end.partial {
-        let ingested_at = appended.table().column(INGESTED_AT)?;
-        part.files.retain(|file| {
-            let times = file.bounds(ingested_at).integers();
-            times.is_none_or(|(oldest, _)| oldest <= last.ingested_micros)
-        });
-    }
-    Ok(part)
-}
-
 fn name_ops(mut rows: RecordBatch) -> Result<RecordBatch> {
     let letters = rows.remove_column(rows.schema().index_of(OP).or_internal("not a changelog")?);
     let name = |letter| match letter {

@@ -116,7 +116,7 @@ impl Reader {
         }
         let appended = self.table.appended_since(&self.cursor_of(place)).await?;
         Ok(Step {
-            changes: log::changes(&log::ending_at(&appended, end)?)?,
+            changes: log::changes(&appended.ending_at(end))?,
             origin: Origin { table: self.table.clone(), is_snapshot: false },
             end: end.clone(),
             is_last: false,

@@ -1,5 +1,7 @@
 //! Takes letters out of their queue: by replay, by discarding them, or by age.
 
+use std::sync::Arc;
+
 use frazil_base::Result;
 use frazil_definitions::TableSettings;
 use frazil_lake::{Table, offset_of};
@@ -112,7 +114,7 @@ impl Ingestor {
                 source: source.clone(),
                 topic,
                 partition,
-                records,
+                records: Arc::new(records),
                 decoder: decoder.clone(),
             };
             draft.convert(chunk, Some(letters.to_vec())).await?;

@@ -6,6 +6,7 @@ use parquet::arrow::ArrowWriter;
 
 use super::*;
 use crate::Pull;
+use crate::draft::ROWS_A_STAMP;
 
 #[tokio::test]
 async fn a_file_adds_only_its_new_lines_and_a_changed_one_is_refused() {
@@ -26,6 +27,19 @@ async fn a_file_adds_only_its_new_lines_and_a_changed_one_is_refused() {
     }
     assert_eq!(ids(&lake, "out").await, [1, 2, 3]);
     assert!(ingestor.dead_letters(1).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn one_large_commit_can_be_read_in_steps() {
+    let (lake, folder) = (lake(), tempfile::tempdir().unwrap());
+    let (count, path) = (2 * ROWS_A_STAMP as i64, folder.path().join("events.jsonl"));
+    fs::write(&path, (0..count).map(|id| id_record(id) + "\n").collect::<String>()).unwrap();
+    open(&lake, &ids_script("")).await.load_file(&path, &Pull::default()).await.unwrap();
+
+    let all = table(&lake, "out").await.appended_since(&Cursor::default()).await.unwrap();
+    let first = all.first(1).await.unwrap();
+    let (.., next) = frazil_lake::each_offset(&first.end().offsets).next().unwrap();
+    assert!((ROWS_A_STAMP as i64..count).contains(&next), "{next}");
 }
 
 #[tokio::test]

@@ -11,9 +11,9 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::TimestampMicrosecondType;
 use frazil_base::{Context, Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::PrimitiveLiteral;
+use iceberg::spec::{NestedField, PrimitiveLiteral};
 
-use super::{BatchStream, Read, ScanFile};
+use super::{BatchStream, Bounds, OpenFile, Read, ScanFile};
 use crate::Table;
 use crate::ancestry::ROLLBACK_EPOCH;
 use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, REPLAY_SUFFIX, SOURCE};
@@ -25,6 +25,8 @@ pub struct Appended {
     table: Table,
     start: Arc<Cursor>,
     end: Arc<Cursor>,
+    /// No such row was ingested after this.
+    last_micros: i64,
     /// The files that may hold such rows. A caller may drop those that it can rule out.
     pub files: Vec<ScanFile>,
 }
@@ -41,8 +43,9 @@ impl Table {
         }
         let mut files = self.files_after(start.sequence).await?;
         let (start, end) = (Arc::new(start), Arc::new(self.cursor()));
-        let mut appended = Appended { table: self.clone(), start, end, files: Vec::new() };
-        files.retain(|file| !appended.was_read(file));
+        let mut appended =
+            Appended { table: self.clone(), start, end, last_micros: i64::MAX, files: Vec::new() };
+        files.retain(|file| !appended.was_read(file, |column| file.bounds(column)));
         appended.files = files;
         Ok(appended)
     }
@@ -167,8 +170,28 @@ impl Appended {
         if self.is_complete() {
             end.partial = Some(PartialRead { sequence: self.end.sequence, ingested_micros });
         }
-        files.retain(|file| self.ingested(file).0 <= ingested_micros);
-        Ok(Self { end: Arc::new(end), files, ..self.clone() })
+        Ok(Self { end: Arc::new(end), files, ..self.clone() }.ingested_by(ingested_micros))
+    }
+
+    /// The same rows again as an earlier read from the same start gave, whole or by [`Self::first`].
+    pub fn ending_at(&self, end: &Cursor) -> Self {
+        let last_micros = end.partial.map_or(i64::MAX, |last| last.ingested_micros);
+        self.up_to(&end.offsets).ingested_by(last_micros)
+    }
+
+    fn ingested_by(self, last_micros: i64) -> Self {
+        let mut files = self.files.clone();
+        files.retain(|file| self.ingested(file).0 <= last_micros);
+        Self { last_micros: last_micros.min(self.last_micros), files, ..self }
+    }
+
+    /// The row groups of a file that may hold some of the rows.
+    pub fn row_groups(&self, file: &ScanFile, open: &OpenFile) -> Vec<usize> {
+        let may_hold = |group: &usize| {
+            let bounds = |column: &NestedField| open.group_bounds(*group, column);
+            self.times(bounds).0 <= self.last_micros && !self.was_read(file, bounds)
+        };
+        (0..open.row_groups().len()).filter(may_hold).collect()
     }
 
     /// The start, as the end of a read that does not catch up.
@@ -225,7 +248,13 @@ impl Appended {
     }
 
     pub fn read_file(&self, file: &ScanFile, read: Read) -> BatchStream {
-        self.select(read, |read| self.table.read(file, read))
+        let (appended, file) = (self.clone(), file.clone());
+        let rows = |mut read: Read| async move {
+            let open = appended.table.open(&file).await?;
+            read.row_groups.get_or_insert_with(|| appended.row_groups(&file, &open));
+            open.read(&read)
+        };
+        self.select(read, |read| stream::once(rows(read)).try_flatten().boxed())
     }
 
     /// The new rows of a file that the caller reads, for example one that is open already.
@@ -255,25 +284,27 @@ impl Appended {
         batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed()
     }
 
-    fn integers(&self, file: &ScanFile, column: &str) -> Option<(i64, i64)> {
-        file.bounds(self.table.column(column).ok()?).integers()
-    }
-
     fn ingested(&self, file: &ScanFile) -> (i64, i64) {
-        self.integers(file, INGESTED_AT).unwrap_or((i64::MIN, i64::MAX))
+        self.times(|column| file.bounds(column))
     }
 
-    /// Whether its bounds show that the reader has every row of a file.
-    fn was_read(&self, file: &ScanFile) -> bool {
+    fn times(&self, bounds: impl Fn(&NestedField) -> Bounds) -> (i64, i64) {
+        let known = self.table.column(INGESTED_AT).ok().and_then(|time| bounds(time).integers());
+        known.unwrap_or((i64::MIN, i64::MAX))
+    }
+
+    /// Whether the reader has every row of the part of a file that has these bounds.
+    fn was_read(&self, file: &ScanFile, bounds: impl Fn(&NestedField) -> Bounds) -> bool {
+        let of = |name| self.table.column(name).ok().map(|column| bounds(column));
         let by_time = |partial: PartialRead| {
-            file.sequence() <= partial.sequence && self.ingested(file).1 <= partial.ingested_micros
+            file.sequence() <= partial.sequence && self.times(&bounds).1 <= partial.ingested_micros
         };
         let by_offset = || {
-            let sources = file.bounds(self.table.column(SOURCE).ok()?);
+            let sources = of(SOURCE)?;
             let source = sources.lower.filter(|lower| Some(lower) == sources.upper.as_ref())?;
             let PrimitiveLiteral::String(source) = source.literal() else { return None };
             let ((first, last), (_, highest)) =
-                (self.integers(file, PARTITION)?, self.integers(file, OFFSET)?);
+                (of(PARTITION)?.integers()?, of(OFFSET)?.integers()?);
             Some((first..=last).all(|p| offset_of(&self.start.offsets, source, p as i32) > highest))
         };
         self.start.partial.is_some_and(by_time) || by_offset() == Some(true)

@@ -127,14 +127,19 @@ impl OpenFile {
 
     /// The bounds of a column in each row group.
     pub fn bounds(&self, column: &NestedField) -> Vec<Bounds> {
+        let groups = 0..self.footer.metadata().num_row_groups();
+        groups.map(|group| self.group_bounds(group, column)).collect()
+    }
+
+    pub(super) fn group_bounds(&self, group: usize, column: &NestedField) -> Bounds {
         let leaf = self.footer.parquet_schema().columns().iter().position(|leaf| {
             let info = leaf.self_type().get_basic_info();
             info.has_id() && info.id() == column.id && leaf.max_rep_level() == 0
         });
-        let groups = self.footer.metadata().row_groups().iter();
+        let group = self.footer.metadata().row_group(group);
         match leaf.zip(column.field_type.as_primitive_type()) {
-            Some((leaf, kind)) => groups.map(|group| Bounds::of_chunk(group, leaf, kind)).collect(),
-            None => groups.map(|group| Bounds::unknown(group.num_rows() as u64)).collect(),
+            Some((leaf, kind)) => Bounds::of_chunk(group, leaf, kind),
+            None => Bounds::unknown(group.num_rows() as u64),
         }
     }
 

@@ -53,6 +53,30 @@ async fn reading_in_steps_gives_each_row_once_while_the_table_moves() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_step_through_one_large_file_reads_only_its_own_row_groups() {
+    const GROUP: i64 = 512 * 1024;
+    let table = Site::new().numbers(TableKind::Append).await;
+    let mut batch = cut(&table, 0, 3 * GROUP - 1..3 * GROUP).await.unwrap();
+    let groups = [0, 1, 2].map(|group| rows(0, group * GROUP..(group + 1) * GROUP, group));
+    batch.files = write(&table, &groups).await;
+    table.append(&batch).await.unwrap();
+
+    let (table, mut cursor) = (table.reload().await.unwrap(), Cursor::default());
+    for group in 0..3 {
+        let all = table.appended_since(&cursor).await.unwrap();
+        let step = all.first(1).await.unwrap();
+        for step in [&step, &all.ending_at(step.end())] {
+            let open = table.open(&step.files[0]).await.unwrap();
+            assert_eq!(step.row_groups(&step.files[0], &open), [group as usize]);
+        }
+        let ids = ids_in(step.read(Read::columns(["id"]))).await;
+        assert!(ids.into_iter().eq(group * GROUP..(group + 1) * GROUP));
+        cursor = step.end().clone();
+    }
+    assert_eq!(cursor, table.cursor());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_ahead_of_a_rollback_or_behind_retention_gets_an_error() {
     let first = deliver(&Site::new().numbers(TableKind::Append).await, 0, 0..5).await;
     let second = deliver(&first, 0, 5..10).await;

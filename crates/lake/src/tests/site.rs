@@ -143,7 +143,7 @@ pub fn false_answers() -> [Result<bool>; 3] {
 }
 
 /// A row for each offset, whose `id` is a thousand times the partition plus the offset.
-fn rows(partition: i32, offsets: Range<i64>, now_ms: i64) -> RecordBatch {
+pub fn rows(partition: i32, offsets: Range<i64>, now_ms: i64) -> RecordBatch {
     let count = offsets.clone().count();
     let ids = offsets.clone().map(|offset| 1000 * i64::from(partition) + offset);
     let columns: [ArrayRef; 5] = [
