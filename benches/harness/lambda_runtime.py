@@ -1,4 +1,4 @@
-"""As much of Lambda's runtime API as the real ingest function needs, on loopback."""
+"""As much of Lambda's runtime API as the real functions need, on loopback."""
 
 import base64
 import os
@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,7 +15,6 @@ from pathlib import Path
 from benches.harness.lake import Lake
 from benches.harness.measure import BenchError
 
-FUNCTION = "frazil-ingest-function"
 TIMEOUT_SECONDS = 300
 MEMORY_MB = 2048
 
@@ -59,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
         now_ms = time.time_ns() // 1_000_000
         self.send_header("Lambda-Runtime-Aws-Request-Id", f"request-{time.monotonic_ns()}")
         self.send_header("Lambda-Runtime-Deadline-Ms", str(now_ms + TIMEOUT_SECONDS * 1000))
-        self.send_header("Lambda-Runtime-Invoked-Function-Arn", FUNCTION)
+        self.send_header("Lambda-Runtime-Invoked-Function-Arn", "bench")
         self.send_header("Content-Length", str(len(event)))
         self.end_headers()
         self.wfile.write(event)
@@ -80,8 +79,8 @@ class Function:
         self._api, self._process, self._log = api, process, log
         self.pid = process.pid
 
-    def invoke(self, event: bytes) -> None:
-        """Returns once the function has answered with success, which follows its commit."""
+    def invoke(self, event: bytes) -> bytes:
+        """The function's answer. It must be a success, which follows the commit."""
         self._api.events.put(event)
         for _ in range(TIMEOUT_SECONDS):
             try:
@@ -91,24 +90,28 @@ class Function:
                     continue
                 break
             if path.endswith("/response"):
-                return
+                return body
             raise BenchError(f"the function failed: {body.decode(errors='replace')}")
         raise BenchError(f"the function gave no answer:\n{self._log.read_text()[-2000:]}")
 
 
+def ingest_function(lake: Lake, pipeline: str) -> AbstractContextManager[Function]:
+    return function(lake, "frazil-ingest-function", FRAZIL_PIPELINE=pipeline)
+
+
 @contextmanager
-def ingest_function(lake: Lake, pipeline: str) -> Iterator[Function]:
-    """Starts the function that lies beside the `frazil` binary."""
-    binary = lake.binary.with_name(FUNCTION)
+def function(lake: Lake, name: str, **settings: str) -> Iterator[Function]:
+    """Starts a function that lies beside the `frazil` binary."""
+    binary = lake.binary.with_name(name)
     if not os.access(binary, os.X_OK):
         raise BenchError(f"{binary} is missing: run `cargo build --release --workspace`")
     log = lake.root / "function.log"
     with _RuntimeApi() as api, log.open("wb") as output:
         threading.Thread(target=api.serve_forever, daemon=True).start()
         environment = lake.environment() | {
-            "FRAZIL_PIPELINE": pipeline,
+            **settings,
             "AWS_LAMBDA_RUNTIME_API": f"127.0.0.1:{api.server_port}",
-            "AWS_LAMBDA_FUNCTION_NAME": FUNCTION,
+            "AWS_LAMBDA_FUNCTION_NAME": name,
             "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(MEMORY_MB),
         }

@@ -1,13 +1,15 @@
 """One 10,000-record event in a warm function, as the table's history grows.
 
 Full events are timed just before each milestone. The commits between carry ten records each:
-they grow the metadata as much, and spare the disk.
+they grow the metadata as much, and spare the disk. One table is never compacted. Another is
+compacted on a schedule, and each milestone comes just before a compaction, when it is at its worst.
 """
 
 import binascii
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from benches.harness import (
@@ -28,6 +30,7 @@ from benches.harness.lambda_runtime import KafkaEvents, ingest_function
 
 RECORDS, FILLER_RECORDS = 10_000, 10
 COMMITS, PYICEBERG_COMMITS = 10_000, 500
+COMMITS_A_COMPACTION = 500
 TIMED_EVENTS = 9
 # The first event of all warms the process, and is not timed.
 FIRST_MILESTONE = 1 + TIMED_EVENTS
@@ -36,14 +39,21 @@ FIRST_MILESTONE = 1 + TIMED_EVENTS
 class Feed:
     """Delivers events, one commit each."""
 
-    def __init__(self, deliver: Callable[[bytes], None], values: Path) -> None:
-        self._deliver = deliver
+    def __init__(
+        self,
+        deliver: Callable[[bytes], object],
+        values: Path,
+        compact: Callable[[], object] | None = None,
+    ) -> None:
+        self._deliver, self._compact = deliver, compact
         self._events = KafkaEvents("clicks")
         self._values = values.read_bytes().splitlines()
         self._commits = 0
 
     def time_up_to(self, milestone: int, stopwatch: Stopwatch) -> Usage:
         while self._commits < milestone - TIMED_EVENTS:
+            if self._compact and self._commits and self._commits % COMMITS_A_COMPACTION == 0:
+                self._compact()
             count = FILLER_RECORDS if self._commits else RECORDS
             self._deliver(self._events.next(self._values[:count]))
             self._commits += 1
@@ -64,15 +74,17 @@ def run(bench: Bench) -> Result:
     milestones.append(last)
     result = Result(f"One warm Lambda event of {RECORDS:,} records")
 
-    lake = bench.lake(clicks.definitions())
-    with ingest_function(lake, clicks.PIPELINE) as function:
-        feed, stopwatch = Feed(function.invoke, values), Stopwatch(function.pid)
-        for milestone in milestones:
-            usage = feed.time_up_to(milestone, stopwatch)
-            result.add(f"commit {milestone:,}", "Frazil", usage, metadata_figures(lake))
-    first, *_, final = (measurement.usage.seconds for measurement in result.measurements)
-    result.at_most(f"time at commit {last:,} over that at first", final / first, 1.3)
-    check("Frazil", lake.metadata_location(clicks.TABLE), values, milestones)
+    for engine, compacts in [("Frazil", False), ("Frazil, compacted", True)]:
+        measured = with_frazil(bench, values, milestones, compacts)
+        for milestone, (usage, figures) in measured.items():
+            result.add(f"commit {milestone:,}", engine, usage, figures)
+        growth = measured[last][0].seconds / measured[FIRST_MILESTONE][0].seconds
+        result.at_most(f"{engine}: time at commit {last:,} over that at first", growth, 1.3)
+    if COMMITS_A_COMPACTION in measured:
+        for name, early in measured[COMMITS_A_COMPACTION][1].items():
+            what = f"{engine}: {name} at commit {last:,} over those at {COMMITS_A_COMPACTION}"
+            result.at_most(what, measured[last][1][name] / early, 1.3)
+    first = result.measurements[0].usage.seconds
 
     if "pyiceberg" in bench.peers:
         reachable = [m for m in milestones if m <= PYICEBERG_COMMITS]
@@ -82,6 +94,18 @@ def run(bench: Bench) -> Result:
             result.add(f"commit {milestone:,}", "PyIceberg", usage)
         result.at_most("time over PyIceberg's, at first", first / usages[0].seconds, 0.5)
     return result
+
+
+def with_frazil(
+    bench: Bench, values: Path, milestones: list[int], compacts: bool
+) -> dict[int, tuple[Usage, dict[str, float]]]:
+    lake = bench.lake(clicks.definitions())
+    compact = partial(lake.run, "compact", clicks.TABLE) if compacts else None
+    with ingest_function(lake, clicks.PIPELINE) as function:
+        feed, stopwatch = Feed(function.invoke, values, compact), Stopwatch(function.pid)
+        measured = {m: (feed.time_up_to(m, stopwatch), metadata_figures(lake)) for m in milestones}
+    check("Frazil", lake.metadata_location(clicks.TABLE), values, milestones)
+    return measured
 
 
 def with_pyiceberg(

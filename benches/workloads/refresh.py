@@ -1,10 +1,14 @@
 """An incremental refresh of an hourly view beside a full one, on a small table and a large one."""
 
+import itertools
+import json
+from collections.abc import Callable
 from pathlib import Path
 
-from benches.harness import Bench, BenchError, Lake, Result, Usage, median, require_agreement
+from benches.harness import Bench, BenchError, Lake, Result, Stopwatch, Usage, require_agreement
 from benches.harness.clicks import EVENT_TYPES
 from benches.harness.inputs import generated, one_of, random_below
+from benches.harness.lambda_runtime import function
 from benches.harness.measure import run_command
 from benches.harness.peers import read_back
 
@@ -21,6 +25,9 @@ DEFINITIONS = f"""
     INSERT INTO bench.activity SELECT * FROM activity_source;
     CREATE MATERIALIZED VIEW bench.hourly AS {HOURLY.format(table="bench.activity")};
 """
+
+# Takes whether to recompute in full, and gives the report too.
+Refresh = Callable[[bool], tuple[Usage, str]]
 
 
 def events(first: int, count: int) -> Path:
@@ -43,31 +50,49 @@ def require_right(lake: Lake) -> None:
     require_agreement({"DuckDB": expected, "Frazil": read_back(view, "FROM {table} ORDER BY ALL")})
 
 
-def refreshes(bench: Bench, rows: int, new_rows: int) -> tuple[Usage, Usage]:
-    """An incremental refresh and a full one."""
+def refreshes(bench: Bench, rows: int, new_rows: int) -> dict[str, tuple[Usage, Usage]]:
+    """An incremental refresh and a full one, by the warm job and by the command."""
     lake = bench.lake(DEFINITIONS)
     lake.run("ingest", "activity_in", "--file", events(0, rows))
-    lake.run("refresh")
-    runs = []
-    for turn in range(bench.repeat):
-        lake.run("ingest", "activity_in", "--file", events(rows + turn * new_rows, new_rows))
-        usage, report = run_command([lake.binary, "refresh"], lake.environment())
-        if "incrementally" not in report:
+    firsts = itertools.count(rows, new_rows)
+
+    def incremental(refresh: Refresh) -> Usage:
+        lake.run("ingest", "activity_in", "--file", events(next(firsts), new_rows))
+        usage, report = refresh(False)
+        if "incremental" not in report:
             raise BenchError(f"the refresh was not incremental: {report}")
-        runs.append(usage)
-    require_right(lake)
-    return median(runs), bench.repeated(lambda: lake.run("refresh", "--full"))
+        return usage
+
+    def both(refresh: Refresh) -> tuple[Usage, Usage]:
+        followed = bench.repeated(lambda: incremental(refresh))
+        require_right(lake)
+        return followed, bench.repeated(lambda: refresh(True)[0])
+
+    def by_command(full: bool) -> tuple[Usage, str]:
+        return run_command([lake.binary, "refresh", *["--full"] * full], lake.environment())
+
+    with function(lake, "frazil-refresh-job") as job:
+        stopwatch = Stopwatch(job.pid)
+
+        def by_job(full: bool) -> tuple[Usage, str]:
+            with stopwatch.lap():
+                report = job.invoke(json.dumps({"view": "bench.hourly", "full": full}).encode())
+            return stopwatch.laps[-1], report.decode()
+
+        by_job(True)
+        return {"the warm job": both(by_job), "the command": both(by_command)}
 
 
 def run(bench: Bench) -> Result:
     rows = bench.scaled(ROWS, at_least=10_000)
     new_rows = rows // 1000
     result = Result(f"Refreshing an hourly view after {new_rows:,} new rows")
-    times = {size: refreshes(bench, size, new_rows) for size in (rows // 10, rows)}
-    for size, (incremental, full) in times.items():
-        result.add(f"{size:,} rows", "Frazil, incremental", incremental)
-        result.add(f"{size:,} rows", "Frazil, full", full)
-    (small, _), (incremental, full) = times.values()
-    result.at_least("full time over incremental", full.seconds / incremental.seconds, 20)
-    result.at_most("incremental time on ten times the rows", incremental.seconds / small.seconds, 2)
+    small, large = (refreshes(bench, size, new_rows) for size in (rows // 10, rows))
+    for way, (incremental, full) in large.items():
+        for size, times in [(rows // 10, small), (rows, large)]:
+            result.add(f"{size:,} rows, {way}", "Frazil, incremental", times[way][0])
+            result.add(f"{size:,} rows, {way}", "Frazil, full", times[way][1])
+        result.at_least(f"{way}: full time over incremental", full.seconds / incremental.seconds, 20)
+        growth = incremental.seconds / small[way][0].seconds
+        result.at_most(f"{way}: incremental time on ten times the rows", growth, 2)
     return result
