@@ -92,7 +92,9 @@ def run(bench: Bench) -> Result:
         for size, times in [(rows // 10, small), (rows, large)]:
             result.add(f"{size:,} rows, {way}", "Frazil, incremental", times[way][0])
             result.add(f"{size:,} rows, {way}", "Frazil, full", times[way][1])
-        result.at_least(f"{way}: full time over incremental", full.seconds / incremental.seconds, 20)
+        result.at_least(
+            f"{way}: full time over incremental", full.seconds / incremental.seconds, 20
+        )
         growth = incremental.seconds / small[way][0].seconds
         result.at_most(f"{way}: incremental time on ten times the rows", growth, 2)
     return result
