@@ -1,52 +1,60 @@
-"""A backlog pulled from a broker on the same machine, whose CPU time is shown beside Frazil's."""
+"""Events pulled from a broker on the same machine, whose CPU time is shown beside Frazil's.
 
-from pathlib import Path
+The broker ignores a fetch's size limits, and answers with all that it has. So the events arrive in
+rounds that fit one answer, with a run of `frazil ingest` after each.
+"""
+
+from itertools import islice
 
 from confluent_kafka import Producer
 
-from benches.harness import MB, Bench, BenchError, Result, Stopwatch, clicks
+from benches.harness import MB, Bench, BenchError, Result, Stopwatch, Usage, clicks
 from benches.harness.result import throughput
 from stack import services
 from support.kafka import Topic
 
-EVENTS = 2_000_000
+ROUNDS, EVENTS_A_ROUND = 10, 200_000
 PARTITIONS = 4
-# Well under the producer's queue, which would otherwise refuse records.
-FLUSH_EVERY = 50_000
 
 
 def run(bench: Bench) -> Result:
-    count = bench.scaled(EVENTS)
-    events = clicks.events(count)
-    size = events.stat().st_size
-    runs = []
-    with bench.servers() as servers:
+    rounds = bench.scaled(ROUNDS)
+    events = clicks.events(rounds * EVENTS_A_ROUND)
+    pulls = []
+    with bench.servers() as servers, events.open("rb") as lines:
         topic = Topic(services.broker(servers), PARTITIONS)
-        fill(topic.producer(compression_type="lz4", linger_ms=100), topic.name, events)
+        producer = topic.producer(
+            compression_type="lz4", linger_ms=100, queue_buffering_max_messages=EVENTS_A_ROUND
+        )
         broker = Stopwatch(servers.pid("broker"))
-        for _ in range(bench.repeat):
-            lake = bench.lake(clicks.definitions(topic.broker, topic.name))
+        lake = bench.lake(clicks.definitions(topic.broker, topic.name))
+        for _ in range(rounds):
+            produce(producer, topic.name, list(islice(lines, EVENTS_A_ROUND)))
             with broker.lap():
-                usage = lake.run("ingest", clicks.PIPELINE)
-            clicks.require_stored(lake, events)
-            runs.append((usage, broker.laps[-1].cpu_seconds))
+                pulls.append(lake.run("ingest", clicks.PIPELINE))
+    clicks.require_stored(lake, events)
 
-    usage, broker_cpu = sorted(runs, key=lambda pair: pair[0].seconds)[len(runs) // 2]
+    size, usage, broker_cpu = events.stat().st_size, total(pulls), total(broker.laps).cpu_seconds
     share = {
         "% of the CPU time is the broker's": 100 * broker_cpu / (broker_cpu + usage.cpu_seconds)
     }
     result = Result("Pull from a broker")
-    case = f"{count:,} events, {size / MB:,.0f} MB, lz4, {PARTITIONS} partitions"
+    case = f"{rounds} pulls of {EVENTS_A_ROUND:,} events, {size / MB:,.0f} MB"
     result.add(case, "Frazil", usage, throughput(size, usage) | share)
     result.at_most("peak memory in MB", usage.peak_bytes / MB, 512)
     return result
 
 
-def fill(producer: Producer, topic: str, events: Path) -> None:
-    with events.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            producer.produce(topic, line.rstrip(), partition=number % PARTITIONS)
-            if number % FLUSH_EVERY == 0:
-                producer.flush(60)
+def total(runs: list[Usage]) -> Usage:
+    return Usage(
+        sum(run.seconds for run in runs),
+        sum(run.cpu_seconds for run in runs),
+        max(run.peak_bytes for run in runs),
+    )
+
+
+def produce(producer: Producer, topic: str, lines: list[bytes]) -> None:
+    for number, line in enumerate(lines):
+        producer.produce(topic, line.rstrip(), partition=number % PARTITIONS)
     if producer.flush(60):
         raise BenchError("the broker did not take all the records")
