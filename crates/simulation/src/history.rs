@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use crate::cloud::Weather;
 use crate::jobs::{Job, Worker, rewind_trigger};
 use crate::other_engine;
 use crate::plan::{GRACE_MS, MAX_SKEW_MS, Upset, sink};
@@ -144,8 +143,7 @@ async fn perform(world: &World, job: Job) -> Result<()> {
 }
 
 async fn drain(world: &World) -> Result<()> {
-    *world.cloud.weather.lock() = Weather::default();
-    world.cloud.wake_suspended();
+    world.cloud.end_faults();
     world.all_tasks_done().await?;
     sleep(LULL).await;
     world.is_calm.set(true);

@@ -84,6 +84,12 @@ impl Cloud {
         std::mem::take(&mut *self.alarm.lock()).cancel();
     }
 
+    /// Also ends the stall of a process that has yet to reach its commit.
+    pub fn end_faults(&self) {
+        *self.weather.lock() = Weather::default();
+        self.alarm.lock().cancel();
+    }
+
     /// A digest of every request so far, with its time and its target.
     pub fn fingerprint(&self) -> u64 {
         self.history.lock().finish()
