@@ -50,12 +50,12 @@ impl Table {
         rewrite: &Rewrite,
         advance: impl Fn(&mut Position) -> bool + Sync,
     ) -> Result<Rewriting> {
-        let snapshot_id = self.new_snapshot_id();
         let (mut table, mut attempts, mut turn) = (self.clone(), Attempts::default(), None);
+        let mut sent_ids = Vec::new();
         let outcome = loop {
             let started = Instant::now();
             table.check_writable()?;
-            if table.metadata().snapshot_by_id(snapshot_id).is_some() {
+            if table.has_any_snapshot(&sent_ids) {
                 debug!("a rewrite landed though its commit reported failure");
                 break Rewriting::Committed(table);
             }
@@ -70,13 +70,16 @@ impl Table {
                 break Rewriting::Superseded(table);
             };
             attempts.allow_another(&table)?;
+            // An earlier attempt may have landed and expired. Its id would make the ancestry a loop.
+            let snapshot_id = table.new_snapshot_id();
+            sent_ids.push(snapshot_id);
             let doubt = match table.commit_snapshot(snapshot_id, change).await? {
                 Sent::Landed(table) => break Rewriting::Committed(table),
                 Sent::Unsure(doubt) => doubt,
             };
             let patience_ms = 1_000 + 2 * started.elapsed().as_millis() as u64;
             table = attempts.reload_after(doubt, &table).await?;
-            if table.metadata().snapshot_by_id(snapshot_id).is_none() {
+            if !table.has_any_snapshot(&sent_ids) {
                 table = table.wait_for_turn(&mut turn, patience_ms).await?;
             }
         };
@@ -95,6 +98,10 @@ impl Table {
                 self.name()
             ))),
         }
+    }
+
+    fn has_any_snapshot(&self, ids: &[i64]) -> bool {
+        ids.iter().any(|id| self.metadata().snapshot_by_id(*id).is_some())
     }
 
     async fn validate(&self, rewrite: &Rewrite, position: Position) -> Result<Option<Change>> {

@@ -57,6 +57,21 @@ async fn a_rewrite_that_lands_and_reports_failure_is_not_repeated() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_snapshot_that_landed_unseen_and_expired_does_not_come_back_as_its_own_descendant() {
+    let site = Site::new();
+    let table = two_files(&site).await;
+    site.answer_next_landed_swap(Ok(false));
+    let (fenced, expired) = tokio::join!(table.fence(), async {
+        tokio::time::sleep(std::time::Duration::from_millis(150)).await;
+        let landed = site.load().await;
+        foreign::expire_all_but_head(&foreign::snapshot(&landed, Operation::Replace).await).await;
+        head(&landed)
+    });
+    assert_ne!(expired, head(&table), "the first attempt had landed");
+    assert!(fenced.unwrap().metadata().snapshot_by_id(expired).is_none());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_of_appends_does_not_starve_a_rewrite() {
     let site = Site::new();
     let table = two_files(&site).await;

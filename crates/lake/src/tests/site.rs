@@ -41,7 +41,7 @@ impl Clock for PausedClock {
     }
 }
 
-/// Swaps take 100 ms. One that lands gives the next of `answers` instead of the truth.
+/// Swaps take 100 ms. One that lands gives the next of `answers` instead of the truth, 400 ms later.
 #[derive(Clone, Default)]
 struct SlowPointers {
     pointers: MemoryPointers,
@@ -60,10 +60,12 @@ impl PointerStore for SlowPointers {
 
     async fn swap(&self, name: &TableName, from: &str, to: Pointer<'_>) -> Result<bool> {
         sleep(Duration::from_millis(100)).await;
-        match self.pointers.swap(name, from, to).await? {
-            true => self.answers.lock().pop_front().unwrap_or(Ok(true)),
-            false => Ok(false),
+        if !self.pointers.swap(name, from, to).await? {
+            return Ok(false);
         }
+        let Some(answer) = self.answers.lock().pop_front() else { return Ok(true) };
+        sleep(Duration::from_millis(400)).await;
+        answer
     }
 
     async fn remove(&self, name: &TableName) -> Result<()> {
