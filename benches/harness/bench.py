@@ -51,14 +51,31 @@ class Bench:
         """The median of the timed runs."""
         return median([run() for _ in range(self.repeat)])
 
+    def restorer(self, lake: Lake) -> Callable[[], None]:
+        """A function that puts the lake back as it is now."""
+        saved = shutil.copytree(lake.root, self.folder() / "saved", copy_function=_link_or_copy)
+
+        def restore() -> None:
+            shutil.rmtree(lake.root)
+            shutil.copytree(saved, lake.root, copy_function=_link_or_copy)
+            os.sync()
+
+        return restore
+
     def repeated_on(self, lake: Lake, *arguments: str) -> Usage:
         """The median of a command that changes the lake, which is put back before each run."""
-        saved = shutil.copytree(lake.root, self.folder() / "saved")
+        restore = self.restorer(lake)
 
         def run() -> Usage:
-            shutil.rmtree(lake.root)
-            shutil.copytree(saved, lake.root)
-            os.sync()
+            restore()
             return lake.run(*arguments)
 
         return self.repeated(run)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """Data files never change, so copies of a lake can share them."""
+    if source.endswith(".parquet"):
+        os.link(source, target)
+    else:
+        shutil.copy2(source, target)

@@ -1,10 +1,12 @@
 """Clickstream events of about 305 bytes, 20 a second, and the pipeline that stores them."""
 
+from itertools import islice
 from pathlib import Path
 
 from benches.harness.agreement import Rows, require_agreement
 from benches.harness.inputs import generated, one_of, random_below
 from benches.harness.lake import Lake
+from benches.harness.lambda_runtime import KafkaEvents, ingest_function
 from benches.harness.peers import duckdb_session, quoted, read_back
 
 PIPELINE = "clicks_in"
@@ -64,6 +66,14 @@ def events(count: int, first: int = 0) -> Path:
         FROM range({first}, {first + count}) AS numbers(i)
         """,
     )
+
+
+def load_as_small_files(lake: Lake, path: Path, rows_a_file: int) -> None:
+    """Sends the events to the ingest function, a few at a time."""
+    batches = KafkaEvents("clicks")
+    with ingest_function(lake, PIPELINE) as function, path.open("rb") as lines:
+        while values := [line.rstrip() for line in islice(lines, rows_a_file)]:
+            function.invoke(batches.next(values))
 
 
 def json_scan(path: Path) -> str:

@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 from benches.harness.agreement import Rows
+from benches.harness.bench import Bench
 from benches.harness.inputs import AS_LINES, generated, one_of, random_below
+from benches.harness.lake import Lake
 from benches.harness.peers import duckdb_session, quoted
 
 PIPELINE = "orders_in"
@@ -58,18 +60,34 @@ def changes(count: int, keys: range) -> Path:
     )
 
 
+def merged_lake(bench: Bench, file: Path) -> Lake:
+    """A new lake whose table has merged these changes."""
+    lake = bench.lake(DEFINITIONS)
+    lake.run("ingest", PIPELINE, "--file", file)
+    lake.run("compact", TABLE, "--force")
+    return lake
+
+
 def final_rows(files: list[Path], query: str = CHECKSUM) -> Rows:
-    """Runs a query on `{table}`: the rows that these files leave, worked out by DuckDB."""
-    row = f"STRUCT({COLUMN_LIST})"
-    envelope = {"before": row, "after": row, "op": "STRING", "ts_ms": "BIGINT"}
-    table = f"""(
-        SELECT after.* FROM (
-            FROM read_json([{", ".join(map(quoted, files))}], columns = {envelope})
-            QUALIFY row_number() OVER (
-                PARTITION BY coalesce(after.id, before.id) ORDER BY ts_ms DESC) = 1
-        ) WHERE op <> 'd')"""
+    """Runs a query on `{table}`: the rows that inserts and then changes leave, by DuckDB."""
+    created, *changed = files
+    rows = f"SELECT after.* FROM {_scan([created])}"
+    table = quoted(generated("orders.parquet", rows, "FORMAT parquet"))
+    if changed:
+        table = f"""(
+            WITH last AS MATERIALIZED (
+                SELECT coalesce(after.id, before.id) AS id, after, op FROM {_scan(changed)}
+                QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts_ms DESC) = 1)
+            FROM {table} ANTI JOIN last USING (id)
+            UNION ALL SELECT after.* FROM last WHERE op <> 'd')"""
     with duckdb_session() as session:
         return session.execute(query.format(table=table)).fetchall()
+
+
+def _scan(files: list[Path]) -> str:
+    row = f"STRUCT({COLUMN_LIST})"
+    envelope = {"before": row, "after": row, "op": "STRING", "ts_ms": "BIGINT"}
+    return f"read_json([{', '.join(map(quoted, files))}], columns = {envelope})"
 
 
 def _envelopes(numbers: range, key: str, op: str, with_schemas: bool) -> Path:

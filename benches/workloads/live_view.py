@@ -17,9 +17,7 @@ QUERIES = {
 def run(bench: Bench) -> Result:
     count = bench.scaled(ROWS, at_least=100)
     merged, unmerged = orders.inserts(count), orders.changes(count // 100, range(count))
-    lake = bench.lake(orders.DEFINITIONS)
-    lake.run("ingest", orders.PIPELINE, "--file", merged)
-    lake.run("compact", orders.TABLE, "--force")
+    lake = orders.merged_lake(bench, merged)
     lake.run("ingest", orders.PIPELINE, "--file", unmerged)
 
     def seconds(case: str, table: str, files: list[Path]) -> float:

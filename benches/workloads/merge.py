@@ -4,6 +4,7 @@ from pathlib import Path
 
 from benches.harness import (
     Bench,
+    Lake,
     Result,
     Rows,
     Stopwatch,
@@ -23,7 +24,10 @@ def run(bench: Bench) -> Result:
     files = [orders.inserts(count), orders.changes(count // 10, range(count))]
     case = f"{count // 10:,} random changes into {count:,} rows"
     result = Result("Merging changes")
-    ours = with_frazil(bench, files)
+    large = orders.merged_lake(bench, files[0])
+    restore_large = bench.restorer(large)
+    ours = with_frazil(bench, large, files)
+    restore_large()
     result.add(case, "Frazil", ours)
     if "spark" in bench.peers:
         laps, rows = run_isolated(with_spark, files, bench.folder(), 1 + bench.repeat)
@@ -33,19 +37,21 @@ def run(bench: Bench) -> Result:
         result.at_least("times as fast as Spark", median(laps[1:]).seconds / ours.seconds, 4)
 
     recent, seconds = count // 100, []
-    for rows_before in (count // 10, count):
+    few = orders.inserts(count // 10)
+    for rows_before, inserts, lake in [
+        (count // 10, few, orders.merged_lake(bench, few)),
+        (count, files[0], large),
+    ]:
         keys = range(rows_before - recent, rows_before)
-        usage = with_frazil(bench, [orders.inserts(rows_before), orders.changes(recent, keys)])
+        usage = with_frazil(bench, lake, [inserts, orders.changes(recent, keys)])
         result.add(f"{recent:,} changes of recent keys into {rows_before:,} rows", "Frazil", usage)
         seconds.append(usage.seconds)
     result.at_most("recent keys, time for ten times the table", seconds[1] / seconds[0], 2)
     return result
 
 
-def with_frazil(bench: Bench, files: list[Path]) -> Usage:
-    lake = bench.lake(orders.DEFINITIONS)
-    lake.run("ingest", orders.PIPELINE, "--file", files[0])
-    lake.run("compact", orders.TABLE, "--force")
+def with_frazil(bench: Bench, lake: Lake, files: list[Path]) -> Usage:
+    """The lake has the rows of the first file."""
     lake.run("ingest", orders.PIPELINE, "--file", files[1])
     usage = bench.repeated_on(lake, "compact", orders.TABLE)
     stored = peers.read_back(lake.metadata_location(orders.TABLE), orders.CHECKSUM)

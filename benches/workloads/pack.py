@@ -1,6 +1,5 @@
 """Many small files of an append table into few, beside Spark's rewrite_data_files."""
 
-from itertools import islice
 from pathlib import Path
 
 from benches.harness import (
@@ -15,7 +14,6 @@ from benches.harness import (
     require_agreement,
     run_isolated,
 )
-from benches.harness.lambda_runtime import KafkaEvents, ingest_function
 
 FILES, ROWS_A_FILE = 1_000, 2_000
 
@@ -26,10 +24,8 @@ def run(bench: Bench) -> Result:
     case = f"{files:,} files of {files * ROWS_A_FILE:,} rows in all"
     result = Result("Packing small files")
 
-    lake, batches = bench.lake(clicks.definitions()), KafkaEvents("clicks")
-    with ingest_function(lake, clicks.PIPELINE) as function, events.open("rb") as lines:
-        for _ in range(files):
-            function.invoke(batches.next([line.rstrip() for line in islice(lines, ROWS_A_FILE)]))
+    lake = bench.lake(clicks.definitions())
+    clicks.load_as_small_files(lake, events, ROWS_A_FILE)
     ours = bench.repeated_on(lake, "compact", clicks.TABLE)
     clicks.require_stored(lake, events)
     left = int(lake.snapshot(clicks.TABLE)["summary"]["total-data-files"])

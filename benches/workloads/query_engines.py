@@ -10,7 +10,6 @@ from pathlib import Path
 
 from benches.harness import (
     Bench,
-    Lake,
     Result,
     Rows,
     Stopwatch,
@@ -21,7 +20,6 @@ from benches.harness import (
     require_agreement,
     run_isolated,
 )
-from benches.harness.lambda_runtime import KafkaEvents, ingest_function
 from stack import trino
 
 EVENTS = 2_000_000
@@ -42,7 +40,9 @@ Timings = dict[str, tuple[Usage, Rows]]
 def run(bench: Bench) -> Result:
     count = bench.scaled(EVENTS, at_least=4 * EVENTS_A_FILE)
     lake = bench.lake(clicks.definitions())
-    load_small_files(lake, clicks.events(count))
+    events = clicks.events(count)
+    clicks.load_as_small_files(lake, events, EVENTS_A_FILE)
+    clicks.require_stored(lake, events)
     ours: Timings = {}
     states = {}
     for state in ("before", "after"):
@@ -69,15 +69,6 @@ def run(bench: Bench) -> Result:
         for engine, timings in engines.items():
             result.add(case, engine, timings[case][0])
     return result
-
-
-def load_small_files(lake: Lake, events: Path) -> None:
-    lines = events.read_bytes().splitlines()
-    source = KafkaEvents("clicks")
-    with ingest_function(lake, clicks.PIPELINE) as function:
-        for first in range(0, len(lines), EVENTS_A_FILE):
-            function.invoke(source.next(lines[first : first + EVENTS_A_FILE]))
-    clicks.require_stored(lake, events)
 
 
 def time_queries(
