@@ -68,12 +68,16 @@ pub(crate) enum WriterSchema {
 
 impl WriterSchema {
     pub fn parse(schema: &SchemaText) -> Result<Self> {
-        match schema.syntax {
+        let parse = || match schema.syntax {
             Syntax::Avro => avro::Schema::parse(schema).map(Self::Avro),
             Syntax::Json => json_schema::parse(schema).map(Self::Json),
             Syntax::Protobuf => protobuf::File::parse(schema).map(Self::Protobuf),
             Syntax::Text | Syntax::Bytes => Err(Error::invalid("a raw format takes no schema")),
-        }
+        };
+        // The parsers are libraries, which trust a schema more than one from a registry deserves.
+        std::panic::catch_unwind(parse).unwrap_or_else(|_| {
+            Err(Error::invalid("the schema is malformed. Check it with the tools of its format"))
+        })
     }
 }
 

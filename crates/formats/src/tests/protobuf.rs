@@ -116,3 +116,20 @@ fn a_schema_file_imports_from_its_folder() {
     .unwrap();
     assert_eq!(definition.open().read_values(&[b"\x0a\x02\x08\x01"]), ["{ok: true}"]);
 }
+
+#[test]
+fn a_descriptor_in_an_unknown_syntax_is_refused() {
+    let descriptor = base64_simd::STANDARD.encode_to_string(b"\x62\x08editions");
+    let definition = source("protobuf", "").with("schema", &descriptor);
+    assert_stops(definition.try_open(), "`editions`. Use proto2 or proto3");
+}
+
+#[test]
+fn a_schema_that_nests_without_end_is_refused() {
+    let level = "message A { /* } */ // }\n reserved 'a'; option (b) = '\\'}';";
+    assert_stops(with_schema(&level.repeat(20_000)).try_open(), "more than 100 levels");
+    let braces = "{".repeat(200);
+    let shallow = format!("/* {braces} */ option java_package = '{braces}'; // {braces}\n");
+    let mut reader = with_schema(&(shallow + "message A { int32 a = 1; }")).open();
+    assert_eq!(reader.read_values(&[b"\x08\x07"]), ["7"]);
+}

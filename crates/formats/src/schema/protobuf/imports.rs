@@ -9,7 +9,8 @@ use protox::file::{
     ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver,
 };
 
-use crate::schema::SchemaText;
+use crate::fault::excerpt;
+use crate::schema::{MAX_DEPTH, SchemaText};
 
 const ROOT: &str = "<schema>";
 
@@ -80,9 +81,41 @@ impl FileResolver for Texts {
         let found = self.0.iter().find(|(known, _)| known == name);
         let (_, text) = found.ok_or_else(|| protox::Error::file_not_found(name))?;
         let Ok(bytes) = base64_simd::STANDARD.decode_to_vec(text) else {
+            if depth_of_braces(text.as_bytes()) > MAX_DEPTH {
+                let refusal = format!("it is nested more than {MAX_DEPTH} levels deep");
+                return Err(protox::Error::new(refusal));
+            }
             return File::from_source(name, text);
         };
         let file = FileDescriptorProto::decode(&bytes[..]).map_err(protox::Error::new)?;
+        // The library panics while it words this refusal itself.
+        if !matches!(file.syntax.as_deref(), None | Some("proto2" | "proto3")) {
+            let refusal =
+                format!("its syntax is `{}`. Use proto2 or proto3", excerpt(file.syntax()));
+            return Err(protox::Error::new(refusal));
+        }
         Ok(FileDescriptorProto { name: Some(name.to_owned()), ..file }.into())
     }
+}
+
+/// Outside comments and strings. The parser recurses this deep, and sets itself no limit.
+fn depth_of_braces(mut source: &[u8]) -> usize {
+    fn after<'a>(text: &'a [u8], end: &[u8]) -> &'a [u8] {
+        memchr::memmem::find(text, end).map_or(&[], |at| &text[at + end.len()..])
+    }
+    let (mut depth, mut deepest, mut quote) = (0_usize, 0, None);
+    while let [byte, rest @ ..] = source {
+        source = rest;
+        match (quote, byte, rest) {
+            (Some(_), b'\\', [_, rest @ ..]) => source = rest,
+            (Some(open), ..) => quote = quote.filter(|_| byte != open && *byte != b'\n'),
+            (None, b'"' | b'\'', _) => quote = Some(byte),
+            (None, b'/', [b'/', rest @ ..]) => source = after(rest, b"\n"),
+            (None, b'/', [b'*', rest @ ..]) => source = after(rest, b"*/"),
+            (None, b'{', _) => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
+            (None, b'}', _) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
 }
