@@ -24,7 +24,7 @@ use crate::admission::{Delivery, Place, admit};
 use crate::convert::{Chunk, Converted, Plan};
 use crate::dead_letters::{Chain, DeadLetter};
 use crate::lane::Lane;
-use crate::stamps::{Versions, origin_columns};
+use crate::stamps::{SourceColumn, Versions, origin_columns};
 use crate::{Summary, sources};
 
 /// Enough to be worth a thread, and little enough to spread one Lambda event over several.
@@ -58,6 +58,7 @@ struct Progress {
     ingested_ms: i64,
     /// How many rows have that time.
     stamped_rows: usize,
+    source: SourceColumn,
     dead_letters: Vec<DeadLetter>,
 }
 
@@ -113,7 +114,8 @@ impl<'a> Draft<'a> {
             let at = self.start.partition(source, partition).cloned();
             let ingested_ms =
                 self.lane.env().now_ms().max(at.as_ref().map_or(0, |at| at.ingested_ms));
-            Progress { at, ingested_ms, stamped_rows: 0, dead_letters: Vec::new() }
+            let source = SourceColumn::new(source);
+            Progress { at, ingested_ms, stamped_rows: 0, source, dead_letters: Vec::new() }
         })
     }
 
@@ -305,10 +307,10 @@ impl<'a> Draft<'a> {
         };
         let offsets = converted.record_of_row.iter().map(offset_of_row).collect();
         let now_ms = self.lane.env().now_ms();
-        let ingested_ms =
-            self.progress(&chunk.source, chunk.partition).stamp(rows.num_rows(), now_ms);
+        let progress = self.progress(&chunk.source, chunk.partition);
+        let ingested_ms = progress.stamp(rows.num_rows(), now_ms);
         let origin = ORIGIN.into_iter().zip(origin_columns(
-            &chunk.source,
+            &mut progress.source,
             chunk.partition,
             offsets,
             ingested_ms,

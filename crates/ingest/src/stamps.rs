@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, TimestampMicrosecondArray};
+use arrow::array::{
+    Array, ArrayRef, Int32Array, Int64Array, StringArray, TimestampMicrosecondArray,
+};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use frazil_lake::Position;
 use frazil_lake::columns::{INGESTED_AT, OFFSET, PARTITION, SOURCE};
@@ -82,15 +84,31 @@ pub(crate) fn origin_fields() -> [Field; 4] {
     ]
 }
 
+/// `_source` is often the largest column of a batch, so one copy serves many.
+pub(crate) struct SourceColumn(StringArray);
+
+impl SourceColumn {
+    pub(crate) fn new(source: &str) -> Self {
+        Self(StringArray::new_repeated(source, 1))
+    }
+
+    fn rows(&mut self, rows: usize) -> ArrayRef {
+        if self.0.len() < rows {
+            self.0 = StringArray::new_repeated(self.0.value(0), rows);
+        }
+        Arc::new(self.0.slice(0, rows))
+    }
+}
+
 pub(crate) fn origin_columns(
-    source: &str,
+    source: &mut SourceColumn,
     partition: i32,
     offsets: Int64Array,
     ingested_ms: i64,
 ) -> [ArrayRef; 4] {
     let rows = offsets.len();
     [
-        Arc::new(StringArray::new_repeated(source, rows)),
+        source.rows(rows),
         Arc::new(Int32Array::from_value(partition, rows)),
         Arc::new(offsets),
         Arc::new(

@@ -84,7 +84,7 @@ impl Values {
 
     /// Returns false, and stores nothing, for a database's value that the type cannot express.
     #[inline]
-    pub fn push(&mut self, scalar: Scalar<'_>, target: &Target) -> Outcome<bool> {
+    pub fn push(&mut self, scalar: &Scalar<'_>, target: &Target) -> Outcome<bool> {
         match self {
             Self::Text(bytes, ends) => {
                 bytes.extend_from_slice(scalar.as_written());

@@ -131,7 +131,7 @@ impl<'r> Cells<'r> {
             self.push_null();
             Ok(())
         } else if matches!(self.body, Body::Scalar(_)) {
-            self.push(Scalar::read(&mut input.parser, peek)?)
+            self.push(&Scalar::read(&mut input.parser, peek)?)
         } else {
             self.read_nested(input, peek)
         }
@@ -158,7 +158,7 @@ impl<'r> Cells<'r> {
                 read_entries(map, input, keys, values)?;
                 ends.push(keys.len())?;
             }
-            _ => return self.push(Scalar::read(&mut input.parser, peek)?),
+            _ => return self.push(&Scalar::read(&mut input.parser, peek)?),
         }
         self.valid.push(true);
         Ok(())
@@ -166,32 +166,32 @@ impl<'r> Cells<'r> {
 
     /// Adds one row. After a fault, the caller must truncate.
     #[inline]
-    pub fn push(&mut self, scalar: Scalar<'_>) -> Outcome {
+    pub fn push(&mut self, scalar: &Scalar<'_>) -> Outcome {
         if matches!(self.target.encoding, Encoding::Plain) {
             return self.push_plain(scalar);
         }
         self.push_encoded(scalar)
     }
 
-    /// Like [`Self::push`]. Text for a text column, the commonest case, goes straight in.
+    /// Like [`Self::push`], for UTF-8. Text for a text column, the commonest case, goes straight in.
     #[inline]
-    pub fn push_text(&mut self, text: &str) -> Outcome {
+    pub fn push_text(&mut self, text: &[u8]) -> Outcome {
         match (&mut self.body, self.target.encoding) {
             (Body::Scalar(Values::Text(bytes, ends)), Encoding::Plain) => {
-                bytes.extend_from_slice(text.as_bytes());
+                bytes.extend_from_slice(text);
                 self.valid.push(true);
                 ends.push(bytes.len())
             }
-            _ => self.push(Scalar::Text(text)),
+            _ => self.push(&Scalar::Text(json::utf8(text)?)),
         }
     }
 
     #[inline(never)]
-    fn push_encoded(&mut self, scalar: Scalar<'_>) -> Outcome {
+    fn push_encoded(&mut self, scalar: &Scalar<'_>) -> Outcome {
         match encoding::decode(scalar, &self.target)? {
             Plain::Unchanged => self.push_plain(scalar),
-            Plain::Number(number) => self.push_plain(Scalar::Number(number.as_bytes())),
-            Plain::Text(text) => self.push_plain(Scalar::Text(&text)),
+            Plain::Number(number) => self.push_plain(&Scalar::Number(number.as_bytes())),
+            Plain::Text(text) => self.push_plain(&Scalar::Text(&text)),
             Plain::Null => {
                 self.push_null();
                 Ok(())
@@ -200,7 +200,7 @@ impl<'r> Cells<'r> {
     }
 
     #[inline]
-    fn push_plain(&mut self, scalar: Scalar<'_>) -> Outcome {
+    fn push_plain(&mut self, scalar: &Scalar<'_>) -> Outcome {
         let fits = self.accepts.is_none_or(|held| Classes::of(scalar).without(held).is_empty());
         let stored = match &mut self.body {
             Body::Scalar(values) if fits => values.push(scalar, &self.target),
@@ -308,7 +308,7 @@ fn read_entries(
     let mut names = Vec::new();
     if json::is_object(map) {
         for (name, value) in json::Members::of(map)?.0 {
-            keys.push(Scalar::Text(&name))?;
+            keys.push(&Scalar::Text(&name))?;
             values.read_span(value, input)?;
             names.push(name);
         }

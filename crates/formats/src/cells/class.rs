@@ -25,8 +25,8 @@ const TEXT: u16 = 1 << 8;
 const HUGE_TYPE: Type = Type::Decimal { precision: 38, scale: 0 };
 
 impl Classes {
-    pub fn of(scalar: Scalar<'_>) -> Self {
-        Self(match scalar {
+    pub fn of(scalar: &Scalar<'_>) -> Self {
+        Self(match *scalar {
             Scalar::Boolean(_) => BOOLEAN,
             Scalar::Number(number) => classify_number(number),
             Scalar::Text("true" | "false") => QUOTED_BOOLEAN,

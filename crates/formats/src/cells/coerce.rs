@@ -11,7 +11,7 @@ use crate::fault::{Fault, Outcome, excerpt};
 use crate::json;
 use crate::shape::Type;
 
-#[derive(Clone, Copy)]
+/// It is passed by reference: copying one that was just built stalls the processor.
 pub(crate) enum Scalar<'a> {
     Boolean(bool),
     /// As it is written.
@@ -34,8 +34,8 @@ impl<'a> Scalar<'a> {
     }
 
     #[inline]
-    pub(super) fn as_written(self) -> &'a [u8] {
-        match self {
+    pub(super) fn as_written(&self) -> &'a [u8] {
+        match *self {
             Self::Boolean(true) => b"true",
             Self::Boolean(false) => b"false",
             Self::Number(number) => number,
@@ -44,7 +44,7 @@ impl<'a> Scalar<'a> {
     }
 
     #[inline]
-    fn trimmed(self) -> &'a [u8] {
+    fn trimmed(&self) -> &'a [u8] {
         self.as_written().trim_ascii()
     }
 }
@@ -71,11 +71,11 @@ pub(super) struct Target {
 
 impl Target {
     #[cold]
-    pub fn refuse(&self, scalar: Scalar<'_>, advice: &str) -> Fault {
+    pub fn refuse(&self, scalar: &Scalar<'_>, advice: &str) -> Fault {
         Fault::new(format_args!("{scalar} is not a valid {}{advice}", self.kind))
     }
 
-    fn unrounded<T>(&self, scalar: Scalar<'_>, value: T, exact: bool) -> Outcome<T> {
+    fn unrounded<T>(&self, scalar: &Scalar<'_>, value: T, exact: bool) -> Outcome<T> {
         if self.is_key && !exact {
             return Err(self.refuse(scalar, ": a key is never rounded"));
         }
@@ -91,8 +91,8 @@ pub(super) fn is_non_finite(text: &str) -> bool {
 }
 
 #[inline]
-pub(super) fn boolean(scalar: Scalar<'_>, target: &Target) -> Outcome<bool> {
-    if let Scalar::Boolean(value) = scalar {
+pub(super) fn boolean(scalar: &Scalar<'_>, target: &Target) -> Outcome<bool> {
+    if let Scalar::Boolean(value) = *scalar {
         return Ok(value);
     }
     match scalar.trimmed().to_ascii_lowercase().as_slice() {
@@ -103,7 +103,7 @@ pub(super) fn boolean(scalar: Scalar<'_>, target: &Target) -> Outcome<bool> {
 }
 
 #[inline]
-pub(super) fn integer<T>(scalar: Scalar<'_>, target: &Target) -> Outcome<T>
+pub(super) fn integer<T>(scalar: &Scalar<'_>, target: &Target) -> Outcome<T>
 where
     T: lexical_core::FromLexical + TryFrom<i128>,
 {
@@ -120,7 +120,7 @@ where
 }
 
 #[inline]
-pub(super) fn float<T>(scalar: Scalar<'_>, target: &Target) -> Outcome<T>
+pub(super) fn float<T>(scalar: &Scalar<'_>, target: &Target) -> Outcome<T>
 where
     T: lexical_core::FromLexical + Into<f64> + Copy,
 {
@@ -138,7 +138,7 @@ where
 
 /// `None` is a database's value that no decimal can hold.
 pub(super) fn decimal(
-    scalar: Scalar<'_>,
+    scalar: &Scalar<'_>,
     target: &Target,
     precision: u8,
     scale: u8,
@@ -157,7 +157,7 @@ pub(super) fn decimal(
 }
 
 /// `None` is a count of days from a database that stands for no date.
-pub(super) fn date(scalar: Scalar<'_>, target: &Target) -> Outcome<Option<i32>> {
+pub(super) fn date(scalar: &Scalar<'_>, target: &Target) -> Outcome<Option<i32>> {
     // 4713 BC, where PostgreSQL's calendar starts.
     const EARLIEST: i32 = -2_440_588;
     const LATEST: i32 = 95_000_000;
@@ -180,7 +180,7 @@ pub(super) fn date(scalar: Scalar<'_>, target: &Target) -> Outcome<Option<i32>> 
     }
 }
 
-pub(super) fn time(scalar: Scalar<'_>, target: &Target) -> Outcome<i64> {
+pub(super) fn time(scalar: &Scalar<'_>, target: &Target) -> Outcome<i64> {
     let counted = || match target.encoding {
         Encoding::TimeOfDay(unit) => unit.micros(scalar.trimmed()),
         _ => None,
@@ -194,7 +194,7 @@ pub(super) fn time(scalar: Scalar<'_>, target: &Target) -> Outcome<i64> {
 }
 
 #[inline]
-pub(super) fn timestamp(scalar: Scalar<'_>, target: &Target) -> Outcome<i64> {
+pub(super) fn timestamp(scalar: &Scalar<'_>, target: &Target) -> Outcome<i64> {
     let micros = match scalar {
         Scalar::Text(_) if let Some(micros) = time::parse_timestamp(scalar.trimmed()) => micros,
         _ => counted_timestamp(scalar, target)?,
@@ -202,7 +202,7 @@ pub(super) fn timestamp(scalar: Scalar<'_>, target: &Target) -> Outcome<i64> {
     target.unrounded(scalar, micros.value, micros.exact)
 }
 
-fn counted_timestamp(scalar: Scalar<'_>, target: &Target) -> Outcome<Micros> {
+fn counted_timestamp(scalar: &Scalar<'_>, target: &Target) -> Outcome<Micros> {
     // Beyond the year 250,000 lie only the markers for infinity.
     const INFINITE: i64 = 8_000_000_000_000_000_000;
     let count = scalar.trimmed();
@@ -236,13 +236,13 @@ fn counted_timestamp(scalar: Scalar<'_>, target: &Target) -> Outcome<Micros> {
     }
 }
 
-pub(super) fn uuid(scalar: Scalar<'_>, target: &Target) -> Outcome<[u8; 16]> {
+pub(super) fn uuid(scalar: &Scalar<'_>, target: &Target) -> Outcome<[u8; 16]> {
     let parsed = uuid::Uuid::try_parse_ascii(scalar.trimmed()).map(uuid::Uuid::into_bytes).ok();
     let from_bytes = || binary(scalar, target).ok()?.try_into().ok();
     parsed.or_else(from_bytes).ok_or_else(|| target.refuse(scalar, ""))
 }
 
-pub(super) fn binary(scalar: Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> {
+pub(super) fn binary(scalar: &Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> {
     let bytes = match (scalar, target.encoding) {
         (Scalar::Text(text), Encoding::Latin1) => {
             text.chars().map(|character| u8::try_from(character).ok()).collect()

@@ -100,7 +100,7 @@ impl Encoding {
 }
 
 /// Undoes the encodings that `coerce` does not read itself.
-pub(super) fn decode(scalar: Scalar<'_>, target: &Target) -> Outcome<Plain> {
+pub(super) fn decode(scalar: &Scalar<'_>, target: &Target) -> Outcome<Plain> {
     Ok(match (target.encoding, scalar) {
         (Encoding::Decimal { scale }, Scalar::Text(text)) => base64_decimal(text, scale)?,
         (Encoding::UnmarkedDecimal { scale, handling }, Scalar::Text(text)) => {
@@ -175,7 +175,7 @@ fn calendar(parts: &Members<'_>) -> Plain {
 }
 
 /// A date or time that is declared as text is shown in ISO 8601, not as its count.
-fn temporal_text(scalar: Scalar<'_>, target: &Target) -> Outcome<Plain> {
+fn temporal_text(scalar: &Scalar<'_>, target: &Target) -> Outcome<Plain> {
     let instant = |micros| DateTime::from_timestamp_micros(micros).map(|at| at.naive_utc());
     let text = match target.encoding {
         Encoding::Days => coerce::date(scalar, target)?

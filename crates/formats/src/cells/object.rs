@@ -13,6 +13,7 @@ use arrow::error::ArrowError;
 use foldhash::HashMap;
 use jiter::Peek;
 
+use self::plain::Head;
 use super::cell::Cells;
 use super::{Dialect, Input};
 use crate::decoder::Rules;
@@ -48,9 +49,16 @@ enum Destination {
 struct Route {
     /// As written, escapes included.
     name: Box<[u8]>,
+    head: Head,
     destination: Destination,
     /// The route that came next the last time.
     next: usize,
+}
+
+impl Route {
+    fn new(name: &[u8], destination: Destination) -> Self {
+        Self { name: name.into(), head: Head::of(name), destination, next: START }
+    }
 }
 
 pub(crate) struct Object<'r> {
@@ -84,8 +92,7 @@ impl<'r> Object<'r> {
 
     pub(super) fn nested(columns: &'r [Column], rules: &'r Rules, rows: usize) -> Self {
         // No JSON name is a bare backslash, so these two never match.
-        let reserved =
-            || Route { name: [b'\\'].into(), destination: Destination::Hidden, next: START };
+        let reserved = || Route::new(b"\\", Destination::Hidden);
         let mut column_by_folded_field = HashMap::<_, Vec<_>>::default();
         for (index, column) in columns.iter().enumerate() {
             column_by_folded_field.entry(column.field.to_lowercase()).or_default().push(index);
@@ -288,7 +295,7 @@ impl<'r> Object<'r> {
 
     fn add_route(&mut self, written: &[u8]) -> Outcome<usize> {
         let destination = self.resolve(&json::unescape(written)?);
-        let new = Route { name: written.into(), destination, next: START };
+        let new = Route::new(written, destination);
         let mut route = self.routes.len();
         if route < self.columns.len() + MAX_SPARE_ROUTES {
             self.route_by_name.insert(written.into(), route);

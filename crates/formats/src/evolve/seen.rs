@@ -194,7 +194,7 @@ impl Walker<'_> {
                     next = input.parser.array_step()?;
                 }
             }
-            _ => seen.scalars.add(Classes::of(Scalar::read(&mut input.parser, peek)?)),
+            _ => seen.scalars.add(Classes::of(&Scalar::read(&mut input.parser, peek)?)),
         }
         Ok(())
     }

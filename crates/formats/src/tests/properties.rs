@@ -139,3 +139,20 @@ fn the_short_way_through_plain_records_gives_the_same_rows_and_dead_letters() {
         assert_eq!(short.ignored_fields, usual.ignored_fields);
     }
 }
+
+#[test]
+fn names_and_texts_of_any_length_take_the_short_way_whole() {
+    for length in 1..100 {
+        let (name, text) = ("n".repeat(length), "é".repeat(length % 2) + &"t".repeat(length));
+        let values = [
+            format!(r#"{{"{name}":"{text}","z":1}}"#),
+            format!(r#"{{"{name}x":"other","z":2}}"#),
+            format!(r#"{{"{name}":"{text}","z":3}}"#),
+            format!(r#"{{"{}x":"other","z":4}}"#, &name[1..]),
+        ];
+        let read =
+            source("json", &format!("{name} TEXT; z INT")).open().try_decode(&records(&values));
+        let rows = [format!("{text}|1"), "NULL|2".into(), format!("{text}|3"), "NULL|4".into()];
+        assert_eq!(lines(&read.unwrap()), rows);
+    }
+}

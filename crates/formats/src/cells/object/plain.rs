@@ -4,13 +4,41 @@
 //! parser. It gives up at anything else, faults included, and the record is then read the usual way:
 //! so it never decides that a record is bad, nor why.
 
-use super::{Destination, Object, Pass, START};
+use super::{Destination, Object, Pass, Route, START};
 use crate::cells::{Input, Scalar};
+
+/// The first bytes of a name, in a form that is compared without a call.
+#[derive(Clone, Copy)]
+pub(super) struct Head {
+    bytes: u128,
+    mask: u128,
+}
+
+impl Head {
+    pub(super) fn of(name: &[u8]) -> Self {
+        let pack = |byte_at: &dyn Fn(&u8) -> u8| {
+            u128::from_le_bytes(std::array::from_fn(|at| name.get(at).map_or(0, byte_at)))
+        };
+        Self { bytes: pack(&|byte| *byte), mask: pack(&|_| 0xff) }
+    }
+}
+
+impl Route {
+    #[inline]
+    fn starts(&self, text: &[u8]) -> bool {
+        match text.first_chunk() {
+            Some(first) if self.name.len() <= first.len() => {
+                u128::from_le_bytes(*first) & self.head.mask == self.head.bytes
+            }
+            _ => text.starts_with(&self.name),
+        }
+    }
+}
 
 impl Object<'_> {
     /// After `None`, the caller must drop the open row.
     pub(super) fn read_plain(&mut self, json: &[u8]) -> Option<()> {
-        let mut rest = plain_text(json)?.strip_prefix("{\"")?;
+        let mut rest = json.strip_prefix(b"{\"").filter(|_| is_plain_text(json))?;
         let (mut route, mut element_values) = (START, 0);
         loop {
             (route, rest) = self.next_route(route, rest)?;
@@ -19,17 +47,17 @@ impl Object<'_> {
                 _ => None,
             };
             rest = match column {
-                Some(index) if rest.starts_with('"') && !self.is_placeholder(rest.as_bytes()) => {
+                Some(index) if rest.first() == Some(&b'"') && !self.is_placeholder(rest) => {
                     let text = before_quote(rest.get(1..)?)?;
                     self.cells[index].push_text(text).ok()?;
                     rest.get(text.len() + 2..)?
                 }
-                Some(index) if let Some(digits) = whole_number(rest.as_bytes()) => {
-                    self.cells[index].push(Scalar::Number(digits)).ok()?;
+                Some(index) if let Some(digits) = whole_number(rest) => {
+                    self.cells[index].push(&Scalar::Number(digits)).ok()?;
                     rest.get(digits.len()..)?
                 }
                 _ => {
-                    let mut input = Input { element_values, ..Input::new(rest.as_bytes()) };
+                    let mut input = Input { element_values, ..Input::new(rest) };
                     let peek = input.parser.peek().ok()?;
                     match column {
                         Some(index) => self.read_column(index, &mut input, peek).ok()?,
@@ -39,9 +67,8 @@ impl Object<'_> {
                     rest.get(input.parser.current_index()..)?
                 }
             };
-            rest = match rest.as_bytes() {
-                [b',', b'"', ..] => rest.get(2..)?,
-                [b',', b' ', b'"', ..] => rest.get(3..)?,
+            rest = match rest {
+                [b',', b'"', name @ ..] | [b',', b' ', b'"', name @ ..] => name,
                 end => return (end == b"}").then_some(()),
             };
         }
@@ -49,20 +76,19 @@ impl Object<'_> {
 
     /// `rest` begins with a name. What comes back begins with its value.
     #[inline]
-    fn next_route<'a>(&mut self, previous: usize, rest: &'a str) -> Option<(usize, &'a str)> {
-        let value_after = |name: &[u8]| match rest.as_bytes().get(name.len()..)? {
-            [b'"', b':', b' ', ..] => rest.get(name.len() + 3..),
-            [b'"', b':', ..] => rest.get(name.len() + 2..),
+    fn next_route<'a>(&mut self, previous: usize, rest: &'a [u8]) -> Option<(usize, &'a [u8])> {
+        let value_after = |name: &[u8]| match rest.get(name.len()..)? {
+            [b'"', b':', b' ', value @ ..] | [b'"', b':', value @ ..] => Some(value),
             _ => None,
         };
         let guess = self.routes[previous].next;
-        let expected = &*self.routes[guess].name;
-        if rest.as_bytes().starts_with(expected)
-            && let Some(value) = value_after(expected)
+        let expected = &self.routes[guess];
+        if expected.starts(rest)
+            && let Some(value) = value_after(&expected.name)
         {
             return Some((guess, value));
         }
-        let name = before_quote(rest)?.as_bytes();
+        let name = before_quote(rest)?;
         let value = value_after(name)?;
         Some((self.learn(previous, name).ok()?, value))
     }
@@ -75,14 +101,35 @@ fn whole_number(json: &[u8]) -> Option<&[u8]> {
     (*digits.first()? != b'0' && matches!(json[digits.len()], b',' | b'}')).then_some(digits)
 }
 
+/// Whether it is UTF-8, with no escape and no control character.
 #[inline]
-fn plain_text(json: &[u8]) -> Option<&str> {
-    // No early exit, so that the compiler uses vector instructions.
-    let is_plain = json.iter().fold(true, |plain, byte| plain & (*byte >= b' ') & (*byte != b'\\'));
-    str::from_utf8(is_plain.then_some(json)?).ok()
+fn is_plain_text(json: &[u8]) -> bool {
+    let is_plain = |byte: u8| (byte >= b' ') & (byte != b'\\');
+    all(json, |byte| is_plain(byte) & byte.is_ascii())
+        || (all(json, is_plain) && str::from_utf8(json).is_ok())
 }
 
+/// In whole blocks and with no early exit, so that the compiler uses only vector instructions.
 #[inline]
-fn before_quote(text: &str) -> Option<&str> {
-    text.get(..memchr::memchr(b'"', text.as_bytes())?)
+fn all(bytes: &[u8], holds: impl Fn(u8) -> bool) -> bool {
+    let Some(last) = bytes.last_chunk::<32>() else { return bytes.iter().all(|b| holds(*b)) };
+    let mut lanes = last.map(&holds);
+    for block in bytes.as_chunks::<32>().0 {
+        lanes.iter_mut().zip(block).for_each(|(lane, byte)| *lane &= holds(*byte));
+    }
+    lanes == [true; 32]
+}
+
+/// Most texts end within a block or two, sooner than a call to `memchr` gets going.
+#[inline]
+fn before_quote(text: &[u8]) -> Option<&[u8]> {
+    let mut passed = 0;
+    for block in text.as_chunks::<16>().0.iter().take(4) {
+        let quotes = u128::from_le_bytes(block.map(|byte| if byte == b'"' { 0xff } else { 0 }));
+        if quotes != 0 {
+            return text.get(..passed + quotes.trailing_zeros() as usize / 8);
+        }
+        passed += block.len();
+    }
+    text.get(..passed + memchr::memchr(b'"', text.get(passed..)?)?)
 }
