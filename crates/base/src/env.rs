@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -86,6 +86,21 @@ impl Env {
             Some(_) => Computing::Running(tokio::task::spawn_blocking(work)),
             None => Computing::Done(ready(work())),
         }
+    }
+
+    /// Starts `work` on another thread. With only one, it runs when awaited. Dropping it stops it.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Pin<Box<dyn Future<Output = Result<T>> + Send>> {
+        if self.parallelism() == 1 {
+            return Box::pin(work);
+        }
+        let mut task = JoinSet::new();
+        task.spawn(work);
+        Box::pin(
+            async move { task.join_next().await.expect("it has a task").or_internal("a worker")? },
+        )
     }
 
     /// Waits before retry number `attempt`: a random time, whose ceiling doubles up to 2.5 s.

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::{Event, Place};
 use crate::keys::Shard;
-use crate::parallel::{bytes_held, spawn};
+use crate::parallel::bytes_held;
 use crate::state::UnknownValues;
 use crate::truncate::Stamp;
 
@@ -215,7 +215,7 @@ impl Folded {
         let projection = self.projection.clone();
         let fetch = move |(source, table, file, need): (usize, Table, ScanFile, Need)| {
             let (env, read) = (table.env().clone(), need.read(table, file, projection.clone()));
-            spawn(&env, async move { Ok((source, read.await?)) })
+            env.spawn(async move { Ok((source, read.await?)) })
         };
         let mut fetched =
             stream::iter(Vec::from_iter(reads)).map(fetch).buffered(FETCHES_AT_ONCE).boxed();

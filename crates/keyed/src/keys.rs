@@ -21,6 +21,9 @@ use serde::{Deserialize, Serialize};
 /// Keys are numbered from 0, in the order first seen.
 pub(crate) type KeyId = u32;
 
+/// Walking two sorted lists side by side pays unless one is this many times the shorter.
+const SPARSE: usize = 8;
+
 /// One of `count` parts of all keys, split by hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Shard {
@@ -176,7 +179,7 @@ enum Values {
 
 impl SortedKeys {
     /// Like [`KeyIndex::find`] for a lone integer key that rises, as it does in the files that
-    /// merges write. It costs by the keys sought, not by the rows. `None` for any other batch.
+    /// merges write. Unlike hashing, it reads memory in order. `None` for any other batch.
     pub fn find_in_ascending(&self, columns: &[ArrayRef]) -> Option<Vec<(usize, KeyId)>> {
         let Values::Integers(keys) = &self.values else { return None };
         let column = integers(&columns[0]).ok().filter(|column| column.null_count() == 0)?;
@@ -187,8 +190,22 @@ impl SortedKeys {
         }
         let first = keys.partition_point(|key| key.as_ref() < rows.first());
         let end = keys.partition_point(|key| key.as_ref() <= rows.last());
-        let found = |at: usize| Some((rows.binary_search(&keys[at]?).ok()?, self.ids[at]));
-        (end - first <= rows.len() / 4).then(|| (first..end).filter_map(found).collect())
+        let (keys, ids) = (&keys[first..end], &self.ids[first..end]);
+        if keys.len() <= rows.len() / SPARSE {
+            let found = |at: usize| Some((rows.binary_search(&keys[at]?).ok()?, ids[at]));
+            return Some((0..keys.len()).filter_map(found).collect());
+        } else if rows.len() < keys.len() / SPARSE {
+            return None;
+        }
+        let (mut found, mut row, mut at) = (Vec::new(), 0, 0);
+        while let (Some(stored), Some(Some(sought))) = (rows.get(row), keys.get(at)) {
+            if stored == sought {
+                found.push((row, ids[at]));
+            }
+            // Sums and not branches, since no predictor can guess which side is lower.
+            (row, at) = (row + usize::from(stored <= sought), at + usize::from(sought <= stored));
+        }
+        Some(found)
     }
 
     /// Whether a file or a row group may hold one of the keys, by the bounds of their first column.
@@ -277,6 +294,10 @@ mod tests {
         let even = [longs(&Vec::from_iter((0..200).step_by(2)))];
         assert_eq!(keys.find_in_ascending(&even), Some(vec![(0, 2), (25, 4), (99, 0)]));
         assert_eq!(index.find(&even).unwrap(), [(0, 2), (25, 4), (99, 0)]);
+        for rows in [&[-9, -4, 1, 7, 49, 200][..], &[0, 50, 198, 199, 201], &[1, 2], &[200]] {
+            let rows = [longs(rows)];
+            assert_eq!(keys.find_in_ascending(&rows), Some(index.find(&rows).unwrap()));
+        }
         for rows in [&[3, 2, 1, 0][..], &[0, 0, 1, 2], &[]] {
             assert_eq!(keys.find_in_ascending(&[longs(rows)]), None);
         }

@@ -134,6 +134,11 @@ impl Loaded {
         if shard.count > 1 {
             changes = changes.filter(&self.index.rows_in(shard, &keys)?)?;
         }
+        if let Some(pruning) = &window.pruning
+            && let Some(kept) = pruning.keeps_keys(&columns_of(&changes.batch, &window.key)?)
+        {
+            changes = changes.filter(&kept)?;
+        }
         let keys = self.index.insert(&columns_of(&changes.batch, &window.key)?)?;
         let mut maker = EventMaker::new(&changes, &projection.names, &window.key, &self.index)?;
         let source = self.sources.len() as u32;

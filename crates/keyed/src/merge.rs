@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 use crate::fold::{budget_for, changes_that_fit, fold};
 use crate::folded::{Findings, Folded, Projection};
 use crate::keys::Shard;
-use crate::parallel::spawn;
 use crate::pin::{INPUT, Pin, merged_cursor};
 use crate::state::InPosition;
 use crate::truncate::Truncation;
@@ -240,7 +239,7 @@ async fn write_rows(
     let writers = worthwhile.clamp(1, table.env().parallelism());
     let write_part = |index| {
         let (mut rows, mut writer) = (folded.rows(index, writers), table.writer());
-        spawn(table.env(), async move {
+        table.env().spawn(async move {
             while let Some(batch) = rows.try_next().await? {
                 writer.write(&batch).await?;
             }
@@ -257,7 +256,7 @@ async fn write_deletes(
 ) -> Result<Vec<NewFile>> {
     let write_one = |(file, rows): (usize, Vec<u64>)| -> BoxFuture<'static, Result<NewFile>> {
         let (table, file) = (window.table.clone(), window.rows[file].clone());
-        spawn(window.table.env(), async move { table.write_position_deletes(&file, rows).await })
+        window.table.env().spawn(async move { table.write_position_deletes(&file, rows).await })
     };
     stream::iter(removed).map(write_one).buffered(DELETE_FILES_AT_ONCE).boxed().try_collect().await
 }

@@ -3,28 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use frazil_base::{Context, Env, Result};
+use frazil_base::Result;
 use frazil_lake::{OpenFile, Read, ScanFile, Table};
-use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use tokio::task::JoinSet;
+use futures::{StreamExt, TryStreamExt};
 
 /// Opening a file is mostly waiting for storage.
 const OPEN_AT_ONCE: usize = 16;
-
-/// Starts `work` on another thread, if there is one. Dropping the result stops it.
-pub fn spawn<T: Send + 'static>(
-    env: &Env,
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> BoxFuture<'static, Result<T>> {
-    if env.parallelism() == 1 {
-        return work.boxed();
-    }
-    let mut task = JoinSet::new();
-    task.spawn(work);
-    async move { task.join_next().await.expect("it has a task").or_internal("a worker")? }.boxed()
-}
 
 /// Reads `files` a row group at a time, and gives what `digest` makes of each batch, in order.
 ///
@@ -39,7 +24,7 @@ pub fn scan<T: Send + 'static>(
     let (choose, digest) = (Arc::new(choose), Arc::new(digest));
     let groups_of = move |(index, file): (usize, ScanFile)| {
         let (reader, choose) = (table.clone(), choose.clone());
-        spawn(table.env(), async move {
+        table.env().spawn(async move {
             let open = reader.open(&file).await?;
             let read = choose(&file, &open);
             let groups = read.row_groups.clone();
@@ -51,7 +36,7 @@ pub fn scan<T: Send + 'static>(
     let at_once = env.parallelism() + 1;
     let read_group = move |(index, open, read): (usize, OpenFile, Read)| {
         let digest = digest.clone();
-        spawn(&env, async move {
+        env.spawn(async move {
             let digests = open.read(&read)?.map(|batch| digest(index, batch?));
             Ok(stream::iter(digests.try_collect::<Vec<_>>().await?).map(Ok).boxed())
         })

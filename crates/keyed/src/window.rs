@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray};
+use arrow::array::{Array, ArrayRef, BooleanArray};
 use frazil_base::{Error, Result};
 use frazil_lake::columns::{LOG_POSITION, PARTITION, VERSION};
 use frazil_lake::{Appended, Cursor, OpenFile, ScanFile, Table, each_offset, offset_of};
@@ -24,6 +24,9 @@ pub trait Pruning: Send + Sync {
 
     /// In rising order.
     fn row_groups(&self, file: &ScanFile, open: &OpenFile) -> Vec<usize>;
+
+    /// For each row of the key's columns, whether a row with that key may be wanted. `None` is all.
+    fn keeps_keys(&self, key: &[ArrayRef]) -> Option<BooleanArray>;
 }
 
 pub(crate) struct Window {
@@ -43,7 +46,8 @@ pub(crate) struct Window {
     pub state: FoldState,
     /// The highest version that retention has dropped.
     pub horizon: i64,
-    /// The fold need not name the rows to remove from the parts that this rules out.
+    /// The fold need not name the rows to remove from the parts that this rules out, nor be right
+    /// about the keys that it rules out.
     pub pruning: Option<Arc<dyn Pruning>>,
 }
 

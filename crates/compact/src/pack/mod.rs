@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use arrow::compute::SortOptions;
 use frazil_base::Result;
-use frazil_keyed::parallel::{scan, spawn};
+use frazil_keyed::parallel::scan;
 use frazil_lake::{NewFile, Operation, Read, Rewrite, Rewriting, ScanFile, Table};
 use frazil_query::sorted;
 use futures::{StreamExt, TryStreamExt, future, stream};
@@ -48,7 +48,7 @@ pub(crate) async fn run(
     let sort_bytes = (options.memory_bytes / at_once / 2).max(MIN_SORT_BYTES);
     let mut results = stream::iter(jobs)
         .take_while(move |_| future::ready(!deadline.has_passed()))
-        .map(move |job| spawn(planned.env(), perform(planned.clone(), job, sort_bytes)))
+        .map(move |job| planned.env().spawn(perform(planned.clone(), job, sort_bytes)))
         .buffered(at_once)
         .boxed();
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use arrow::array::{
-    ArrayRef, AsArray, Int32Array, Int64Array, ListBuilder, RecordBatch, StringArray,
+    ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListBuilder, RecordBatch, StringArray,
     StringBuilder, StructArray, TimestampMicrosecondArray,
 };
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
@@ -167,6 +167,26 @@ impl Pruning for WithStatus {
         let bounds = open.bounds(self.0.column("status").unwrap());
         (0..bounds.len()).filter(|group| self.allows(&bounds[*group])).collect()
     }
+
+    fn keeps_keys(&self, _: &[ArrayRef]) -> Option<BooleanArray> {
+        None
+    }
+}
+
+struct WithEvenId;
+
+impl Pruning for WithEvenId {
+    fn keeps(&self, _: &ScanFile) -> bool {
+        true
+    }
+
+    fn row_groups(&self, _: &ScanFile, open: &OpenFile) -> Vec<usize> {
+        (0..open.row_groups().len()).collect()
+    }
+
+    fn keeps_keys(&self, key: &[ArrayRef]) -> Option<BooleanArray> {
+        Some(BooleanArray::from_unary(key[0].as_primitive::<Int64Type>(), |id| id % 2 == 0))
+    }
 }
 
 pub struct Shop {
@@ -282,6 +302,13 @@ impl Shop {
         let pruning = WithStatus(self.table().await, Datum::string(status));
         let mut rows = self.scan_live(1 << 30, Some(Arc::new(pruning))).await;
         rows.retain(|_, row| row.0 == status);
+        rows
+    }
+
+    /// As a query with a filter on the key reads it.
+    pub async fn live_with_even_id(&self) -> Rows {
+        let mut rows = self.scan_live(1 << 30, Some(Arc::new(WithEvenId))).await;
+        rows.retain(|id, _| id % 2 == 0);
         rows
     }
 

@@ -170,6 +170,9 @@ async fn deliver(source: &mut Source, shop: &Shop, seed: u64) {
         let mut of_one_status = live.clone();
         of_one_status.retain(|_, (status, _)| status == "status 0");
         assert_eq!(shop.live_with_status("status 0").await, of_one_status, "seed {seed}: pruned");
+        let mut of_even_id = live.clone();
+        of_even_id.retain(|id, _| id % 2 == 0);
+        assert_eq!(shop.live_with_even_id().await, of_even_id, "seed {seed}: by key");
 
         let runner = random
             .random_bool(0.5)

@@ -213,3 +213,25 @@ async fn chosen_rows_keep_their_positions_across_row_groups_and_deletes() {
     let counted = no_columns.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
     assert_eq!(counted.await.unwrap(), 14_998);
 }
+
+#[tokio::test(start_paused = true)]
+async fn files_roll_at_their_target_size_and_keep_the_order_of_rows() {
+    const TARGET: u64 = 30_000;
+    let site = Site::new();
+    let of = |start: i64| {
+        batch_of([("id", Arc::new(Int64Array::from_iter_values(start..start + 4000)) as _)])
+    };
+    let table = site.try_create(&of(0), TableKind::Keyed, None).await.unwrap();
+    let small_files = [(settings::TARGET_FILE_BYTES.to_owned(), Some(TARGET.to_string()))];
+    let table = table.set_properties(small_files.into()).await.unwrap();
+    let added = write(&table, &Vec::from_iter((0..100_000).step_by(4000).map(of))).await;
+
+    let sizes = Vec::from_iter(added.iter().map(|new| new.file.file_size_in_bytes()));
+    let (_, full) = sizes.split_last().unwrap();
+    assert!(full.len() > 1, "{sizes:?}");
+    assert!(full.iter().all(|size| (TARGET..TARGET * 3 / 2).contains(size)), "{sizes:?}");
+    let id = table.column("id").unwrap().id;
+    assert!(added.is_sorted_by(|a, b| a.file.upper_bounds()[&id] < b.file.lower_bounds()[&id]));
+    let rewrite = crate::Rewrite { added, ..crate::Rewrite::new(crate::Operation::Append) };
+    assert_eq!(ids(&commit(&table, &rewrite).await).await, span(0..100_000));
+}

@@ -37,7 +37,9 @@ pub(super) struct FileEncoder {
     nan_counts: HashMap<i32, u64>,
     /// The last row group, until it is settled.
     lanes: Vec<Computing<Vec<EncodedColumn>>>,
+    /// Sizes of rows as they were in memory.
     unsettled_bytes: usize,
+    settled_bytes: usize,
 }
 
 /// The index of a top-level column, and the chunk of each of its leaves.
@@ -89,12 +91,20 @@ impl FileEncoder {
             nan_counts: HashMap::new(),
             lanes: Vec::new(),
             unsettled_bytes: 0,
+            settled_bytes: 0,
         })
     }
 
     /// Counts an unsettled row group as it was in memory.
     pub(super) fn size(&self) -> usize {
         self.file.bytes_written() + self.unsettled_bytes
+    }
+
+    /// Expects an unsettled row group to shrink as those before it did.
+    pub(super) fn likely_size(&self) -> usize {
+        let written = self.file.bytes_written();
+        let unsettled = (self.unsettled_bytes * written).checked_div(self.settled_bytes);
+        written + unsettled.unwrap_or(self.unsettled_bytes)
     }
 
     /// Spares the copies of a growing buffer. Pages that stay untouched take no memory.
@@ -108,10 +118,8 @@ impl FileEncoder {
         env: &Env,
         batches: Vec<RecordBatch>,
     ) -> Result<()> {
-        self.settle().await?;
-        self.unsettled_bytes =
-            batches.iter().flat_map(RecordBatch::columns).map(|column| bytes_of(column)).sum();
-        let lanes = spread(self.column_work(&batches)?, env.parallelism());
+        let bytes = batches.iter().flat_map(RecordBatch::columns).map(|c| bytes_of(c)).sum();
+        let lanes = spread(self.column_work(batches)?, env.parallelism());
         let encode = |lane: Vec<ColumnWork>| {
             env.compute(|| {
                 lane.into_iter()
@@ -120,7 +128,10 @@ impl FileEncoder {
                     .or_internal(FAILED)
             })
         };
-        self.lanes = lanes.into_iter().map(encode).collect();
+        // Started before the last group is awaited, so that no core idles while its slowest lane ends.
+        let lanes = lanes.into_iter().map(encode).collect();
+        self.settle().await?;
+        (self.lanes, self.unsettled_bytes) = (lanes, bytes);
         Ok(())
     }
 
@@ -130,7 +141,7 @@ impl FileEncoder {
             return Ok(());
         }
         let encoded = try_join_all(std::mem::take(&mut self.lanes)).await?;
-        self.unsettled_bytes = 0;
+        self.settled_bytes += std::mem::take(&mut self.unsettled_bytes);
         let mut columns: Vec<_> = encoded.into_iter().flatten().collect();
         columns.sort_by_key(|(index, _)| *index);
 
@@ -141,10 +152,10 @@ impl FileEncoder {
         group.close().or_internal(FAILED).map(drop)
     }
 
-    fn column_work(&mut self, batches: &[RecordBatch]) -> Result<Vec<ColumnWork>> {
+    fn column_work(&mut self, batches: Vec<RecordBatch>) -> Result<Vec<ColumnWork>> {
         let Some(first) = batches.first() else { return Ok(Vec::new()) };
-        let writers =
-            self.column_writers.create_column_writers(self.file.flushed_row_groups().len());
+        let group = self.file.flushed_row_groups().len() + usize::from(!self.lanes.is_empty());
+        let writers = self.column_writers.create_column_writers(group);
         let mut work: Vec<_> = (first.schema_ref().fields().iter().enumerate())
             .map(|(index, field)| ColumnWork {
                 index,
@@ -214,8 +225,8 @@ fn spread(columns: Vec<ColumnWork>, threads: usize) -> Vec<Vec<ColumnWork>> {
 }
 
 fn encode_column(mut work: ColumnWork) -> Result<EncodedColumn, ParquetError> {
-    for array in &work.arrays {
-        for (writer, leaf) in work.leaves.iter_mut().zip(compute_leaves(&work.field, array)?) {
+    for array in work.arrays {
+        for (writer, leaf) in work.leaves.iter_mut().zip(compute_leaves(&work.field, &array)?) {
             writer.write(&leaf)?;
         }
     }

@@ -7,6 +7,7 @@ mod partitioning;
 
 use arrow::array::{Array, RecordBatch};
 use frazil_base::{Context, Error, Result};
+use futures::future::BoxFuture;
 use iceberg::spec::{
     DataContentType, DataFile, FormatVersion, Struct, read_data_files_from_avro,
     write_data_files_to_avro,
@@ -75,7 +76,8 @@ impl NewFile {
 
 impl Table {
     pub fn writer(&self) -> DataWriter {
-        DataWriter { table: self.clone(), sort_order: None, open: Vec::new(), done: Vec::new() }
+        let (sort_order, open, closing, done) = Default::default();
+        DataWriter { table: self.clone(), sort_order, open, closing, done }
     }
 
     fn layout(
@@ -97,6 +99,8 @@ pub struct DataWriter {
     table: Table,
     sort_order: Option<i32>,
     open: Vec<OpenPartition>,
+    /// A file that is uploaded while the next is written, and the memory that it holds.
+    closing: Option<(BoxFuture<'static, Result<Option<NewFile>>>, usize)>,
     done: Vec<NewFile>,
 }
 
@@ -146,7 +150,11 @@ impl DataWriter {
             }
         }
         let limit = MEMORY_BYTES.max(self.table.target_file_bytes() + ROW_GROUP_BYTES);
-        while self.open.iter().map(OpenPartition::held_bytes).sum::<usize>() > limit {
+        while self.held_bytes() > limit {
+            if self.closing.is_some() {
+                self.await_closing().await?;
+                continue;
+            }
             let largest = (0..self.open.len()).max_by_key(|index| self.open[*index].held_bytes());
             self.close(largest.unwrap_or(0)).await?;
         }
@@ -156,11 +164,17 @@ impl DataWriter {
     pub async fn finish(mut self) -> Result<Vec<NewFile>> {
         use futures::{StreamExt, TryStreamExt};
         let (table, sort_order) = (&self.table, self.sort_order);
-        let closing = futures::stream::iter(self.open)
+        let closing = futures::stream::iter(std::mem::take(&mut self.open))
             .map(|partition| close_partition(table.clone(), partition, sort_order));
         let closed: Vec<_> = closing.buffered(8).try_collect().await?;
+        self.await_closing().await?;
         self.done.extend(closed.into_iter().flatten());
         Ok(self.done)
+    }
+
+    fn held_bytes(&self) -> usize {
+        let closing = self.closing.as_ref().map_or(0, |(_, bytes)| *bytes);
+        closing + self.open.iter().map(OpenPartition::held_bytes).sum::<usize>()
     }
 
     fn partition_index(&mut self, values: Struct) -> usize {
@@ -184,15 +198,25 @@ impl DataWriter {
             encoder.expect_size(target.min(MEMORY_BYTES) + ROW_GROUP_BYTES);
         }
         // With several partitions, the memory limit must go by true sizes.
-        if encoder.size() >= target || !is_alone {
+        if encoder.likely_size() >= target || !is_alone {
             encoder.settle().await?;
         }
-        Ok(encoder.size() >= target)
+        Ok(encoder.likely_size() >= target)
     }
 
     async fn close(&mut self, index: usize) -> Result<()> {
+        self.await_closing().await?;
         let partition = self.open.remove(index);
-        self.done.extend(close_partition(self.table.clone(), partition, self.sort_order).await?);
+        let bytes = partition.held_bytes();
+        let closing = close_partition(self.table.clone(), partition, self.sort_order);
+        self.closing = Some((self.table.env().spawn(closing), bytes));
+        Ok(())
+    }
+
+    async fn await_closing(&mut self) -> Result<()> {
+        if let Some((closing, _)) = self.closing.take() {
+            self.done.extend(closing.await?);
+        }
         Ok(())
     }
 }

@@ -87,6 +87,29 @@ async fn a_declared_table_can_get_its_keyed_pipeline_later() {
 }
 
 #[tokio::test]
+async fn a_filter_on_the_key_of_a_live_view_sees_every_change_of_its_keys() {
+    let lake = lake_with(KEYED).await;
+    let changes = [
+        r#"{"op":"c","after":{"id":0,"status":"new"}}"#,
+        r#"{"op":"c","after":{"id":1,"status":"new"}}"#,
+        r#"{"op":"c","after":{"id":2,"status":"new"}}"#,
+        r#"{"op":"u","after":{"id":1,"status":"paid"}}"#,
+        r#"{"op":"d","before":{"id":0}}"#,
+    ];
+    deliver(&lake, "orders_in", &changes).await;
+    for (filter, rows) in [
+        ("o.id IN (0, 1)", &["1,paid"][..]),
+        ("id = 1 AND status = 'new'", &[]),
+        ("id = 1 OR status = 'new'", &["1,paid", "2,new"]),
+        ("4 / id = 2", &["2,new"]),
+        ("nullif(id, 1) > 0", &["2,new"]),
+    ] {
+        let query = format!("SELECT id, status FROM shop.orders_live o WHERE {filter} ORDER BY id");
+        assert_eq!(sql(&lake, &query).await, rows, "{filter}");
+    }
+}
+
+#[tokio::test]
 async fn a_keyed_table_is_dropped_whole_and_only_once_nothing_writes_it() {
     let lake = lake_with(KEYED).await;
     assert_has(&refusal(&lake, "DROP TABLE shop.orders").await, "pipeline orders_in");
