@@ -7,6 +7,7 @@ mod partitioning;
 
 use arrow::array::{Array, RecordBatch};
 use frazil_base::{Context, Error, Result};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use iceberg::spec::{
     DataContentType, DataFile, FormatVersion, Struct, read_data_files_from_avro,
@@ -193,8 +194,10 @@ impl DataWriter {
 
     async fn is_full(&mut self, index: usize) -> Result<bool> {
         let (target, is_alone) = (self.table.target_file_bytes(), self.open.len() == 1);
+        let is_uploading = self.is_still_closing()?;
         let Some(encoder) = &mut self.open[index].encoder else { return Ok(false) };
-        if is_alone {
+        // Reserved after the last file's buffer is freed, so that the same pages serve again.
+        if is_alone && !is_uploading {
             encoder.expect_size(target.min(MEMORY_BYTES) + ROW_GROUP_BYTES);
         }
         // With several partitions, the memory limit must go by true sizes.
@@ -210,7 +213,19 @@ impl DataWriter {
         let bytes = partition.held_bytes();
         let closing = close_partition(self.table.clone(), partition, self.sort_order);
         self.closing = Some((self.table.env().spawn(closing), bytes));
+        // With one thread nothing runs behind the writer, and the file would only hold memory.
+        if self.table.env().parallelism() == 1 {
+            self.await_closing().await?;
+        }
         Ok(())
+    }
+
+    fn is_still_closing(&mut self) -> Result<bool> {
+        let Some((closing, _)) = &mut self.closing else { return Ok(false) };
+        let Some(closed) = closing.now_or_never() else { return Ok(true) };
+        self.closing = None;
+        self.done.extend(closed?);
+        Ok(false)
     }
 
     async fn await_closing(&mut self) -> Result<()> {
