@@ -12,7 +12,10 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use crate::threads::{ThreadPool, cores};
 use crate::{Context, Result};
+
+static CPU_THREADS: ThreadPool = ThreadPool::with_spare(0);
 
 pub trait Clock: Send + Sync {
     /// Milliseconds since 1970. Clocks of different machines disagree, and may step back.
@@ -47,8 +50,7 @@ pub struct Env {
 
 impl Env {
     pub fn system() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { clock: Arc::new(System), ids: Arc::new(System), threads: Some(threads) }
+        Self { clock: Arc::new(System), ids: Arc::new(System), threads: Some(cores()) }
     }
 
     pub fn deterministic(clock: Arc<dyn Clock>, ids: Arc<dyn Ids>) -> Self {
@@ -77,13 +79,13 @@ impl Env {
         self.threads.unwrap_or(1)
     }
 
-    /// Starts CPU work at once, where it does not hold up I/O.
+    /// Starts CPU work as soon as a core is free, where it does not hold up I/O.
     pub fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Computing<T> {
         match self.threads {
-            Some(_) => Computing::Running(tokio::task::spawn_blocking(work)),
+            Some(_) => Computing::Running(CPU_THREADS.spawn(work)),
             None => Computing::Done(ready(work())),
         }
     }

@@ -7,8 +7,10 @@ pub mod http;
 mod references;
 mod secret;
 pub mod stored;
+mod threads;
 
 pub use env::{Clock, Computing, Deadline, Env, Ids};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use references::resolve_references;
 pub use secret::Secret;
+pub use threads::ThreadPool;

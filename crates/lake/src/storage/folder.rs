@@ -11,7 +11,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Context, Error, Result, ThreadPool};
 use tempfile::NamedTempFile;
 
 use super::{ObjectInfo, Storage, local_path};
@@ -20,6 +20,9 @@ use super::{ObjectInfo, Storage, local_path};
 const DRAFT_PREFIX: &str = ".frazil-draft-";
 /// A draft this old was left by a killed process, and the next listing removes it.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+/// More than the cores, since they also wait for the disk.
+static DISK_THREADS: ThreadPool = ThreadPool::with_spare(4);
 
 pub struct FolderStorage;
 
@@ -91,7 +94,7 @@ async fn on_disk<T: Send + 'static>(
         .filter(|path| !path.components().any(|part| part == Component::ParentDir))
         .ok_or_else(|| Error::invalid(format_args!("{uri} is not an absolute path without `..`")))?
         .to_owned();
-    let outcome = tokio::task::spawn_blocking(move || work(&path)).await;
+    let outcome = DISK_THREADS.spawn(move || work(&path)).await;
     outcome.or_internal("a file thread")?.map_err(|error| {
         let cause = format!("cannot {verb} {uri}: {error}");
         match error.kind() {
