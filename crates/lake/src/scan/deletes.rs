@@ -11,6 +11,7 @@ use futures::future::try_join_all;
 use iceberg::spec::{
     DataFile, Datum, NestedField, PrimitiveLiteral, PrimitiveType, Schema, SchemaRef,
 };
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use tokio::sync::OnceCell;
 
@@ -72,9 +73,9 @@ impl DeleteFile {
 
     async fn positions_in(&self, table: &Table, path: &str) -> Result<Vec<u64>> {
         let load = || async {
-            let uri = self.file().file_path();
+            let (uri, only_target) = (self.file().file_path(), self.only_target());
             let content = table.storage().get_existing(uri).await?;
-            let parsed = table.env().compute(|| parse(content)).await;
+            let parsed = table.env().compute(|| parse(content, only_target)).await;
             parsed.map_err(|error| error.during(format_args!("delete file {uri}")))
         };
         let positions = match self.only_target() {
@@ -97,28 +98,67 @@ impl Table {
     }
 }
 
-fn parse(content: Bytes) -> Result<HashMap<String, Vec<u64>>> {
+/// The path takes most of a row's bytes, so it is not read where `only_target` gives it.
+fn parse(content: Bytes, only_target: Option<String>) -> Result<HashMap<String, Vec<u64>>> {
     const FAILED: &str = "cannot read it as Parquet";
+    let lacking = || Error::internal("it lacks file_path or pos");
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(content, options);
+    let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(content, options)
+        .or_internal(FAILED)?;
+    let columns = only_target.is_none().then_some("file_path").into_iter().chain(["pos"]);
+    let columns = ProjectionMask::columns(builder.parquet_schema(), columns);
+    let batches = builder.with_projection(columns).with_batch_size(8192).build();
     let mut deleted: HashMap<String, Vec<u64>> = HashMap::new();
-    for batch in
-        builder.and_then(|builder| builder.with_batch_size(8192).build()).or_internal(FAILED)?
-    {
+    let mut add = |path: &str, rows: &[i64]| {
+        deleted.entry(path.to_owned()).or_default().extend(rows.iter().map(|row| *row as u64));
+    };
+    for batch in batches.or_internal(FAILED)? {
         let batch = batch.or_internal(FAILED)?;
-        let paths = batch.column_by_name("file_path").and_then(|c| c.as_string_opt::<i32>());
         let rows = batch.column_by_name("pos").and_then(|c| c.as_primitive_opt::<Int64Type>());
-        let (paths, rows) =
-            paths.zip(rows).ok_or_else(|| Error::internal("it lacks file_path or pos"))?;
+        let rows = rows.ok_or_else(lacking)?.values();
+        if let Some(path) = &only_target {
+            add(path, rows);
+            continue;
+        }
+        let paths = batch.column_by_name("file_path").and_then(|c| c.as_string_opt::<i32>());
+        let paths = paths.ok_or_else(lacking)?;
         let mut start = 0;
         while start < rows.len() {
             let path = paths.value(start);
             let end =
                 (start..rows.len()).find(|row| paths.value(*row) != path).unwrap_or(rows.len());
-            let positions = rows.values()[start..end].iter().map(|row| *row as u64);
-            deleted.entry(path.to_owned()).or_default().extend(positions);
+            add(path, &rows[start..end]);
             start = end;
         }
     }
     Ok(deleted)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+    use parquet::arrow::ArrowWriter;
+
+    use super::*;
+
+    /// With the deleted row's values, which other engines may add.
+    fn delete_file(paths: [&str; 3]) -> Bytes {
+        let columns: [(_, ArrayRef); 3] = [
+            ("file_path", Arc::new(StringArray::from(paths.to_vec()))),
+            ("pos", Arc::new(Int64Array::from(vec![1, 4, 7]))),
+            ("row", Arc::new(Int64Array::from(vec![0; 3]))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+        writer.write(&batch).unwrap();
+        writer.into_inner().unwrap().into()
+    }
+
+    #[test]
+    fn positions_go_to_their_data_files() {
+        let of_one = parse(delete_file(["a", "a", "a"]), Some("a".into())).unwrap();
+        assert_eq!(of_one, [("a".into(), vec![1, 4, 7])].into());
+        let of_two = parse(delete_file(["a", "a", "b"]), None).unwrap();
+        assert_eq!(of_two, [("a".into(), vec![1, 4]), ("b".into(), vec![7])].into());
+    }
 }
