@@ -21,9 +21,7 @@ CLICK_BYTES = 305
 
 def run(bench: Bench) -> Result:
     count = bench.scaled(CHANGES)
-    envelopes = orders.inserts(count, with_schemas=True)
-    size = envelopes.stat().st_size
-    events = clicks.events(max(1, size // CLICK_BYTES))
+    size = orders.inserts(count, with_schemas=True).stat().st_size
     result = Result("Debezium JSON with embedded schemas")
 
     def load(engine: str, definitions: str, pipeline: str, file: Path) -> Lake:
@@ -32,9 +30,12 @@ def run(bench: Bench) -> Result:
         result.add(f"{size / MB:,.0f} MB", engine, usage, throughput(file.stat().st_size, usage))
         return lakes[-1]
 
+    # Asking for an input reads it into the page cache, so each is asked for just before its run.
+    events = clicks.events(max(1, size // CLICK_BYTES))
     clicks.require_stored(
         load("Frazil, plain JSON", clicks.definitions(), clicks.PIPELINE, events), events
     )
+    envelopes = orders.inserts(count, with_schemas=True)
     lake = load("Frazil, Debezium", orders.DEFINITIONS, orders.PIPELINE, envelopes)
     changelog = lake.metadata_location(f"{orders.TABLE}_changelog")
     require_agreement(

@@ -3,6 +3,8 @@
 Full events are timed just before each milestone. The commits between carry ten records each:
 they grow the metadata as much, and spare the disk. One table is never compacted. Another is
 compacted on a schedule, and each milestone comes just before a compaction, when it is at its worst.
+
+A scale above 1 enlarges the event, and one below 1 shortens the history.
 """
 
 import binascii
@@ -54,8 +56,8 @@ class Feed:
         while self._commits < milestone - TIMED_EVENTS:
             if self._compact and self._commits and self._commits % COMMITS_A_COMPACTION == 0:
                 self._compact()
-            count = FILLER_RECORDS if self._commits else RECORDS
-            self._deliver(self._events.next(self._values[:count]))
+            values = self._values[:FILLER_RECORDS] if self._commits else self._values
+            self._deliver(self._events.next(values))
             self._commits += 1
         for _ in range(TIMED_EVENTS):
             event = self._events.next(self._values)
@@ -68,11 +70,12 @@ class Feed:
 
 
 def run(bench: Bench) -> Result:
-    values = clicks.events(RECORDS)
-    last = bench.scaled(COMMITS, at_least=2 * FIRST_MILESTONE)
+    records = bench.scaled(RECORDS, at_least=RECORDS)
+    values = clicks.events(records)
+    last = min(COMMITS, bench.scaled(COMMITS, at_least=2 * FIRST_MILESTONE))
     milestones = [m for m in (FIRST_MILESTONE, 100, 500, 2000, 5000) if m + TIMED_EVENTS <= last]
     milestones.append(last)
-    result = Result(f"One warm Lambda event of {RECORDS:,} records")
+    result = Result(f"One warm Lambda event of {records:,} records")
 
     for engine, compacts in [("Frazil", False), ("Frazil, compacted", True)]:
         measured = with_frazil(bench, values, milestones, compacts)
