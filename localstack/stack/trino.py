@@ -1,5 +1,6 @@
 """A one-node Trino with the Iceberg plugin alone, which starts several times faster."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from .services import ACCESS_KEY, REGION, SECRET_KEY
 
 HOME = TOOLS / "trino/opt/trino-server"
 QUICK_START = ("-Xmx2G", "-XX:TieredStopAtLevel=1")
+# Trino says that it has started before it knows that its own node has the catalog.
+SECONDS_TO_FIND_ITSELF = 30
 
 
 def postgres_catalog(url: str, s3: str, warehouse: str) -> dict[str, str]:
@@ -87,6 +90,17 @@ def register(address: str, table: str, metadata_location: str) -> None:
 
 def query(address: str, sql: str) -> list[list[Any]]:
     """The rows of a statement in the catalog `iceberg`."""
+    give_up = time.monotonic() + SECONDS_TO_FIND_ITSELF
+    rows, error = _execute(address, sql)
+    while error and error["errorName"] == "NO_NODES_AVAILABLE" and time.monotonic() < give_up:
+        time.sleep(0.5)
+        rows, error = _execute(address, sql)
+    if error:
+        raise StackError(f"Trino refused {sql}: {error['message']}")
+    return rows
+
+
+def _execute(address: str, sql: str) -> tuple[list[list[Any]], dict[str, Any] | None]:
     headers = {"X-Trino-User": "frazil", "X-Trino-Catalog": "iceberg", "X-Trino-Time-Zone": "UTC"}
     url = f"http://{address}/v1/statement"
     page = requests.post(url, sql.encode(), headers=headers, timeout=600).json()
@@ -94,9 +108,7 @@ def query(address: str, sql: str) -> list[list[Any]]:
     while "nextUri" in page:
         page = requests.get(page["nextUri"], headers=headers, timeout=600).json()
         rows += page.get("data", [])
-    if "error" in page:
-        raise StackError(f"Trino refused {sql}: {page['error']['message']}")
-    return list(rows)
+    return rows, page.get("error")
 
 
 def _write(file: Path, properties: Mapping[str, object]) -> None:
