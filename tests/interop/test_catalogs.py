@@ -13,7 +13,7 @@ import boto3
 import pyarrow as pa
 import pytest
 
-from stack.processes import run
+from stack.processes import StackError, run
 from support import events
 
 
@@ -103,20 +103,26 @@ def test_spark_maintains_a_table_through_the_same_sql_catalog(lake, postgres, py
     for offsets in (range(5), range(5, 10)):
         lake.run(*events.delivery(lake, offsets))
 
-    statements = [
-        "CALL frazil.system.rewrite_data_files("
-        "table => 'app.events', options => map('rewrite-all', 'true'))",
+    def in_spark(*statements):
+        path = os.pathsep.join(map(str, pytestconfig.getini("pythonpath")))
+        command = [sys.executable, "-m", "support.spark", postgres, lake.location, *statements]
+        return json.loads(run(command, {"PYTHONPATH": path}).splitlines()[-1])
+
+    with pytest.raises(StackError, match=r"reserved for Iceberg metadata columns: \[_partition\]"):
+        in_spark("SELECT * FROM frazil.app.events")
+
+    total = in_spark(
+        "CALL frazil.system.rewrite_manifests('app.events')",
         "CALL frazil.system.expire_snapshots('app.events', TIMESTAMP '2200-01-01 00:00:00')",
-        "CREATE TABLE frazil.app.theirs USING iceberg AS SELECT id FROM frazil.app.events",
+        "CREATE TABLE frazil.app.theirs USING iceberg"
+        " AS SELECT id, _source, _offset, _ingested_at FROM frazil.app.events",
+        "SET spark.sql.ansi.enabled = true",
+        "SET spark.sql.ansi.doubleQuotedIdentifiers = true",
         "SELECT * FROM frazil.app.total",
-    ]
-    path = os.pathsep.join(map(str, pytestconfig.getini("pythonpath")))
-    output = run(
-        [sys.executable, "-m", "support.spark", postgres, lake.location, *statements],
-        {"PYTHONPATH": path},
     )
-    assert json.loads(output.splitlines()[-1]) == [[45]]
-    assert len(lake.table("app.events").snapshots()) == 1
+    assert total == [[45]]
+    [theirs] = lake.table("app.events").snapshots()
+    assert theirs.summary.operation.value == "replace"
 
     lake.run(*events.delivery(lake, range(5, 15)))
     assert events.ids(lake) == list(range(15))
