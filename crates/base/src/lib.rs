@@ -13,4 +13,4 @@ pub use env::{Clock, Computing, Deadline, Env, Ids};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use references::resolve_references;
 pub use secret::Secret;
-pub use threads::ThreadPool;
+pub use threads::{STACK_BYTES, ThreadPool};

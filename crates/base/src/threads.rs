@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
-/// Expressions and records are walked by recursion.
-const STACK_BYTES: usize = 16 << 20;
+/// Queries, expressions and records are walked by recursion, as deeply as they nest.
+pub const STACK_BYTES: usize = 16 << 20;
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)

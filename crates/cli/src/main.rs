@@ -10,16 +10,13 @@ use std::panic::resume_unwind;
 use std::process::ExitCode;
 
 use clap::Parser;
-use frazil_base::{Context, Result};
+use frazil_base::{Context, Result, STACK_BYTES};
 use tracing_subscriber::EnvFilter;
 
 use crate::commands::Cli;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Planning a query recurses as deeply as the query nests.
-const STACK_BYTES: usize = 16 << 20;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use frazil_base::aws::AwsClient;
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Result, STACK_BYTES};
 use frazil_definitions::Definitions;
 use frazil_lake::Lake;
 use lambda_runtime::layers::TracingLayer;
@@ -15,9 +15,6 @@ use serde_json::Value;
 use tracing_subscriber::EnvFilter;
 
 use crate::{Fatal, Invocation};
-
-/// Planning a query recurses as deeply as the query nests.
-const STACK_BYTES: usize = 16 << 20;
 
 pub struct Function {
     lake: Lake,
