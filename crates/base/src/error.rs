@@ -1,6 +1,8 @@
 //! One error type, sorted by what the caller should do about it.
 
+use std::error::Error as Cause;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,11 +29,12 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    cause: Option<Arc<dyn Cause + Send + Sync>>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), cause: None }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -66,9 +69,19 @@ impl Error {
         self.kind
     }
 
-    /// Says what was being done, and keeps the kind.
+    /// Says what was being done, and keeps the kind and the cause.
     pub fn during(self, activity: impl Display) -> Self {
-        Self::new(self.kind, format_args!("{activity}: {}", self.message))
+        Self { message: format!("{activity}: {}", self.message), ..self }
+    }
+
+    /// Keeps the error that led to this one, as its `source`. The message stays as it is.
+    pub fn caused_by(self, cause: impl Cause + Send + Sync + 'static) -> Self {
+        Self { cause: Some(Arc::new(cause)), ..self }
+    }
+
+    /// One of ours that a library wrapped in `error`.
+    pub fn within(error: &(dyn Cause + 'static)) -> Option<Self> {
+        causes(error).find_map(|cause| cause.downcast_ref().cloned())
     }
 }
 
@@ -78,7 +91,11 @@ impl Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl Cause for Error {
+    fn source(&self) -> Option<&(dyn Cause + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
 
 /// Turns a library's error into ours. One of ours inside it keeps its kind.
 pub trait Context<T> {
@@ -88,18 +105,47 @@ pub trait Context<T> {
     fn or_invalid(self, activity: impl Display) -> Result<T>;
 }
 
-impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
+impl<T, E: Cause + Send + Sync + 'static> Context<T> for Result<T, E> {
     fn or_internal(self, activity: impl Display) -> Result<T> {
-        self.map_err(|error| adopt(&error, ErrorKind::Internal).during(activity))
+        self.map_err(|error| adopt(error, ErrorKind::Internal).during(activity))
     }
 
     fn or_invalid(self, activity: impl Display) -> Result<T> {
-        self.map_err(|error| adopt(&error, ErrorKind::Invalid).during(activity))
+        self.map_err(|error| adopt(error, ErrorKind::Invalid).during(activity))
     }
 }
 
-fn adopt(error: &(dyn std::error::Error + 'static), kind: ErrorKind) -> Error {
-    std::iter::successors(Some(error), |error| error.source())
-        .find_map(|error| error.downcast_ref::<Error>().cloned())
-        .unwrap_or_else(|| Error::new(kind, error))
+fn adopt(error: impl Cause + Send + Sync + 'static, kind: ErrorKind) -> Error {
+    Error::within(&error).unwrap_or_else(|| {
+        let (said, root) = (error.to_string(), root_cause(&error));
+        let message = if said.contains(&root) { said } else { format!("{said}: {root}") };
+        Error::new(kind, message).caused_by(error)
+    })
+}
+
+fn causes<'a>(error: &'a (dyn Cause + 'static)) -> impl Iterator<Item = &'a (dyn Cause + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// Libraries put "connection refused" under several layers of "request failed".
+pub fn root_cause(error: &(dyn Cause + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_cause_through_every_layer() {
+        let full = Err::<(), _>(io::Error::from(io::ErrorKind::StorageFull));
+        let ours = full.or_invalid("cannot write").unwrap_err().during("merging");
+        let again = Err::<(), _>(ours).or_internal("compacting").unwrap_err();
+        assert_eq!(again.kind(), ErrorKind::Invalid);
+        assert!(again.to_string().starts_with("compacting: merging: cannot write: "));
+        let cause = again.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        assert_eq!(cause.map(io::Error::kind), Some(io::ErrorKind::StorageFull));
+    }
 }

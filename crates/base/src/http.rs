@@ -1,12 +1,15 @@
 //! HTTP calls with a time limit, whose failures say whether the request may have arrived.
 
+use std::convert::Infallible;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Request, StatusCode};
 
+pub use crate::error::root_cause;
 use crate::{Context, Error, ErrorKind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -14,6 +17,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Servers close idle connections, and a frozen function does not notice.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(30);
 
 /// Starts on first use, since loading the system's certificates takes a while.
 #[derive(Default)]
@@ -52,12 +56,10 @@ impl Http {
     pub async fn send(&self, request: Request) -> Result<Response, NoResponse> {
         let client = self.client().map_err(|error| NoResponse { error, was_sent: false })?;
         let origin = request.url().origin().ascii_serialization();
-        let failed = |error: reqwest::Error| NoResponse {
-            was_sent: !error.is_connect(),
-            error: Error::unavailable(format_args!(
-                "no answer from {origin}: {}",
-                root_cause(&error.without_url())
-            )),
+        let failed = |error: reqwest::Error| {
+            let (was_sent, error) = (!error.is_connect(), error.without_url());
+            let message = format!("no answer from {origin}: {}", root_cause(&error));
+            NoResponse { was_sent, error: Error::unavailable(message).caused_by(error) }
         };
         let response = client.execute(request).await.map_err(failed)?;
         let (status, headers) = (response.status(), response.headers().clone());
@@ -86,7 +88,19 @@ pub fn error_kind(status: u16) -> ErrorKind {
     }
 }
 
-/// Libraries put "connection refused" under several layers of "request failed".
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+/// The outcome of the first call that does not ask for another, or of the last.
+pub async fn retrying<Outcome, Call: Future<Output = Outcome>>(
+    attempts: usize,
+    mut call: impl FnMut() -> Call,
+    asks_for_another: impl FnMut(&Outcome) -> bool,
+) -> Outcome {
+    let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_jitter();
+    // A response can ask for another call too, so every outcome goes before the judge.
+    let judged = move || {
+        let called = call();
+        async { Err::<Infallible, _>(called.await) }
+    };
+    let Err(outcome) =
+        judged.retry(pauses.with_max_times(attempts - 1)).when(asks_for_another).await;
+    outcome
 }

@@ -2,11 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use aws_config::Region;
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
-use aws_config::meta::region::RegionProviderChain;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::{BehaviorVersion, ConfigLoader, Region};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::Provider;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::{Builder, ConnectorBuilder};
+use aws_smithy_runtime_api::client::http::SharedHttpClient;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{Error, Result, Secret};
@@ -73,10 +78,12 @@ impl AwsIdentity {
                 named.or_else(|| variable("AWS_REGION")).or_else(|| variable("AWS_DEFAULT_REGION"));
             // Other stores than AWS's rarely care, and asking the machine takes seconds off AWS.
             let region = match named {
-                None if self.settings.endpoint.is_none() => RegionProviderChain::default_provider()
-                    .region()
-                    .await
-                    .map(|region| region.to_string()),
+                None if self.settings.endpoint.is_none() => {
+                    let loader =
+                        ConfigLoader::default().behavior_version(BehaviorVersion::latest());
+                    let found = loader.no_credentials().http_client(sdk_http_client()).load();
+                    Box::pin(found).await.region().map(Region::to_string)
+                }
                 named => named,
             };
             region.unwrap_or_else(|| DEFAULT_REGION.to_owned())
@@ -102,13 +109,16 @@ impl AwsIdentity {
 
     async fn find_credentials(&self) -> Result<Credentials> {
         let region = Region::new(self.region().await.to_owned());
-        let chain = DefaultCredentialsChain::builder().region(region).build().await;
+        let config = ProviderConfig::without_region().with_http_client(sdk_http_client());
+        let chain =
+            DefaultCredentialsChain::builder().configure(config).region(region).build().await;
         chain.provide_credentials().await.map_err(|error| {
             Error::denied(format_args!(
                 "found no AWS credentials ({}). Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
                  or AWS_PROFILE, or run under a role.",
                 crate::http::root_cause(&error).lines().next().unwrap_or_default()
             ))
+            .caused_by(error)
         })
     }
 }
@@ -124,6 +134,17 @@ impl AwsKeys {
             "frazil",
         )
     }
+}
+
+/// The client for AWS's own libraries. Theirs would bring a second cryptographic library.
+pub fn sdk_http_client() -> SharedHttpClient {
+    Builder::new().build_with_connector_fn(|settings, components| {
+        let mut connector =
+            ConnectorBuilder::default().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        connector.set_connector_settings(settings.cloned());
+        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+        connector.proxy_config(ProxyConfig::from_env()).build()
+    })
 }
 
 fn variable(name: &str) -> Option<String> {

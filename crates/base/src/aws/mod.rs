@@ -8,13 +8,13 @@ use std::sync::Arc;
 use reqwest::Method;
 use serde_json::Value;
 
-use crate::http::{Http, Response, error_kind};
-use crate::{Context, Env, Error, ErrorKind, Result};
+use crate::http::{Http, Response, error_kind, retrying};
+use crate::{Context, Error, ErrorKind, Result};
 
-pub use identity::{AwsIdentity, AwsKeys, AwsSettings};
+pub use identity::{AwsIdentity, AwsKeys, AwsSettings, sdk_http_client};
 pub use signing::MskToken;
 
-const ATTEMPTS: u32 = 6;
+const ATTEMPTS: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Service {
@@ -107,29 +107,24 @@ impl AwsClient {
         body: bytes::Bytes,
     ) -> Result<Response, AwsError> {
         let url = format!("{}{path}", self.endpoint(service).await.trim_end_matches('/'));
-        let mut attempt = 1;
-        loop {
+        let call = || async {
             let request = self.http.client()?.request(method.clone(), &url).body(body.clone());
             let request =
                 headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
             let mut request =
                 request.build().or_invalid(format_args!("cannot call {}", service.name))?;
             self.identity.sign(&mut request, service.name).await?;
-            let mut failure = match self.http.send(request).await {
-                Ok(response) if response.status.is_success() => return Ok(response),
-                Ok(response) => refusal(service, &response),
-                Err(silence) => silence.error.into(),
-            };
-            if failure.error.kind() != ErrorKind::Unavailable {
-                return Err(failure);
+            let response = self.http.send(request).await.map_err(|silence| silence.error)?;
+            if response.status.is_success() {
+                Ok(response)
+            } else {
+                Err(refusal(service, &response))
             }
-            if attempt == ATTEMPTS {
-                failure.error = failure.error.during(format_args!("after {ATTEMPTS} attempts"));
-                return Err(failure);
-            }
-            Env::system().back_off(attempt + 1).await;
-            attempt += 1;
-        }
+        };
+        let is_outage = |outcome: &Result<_, AwsError>| {
+            outcome.as_ref().is_err_and(|failure| failure.error.kind() == ErrorKind::Unavailable)
+        };
+        retrying(ATTEMPTS, call, is_outage).await
     }
 
     async fn endpoint(&self, service: Service) -> String {

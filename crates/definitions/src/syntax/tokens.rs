@@ -2,8 +2,8 @@
 //!
 //! Messages never quote a string literal, since it may be a secret.
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{self, Location, Tokenizer};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::tokenizer::{self, Location, Tokenizer};
 
 use super::{Name, Placed};
 use crate::{Place, ScriptError, ScriptResult, did_you_mean};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use frazil_base::http::{Http, Response, error_kind};
-use frazil_base::{Env, Error, ErrorKind, Result, Secret};
+use frazil_base::http::{Http, Response, error_kind, retrying};
+use frazil_base::{Error, ErrorKind, Result, Secret};
 use serde_json::Value;
 use url::Url;
 
@@ -12,7 +12,7 @@ use crate::schema::SchemaText;
 use crate::settings::Credentials;
 use crate::wire::SchemaId;
 
-const ATTEMPTS: u32 = 4;
+const ATTEMPTS: usize = 4;
 const MAX_REFERENCES: usize = 1000;
 /// Tells an unknown id from an address that is no registry.
 const SCHEMA_NOT_FOUND: i64 = 40403;
@@ -95,19 +95,16 @@ impl Confluent {
 
     async fn get(&self, path: &[&str], query: Option<(&str, &str)>) -> Result<Response> {
         let urls: Vec<_> = self.urls.expose().split(',').map(str::trim).collect();
-        let mut attempt = 0;
-        loop {
-            let answer = self.get_from(urls[attempt as usize % urls.len()], path, query).await;
-            let is_outage = match &answer {
-                Ok(response) => error_kind(response.status.as_u16()) == ErrorKind::Unavailable,
-                Err(error) => error.kind() == ErrorKind::Unavailable,
-            };
-            attempt += 1;
-            if !is_outage || attempt == ATTEMPTS {
-                return answer;
-            }
-            Env::system().back_off(attempt + 1).await;
-        }
+        let mut turn = 0;
+        let call = || {
+            turn += 1;
+            self.get_from(urls[(turn - 1) % urls.len()], path, query)
+        };
+        let is_outage = |answer: &Result<Response>| match answer {
+            Ok(response) => error_kind(response.status.as_u16()) == ErrorKind::Unavailable,
+            Err(error) => error.kind() == ErrorKind::Unavailable,
+        };
+        retrying(ATTEMPTS, call, is_outage).await
     }
 
     async fn get_from(

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use frazil_base::aws::is_throttled;
-use frazil_base::http::{Http, NoResponse, Response, error_kind};
+use frazil_base::http::{Http, NoResponse, Response, error_kind, retrying};
 use frazil_base::{Context, Env, Error, ErrorKind, Result};
 use reqwest::Method;
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use url::Url;
 use super::auth::Auth;
 use crate::catalog::{CatalogConfig, TableName};
 
-const ATTEMPTS: u32 = 6;
+const ATTEMPTS: usize = 6;
 const LEVEL_SEPARATOR: &str = "\u{1f}";
 
 pub(super) struct RestClient {
@@ -170,28 +170,20 @@ impl RestClient {
         body: Option<&Value>,
     ) -> Result<Response, NoResponse> {
         let only_reads = method == Method::GET;
-        let mut renewed = false;
-        let mut attempt = 1;
-        loop {
-            let outcome = self.send(method.clone(), url.clone(), body).await;
-            let again = match &outcome {
-                Ok(response) if matches!(response.status.as_u16(), 401 | 419) => {
-                    !std::mem::replace(&mut renewed, true) && self.auth.renew().await
-                }
-                Ok(response) => {
-                    is_told_to_wait(response) || (only_reads && response.status.is_server_error())
-                }
-                Err(silence) => {
-                    silence.error.kind() == ErrorKind::Unavailable
-                        && (only_reads || !silence.was_sent)
-                }
-            };
-            if !again || attempt == ATTEMPTS {
-                return outcome;
+        let asks_for_another = |outcome: &Result<Response, NoResponse>| match outcome {
+            Ok(response) => {
+                is_told_to_wait(response) || (only_reads && response.status.is_server_error())
             }
-            self.env.back_off(attempt + 1).await;
-            attempt += 1;
+            Err(silence) => {
+                silence.error.kind() == ErrorKind::Unavailable && (only_reads || !silence.was_sent)
+            }
+        };
+        let call = || self.send(method.clone(), url.clone(), body);
+        let response = retrying(ATTEMPTS, call, asks_for_another).await?;
+        if matches!(response.status.as_u16(), 401 | 419) && self.auth.renew().await {
+            return retrying(ATTEMPTS, call, asks_for_another).await;
         }
+        Ok(response)
     }
 
     async fn send(

@@ -15,7 +15,7 @@ use aws_sdk_s3::config::{
     StalledStreamProtectionConfig,
 };
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use frazil_base::aws::{AwsIdentity, AwsSettings};
+use frazil_base::aws::{AwsIdentity, AwsSettings, sdk_http_client};
 use frazil_base::http::{error_kind, root_cause};
 use frazil_base::{Error, ErrorKind, Result};
 
@@ -76,6 +76,7 @@ pub(super) async fn start(
         .connect_timeout(CONNECT_TIMEOUT)
         .operation_attempt_timeout(ATTEMPT_TIMEOUT);
     let mut config = aws_sdk_s3::Config::builder()
+        .http_client(sdk_http_client())
         .region(Region::new(identity.region().await.to_owned()))
         .credentials_provider(Provider(credentials.unwrap_or(identity)))
         .identity_cache(IdentityCache::no_cache())
@@ -100,16 +101,15 @@ pub(super) fn status<E>(error: &SdkError<E>) -> Option<u16> {
 
 pub(super) fn failure<E>(verb: &str, uri: &str, error: SdkError<E>) -> Error
 where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
+    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
 {
     let activity = format!("cannot {verb} {uri}");
     let Some(status) = status(&error).filter(|status| *status >= 300) else {
-        let first: &(dyn std::error::Error + 'static) = &error;
-        let mut causes = std::iter::successors(Some(first), |error| error.source());
-        let ours = causes.find_map(|cause| cause.downcast_ref::<Error>().cloned());
-        let silence =
-            || Error::unavailable(format_args!("no answer from S3: {}", root_cause(&error)));
-        return ours.unwrap_or_else(silence).during(activity);
+        let silence = format!("no answer from S3: {}", root_cause(&error));
+        let failure = Error::within(&error);
+        return failure
+            .unwrap_or_else(|| Error::unavailable(silence).caused_by(error))
+            .during(activity);
     };
     let code = error.code().unwrap_or_default();
     let (kind, remedy) = match code {
