@@ -9,7 +9,7 @@ use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int32Type, Int64Type, TimestampMicrosecondType};
 use frazil_base::stored::Stored;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Context, Error, Offset, Result};
 use frazil_definitions::TableSettings;
 use frazil_keyed::{DroppedChanges, InPosition, awaited_history, is_counted, merged_cursor};
 use frazil_lake::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, SOURCE};
@@ -251,7 +251,7 @@ impl Removal {
             *offset = offsets.value(row).max(*offset);
         }
         for ((source, partition), offset) in highest {
-            raise_offset(&mut self.floor, source, partition, offset + 1);
+            raise_offset(&mut self.floor, source, partition, Offset(offset + 1));
         }
         Some(())
     }

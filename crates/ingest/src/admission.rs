@@ -1,7 +1,7 @@
 //! Decides, from a partition's position alone, which records are new and whether it is safe to
 //! take them.
 
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Offset, Result};
 use frazil_formats::Record;
 use frazil_lake::PartitionPosition;
 
@@ -71,16 +71,19 @@ fn judge(
             record.offset
         )));
     }
-    let next = position.as_ref().map_or(0, |at| at.next);
+    let next = position.as_ref().map_or(0, |at| at.next.0);
     if record.offset > next && next < place.rolled_back_from && delivery == Delivery::Pushed {
         return Err(place.rolled_back(next, record.offset));
     }
-    let begun =
-        || PartitionPosition { first: record.offset, next: record.offset, ..Default::default() };
+    let begun = || PartitionPosition {
+        first: Offset(record.offset),
+        next: Offset(record.offset),
+        ..Default::default()
+    };
     let at = position.get_or_insert_with(begun);
-    if record.offset >= at.next {
-        at.gaps += (record.offset - at.next) as u64;
-        at.next = record.offset + 1;
+    if record.offset >= at.next.0 {
+        at.gaps += (record.offset - at.next.0) as u64;
+        at.next = Offset(record.offset + 1);
         at.newest_ms = at.newest_ms.max(record.timestamp_ms);
         return Ok(Standing::New);
     }
@@ -91,7 +94,7 @@ fn judge(
         );
         return Err(place.recreated(sign));
     }
-    Ok(if record.offset < at.first { Standing::Earlier } else { Standing::Covered })
+    Ok(if record.offset < at.first.0 { Standing::Earlier } else { Standing::Covered })
 }
 
 impl std::fmt::Display for Place<'_> {
@@ -165,7 +168,7 @@ mod tests {
                 .unwrap();
         assert_eq!(admitted.new, records([10, 13], 100));
         assert_eq!(admitted.covered, 2);
-        assert_eq!(position.map(|at| (at.next, at.gaps)), Some((14, 2)));
+        assert_eq!(position.map(|at| (at.next.0, at.gaps)), Some((14, 2)));
     }
 
     #[test]

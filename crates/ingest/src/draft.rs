@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use arrow::array::{Int64Array, RecordBatch};
 use bytes::Bytes;
-use frazil_base::{Computing, Context, Error, Result};
+use frazil_base::{Computing, Context, Error, Offset, Result, Version};
 use frazil_definitions::BadData;
 use frazil_formats::Record;
 use frazil_keyed::{DroppedChanges, InPosition};
@@ -146,13 +146,14 @@ impl<'a> Draft<'a> {
     }
 
     pub(crate) fn next_offset(&mut self, source: &str, partition: i32) -> Option<i64> {
-        self.progress(source, partition).at.as_ref().map(|at| at.next)
+        self.progress(source, partition).at.as_ref().map(|at| at.next.0)
     }
 
     /// Gives a position to a partition that has none, so that a later loss to retention shows.
     pub(crate) fn begin_at(&mut self, source: &str, partition: i32, next: i64) {
         if self.table.is_some() {
-            let begun = PartitionPosition { first: next, next, ..Default::default() };
+            let begun =
+                PartitionPosition { first: Offset(next), next: Offset(next), ..Default::default() };
             self.progress(source, partition).at.get_or_insert(begun);
         }
     }
@@ -160,9 +161,10 @@ impl<'a> Draft<'a> {
     /// Moves past offsets that the log is known to have no records for. Otherwise their removal by
     /// retention would look like a loss.
     pub(crate) fn pass_over(&mut self, source: &str, partition: i32, next: i64) {
-        if let Some(at) = self.progress(source, partition).at.as_mut().filter(|at| at.next < next) {
-            at.gaps += (next - at.next) as u64;
-            at.next = next;
+        if let Some(at) = self.progress(source, partition).at.as_mut().filter(|at| at.next.0 < next)
+        {
+            at.gaps += (next - at.next.0) as u64;
+            at.next = Offset(next);
         }
     }
 
@@ -189,7 +191,7 @@ impl<'a> Draft<'a> {
                 pipeline: self.lane.name(),
                 topic: &chunk.topic,
                 partition: chunk.partition,
-                rolled_back_from,
+                rolled_back_from: rolled_back_from.0,
             };
             let admitted = admit(
                 &mut self.progress(&chunk.source, chunk.partition).at,
@@ -362,7 +364,7 @@ impl<'a> Draft<'a> {
         converted: &Converted,
     ) -> (Option<Int64Array>, BTreeMap<u32, i64>) {
         let last = self.position(&chunk.source, chunk.partition).last_version;
-        let mut versions = Versions::new(&self.start, &chunk.source, chunk.partition, last);
+        let mut versions = Versions::new(&self.start, &chunk.source, chunk.partition, last.0);
         let now_ms = self.lane.env().now_ms();
         let time_of = |record: u32| {
             converted.sent_ms.get(&record).copied().or(chunk.records[record as usize].timestamp_ms)
@@ -376,7 +378,7 @@ impl<'a> Draft<'a> {
             }
             of_rows.extend(record.map(|record| versions.for_row(time_of(record), now_ms)));
         }
-        self.position(&chunk.source, chunk.partition).last_version = versions.last();
+        self.position(&chunk.source, chunk.partition).last_version = Version(versions.last());
         (Some(of_rows.into()), of_dead)
     }
 

@@ -79,10 +79,10 @@ async fn load(
     let mut reader = Reader::of_text(file, &chunk.topic, lane, run.pull.csv).await?;
     if let Some(at) = table.as_ref().and_then(|table| table.position().partition(&chunk.source, 0))
     {
-        while reader.count < at.next as u64
-            && !reader.next((at.next as u64 - reader.count) as usize).await?.is_empty()
+        while reader.count < at.next.0 as u64
+            && !reader.next((at.next.0 as u64 - reader.count) as usize).await?.is_empty()
         {}
-        if reader.count < at.next as u64 || at.mark != Some(reader.fingerprint()) {
+        if reader.count < at.next.0 as u64 || at.mark != Some(reader.fingerprint()) {
             return Err(Error::needs_repair(format_args!(
                 "its first {} records were loaded before, and have changed since. Nothing was \
                  loaded. To load all of it as new records, give the file another name.",

@@ -25,7 +25,7 @@ impl Ingestor {
         let Some(kafka) = self.spec().kafka() else {
             let (upstream, cursor) = self.place_in_upstream().await?;
             let unread = |(source, partition, at): (_, _, &PartitionPosition)| {
-                offset_of(&cursor.offsets, source, partition).max(at.first)..at.next
+                offset_of(&cursor.offsets, source, partition).max(at.first).0..at.next.0
             };
             return Ok(upstream.position().partitions().map(unread).map(count).sum());
         };
@@ -88,7 +88,7 @@ impl Ingestor {
                     start.and_then(|it| it.get(&partition)).map_or(0, |it| *it).max(span.low);
                 let next = known
                     .and_then(|known| known.get(&partition))
-                    .map_or(start, |at| at.next.max(span.low));
+                    .map_or(start, |at| at.next.0.max(span.low));
                 if next < span.high {
                     unread.entry(topic.clone()).or_default().insert(partition, next..span.high);
                 }

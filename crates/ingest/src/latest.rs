@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use frazil_base::Result;
 use frazil_base::stored::Stored;
 use frazil_definitions::{Job, KafkaSource, RunReport};
-use frazil_lake::Offsets;
 use frazil_lake::storage::path_segment;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +18,7 @@ use crate::{Ingestor, sources};
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Moment {
     /// By topic.
-    offsets: Offsets,
+    offsets: BTreeMap<String, BTreeMap<i32, i64>>,
 }
 
 impl Stored for Moment {

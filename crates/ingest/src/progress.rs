@@ -83,7 +83,7 @@ impl Ingestor {
                 .map(|&(source, partition, at)| PartitionProgress {
                     source: source.to_owned(),
                     partition,
-                    next: at.next,
+                    next: at.next.0,
                 })
                 .collect(),
             records: read()

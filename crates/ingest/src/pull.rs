@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use frazil_base::{Error, ErrorKind, Result};
+use frazil_base::{Error, ErrorKind, Offset, Result};
 use frazil_definitions::{Job, KafkaSource, RunReport, Start};
 use frazil_lake::{PartitionPosition, Position, Table, offset_of};
 use futures::{StreamExt, stream};
@@ -256,7 +256,7 @@ impl TopicReader<'_> {
         for (partition, span) in spans {
             let next = starts.get(partition).copied().unwrap_or(span.low);
             *draft.position(&self.chunk.source, *partition) =
-                PartitionPosition { first: next, next, ..Default::default() };
+                PartitionPosition { first: Offset(next), next: Offset(next), ..Default::default() };
         }
         Ok(match draft.commit().await? {
             Outcome::Committed(_, table) => table,
@@ -300,8 +300,9 @@ impl TopicReader<'_> {
         let mut starts = BTreeMap::new();
         for (&partition, &Span { low, high }) in spans {
             let at = position.partition(&self.chunk.source, partition);
-            let was_read = offset_of(&position.rolled_back_from, &self.chunk.source, partition) > 0;
-            let next = at.map_or(if was_read { 0 } else { low }, |at| at.next);
+            let was_read =
+                offset_of(&position.rolled_back_from, &self.chunk.source, partition) > Offset(0);
+            let next = at.map_or(if was_read { 0 } else { low }, |at| at.next.0);
             if next > high {
                 return Err(self.place(partition).recreated(format_args!(
                     "it ends at offset {high}, and the table stands at {next}"
@@ -311,7 +312,7 @@ impl TopicReader<'_> {
             } else if next < high {
                 // The last covered record is read again: its time shows whether the topic is the same.
                 let has_witness =
-                    at.is_some_and(|at| at.newest_ms.is_some() && next > low.max(at.first));
+                    at.is_some_and(|at| at.newest_ms.is_some() && next > low.max(at.first.0));
                 starts.insert(partition, next - i64::from(has_witness));
             }
         }
@@ -404,7 +405,7 @@ impl TopicReader<'_> {
 
     fn offsets(&self, table: Option<&Table>, spans: &BTreeMap<i32, Span>) -> BTreeMap<i32, i64> {
         let next = |partition: &i32| {
-            Some((*partition, table?.position().partition(&self.chunk.source, *partition)?.next))
+            Some((*partition, table?.position().partition(&self.chunk.source, *partition)?.next.0))
         };
         spans.keys().filter_map(next).collect()
     }

@@ -36,7 +36,7 @@ impl Versions {
         let others = table
             .partitions()
             .filter(|(other, ..)| *other != source)
-            .map(|(.., at)| at.last_version);
+            .map(|(.., at)| at.last_version.0);
         let follows_time = depth == 0 && !sources::is_backfill(source);
         let last = match last {
             // A new source begins above all before it, so that its changes win.

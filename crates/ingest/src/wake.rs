@@ -84,7 +84,7 @@ impl Ingestor {
 
 /// A record that is newer than all seen may be of a recreated topic, which only the broker can tell.
 fn covers(at: &PartitionPosition, record: &Record) -> bool {
-    record.offset < at.next && (at.newest_ms.is_none() || record.timestamp_ms <= at.newest_ms)
+    record.offset < at.next.0 && (at.newest_ms.is_none() || record.timestamp_ms <= at.newest_ms)
 }
 
 fn not_reached(topic: &str, partition: i32, offset: i64) -> Error {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Offset, Result, SnapshotId};
 use frazil_lake::columns::{LOG_POSITION, PARTITION, SHARD, VERSION};
-use frazil_lake::{Appended, Cursor, OpenFile, Read, ScanFile, Table, each_offset, offset_of};
+use frazil_lake::{
+    Appended, Cursor, OpenFile, Read, ScanFile, Table, each_offset, id_of, offset_of,
+};
 use futures::TryStreamExt;
 
 use crate::changes::{Changes, place_in_file, shards_in, span};
@@ -152,17 +154,18 @@ impl Window {
             let (source, partition) = (changes.sources.value(row), changes.partitions.value(row));
             if known.0 != Some((source, partition)) {
                 let offset = |cursor: &Cursor| offset_of(&cursor.offsets, source, partition);
-                known = (Some((source, partition)), offset(&self.from)..offset(&self.to));
+                known = (Some((source, partition)), offset(&self.from).0..offset(&self.to).0);
             }
-            let (offset, shard) = (changes.offsets.value(row), changes.shard(row));
+            let (offset, shard) = (Offset(changes.offsets.value(row)), changes.shard(row));
             let is_out = changes.offsets.is_null(row)
-                || offset >= known.1.end
+                || offset >= Offset(known.1.end)
                 || self
                     .state
                     .truncations
                     .over(shard)
                     .any(|it| it.removes(source, changes.stamp(row)));
-            let is_merged = offset < known.1.start && self.emptied.over(shard).next().is_none();
+            let is_merged =
+                offset < Offset(known.1.start) && self.emptied.over(shard).next().is_none();
             (!is_out).then_some(if is_merged { Origin::Merged } else { Origin::New })
         };
         (0..changes.len()).map(standing).collect()
@@ -205,7 +208,7 @@ impl Window {
         let mut older = self.table.kept_snapshots();
         older.retain(|snapshot| snapshot.sequence_number() < current.sequence_number());
         for snapshot in older {
-            let former = self.table.at_snapshot(snapshot.snapshot_id())?;
+            let former = self.table.at_snapshot(id_of(snapshot))?;
             let offsets = merged_cursor(&former).offsets;
             let mut floors = each_offset(&self.changelog.position().floor);
             if former.position().epoch == self.table.position().epoch
@@ -240,7 +243,7 @@ pub(crate) async fn truncations(pin: &Pin) -> Result<Truncations> {
             let truncation =
                 Truncation { source: source.to_owned(), partition, stamp: changes.stamp(row) };
             let shard = changes.shard(row).map(str::to_owned);
-            (changes.offsets.value(row) >= first_unmerged).then_some((shard, truncation))
+            (Offset(changes.offsets.value(row)) >= first_unmerged).then_some((shard, truncation))
         };
         let rows = (0..changes.len()).filter(|row| changes.op(*row).is_none());
         Ok(rows.filter_map(at).collect::<Vec<_>>())
@@ -282,7 +285,7 @@ pub async fn awaited_history(table: &Table) -> Result<Vec<Cursor>> {
     holds.retain(|hold| {
         hold.reader.starts_with(HOLD_PREFIX) && hold.updated_ms / DAY_MS >= yesterday
     });
-    let place = |snapshot: Option<i64>| match snapshot {
+    let place = |snapshot: Option<SnapshotId>| match snapshot {
         Some(id) => table.at_snapshot(id).ok().map(|former| merged_cursor(&former)),
         None => Some(Cursor::default()),
     };

@@ -3,8 +3,8 @@
 //! The newest ancestor that carries one is the truth, so a rollback rewinds it. The table property
 //! mirrors the last commit, and counts only where expiry has cut the ancestry.
 
-use frazil_base::Result;
 use frazil_base::stored::Stored;
+use frazil_base::{Result, SnapshotId};
 use iceberg::spec::{Operation, SnapshotRef, TableMetadata};
 
 use crate::position::{Position, each_offset, offset_of, raise_offset};
@@ -66,13 +66,12 @@ pub(crate) fn position_along<'a>(
         (Some(own), ..) => own,
         (None, Some(mirror), Some(oldest)) if oldest.sequence_number() > mirror.first_sequence => {
             let next_in_line = oldest.sequence_number() == mirror.sequence + 1;
-            let has_other_parent =
-                oldest.parent_snapshot_id().is_some_and(|id| id != mirror.snapshot);
+            let has_other_parent = parent_of(oldest).is_some_and(|id| id != mirror.snapshot);
             if oldest.sequence_number() < mirror.sequence || (next_in_line && has_other_parent) {
                 return Ok(Found::Unknown);
             }
             tracing::debug!("expiry has cut the ancestry, so the property gives the position");
-            let follows = oldest.parent_snapshot_id() == Some(mirror.snapshot);
+            let follows = parent_of(oldest) == Some(mirror.snapshot);
             hidden_writes = (!follows).then(|| oldest.sequence_number());
             mirror.clone()
         }
@@ -102,4 +101,12 @@ fn note_rollback(position: &mut Position, last_committed: &Position, next_sequen
             raise_offset(&mut position.rolled_back_from, source, partition, highest);
         }
     }
+}
+
+pub fn id_of(snapshot: &SnapshotRef) -> SnapshotId {
+    SnapshotId(snapshot.snapshot_id())
+}
+
+pub fn parent_of(snapshot: &SnapshotRef) -> Option<SnapshotId> {
+    snapshot.parent_snapshot_id().map(SnapshotId)
 }

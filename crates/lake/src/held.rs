@@ -6,13 +6,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use frazil_base::stored::Stored;
-use frazil_base::{ErrorKind, Result};
+use frazil_base::{ErrorKind, Result, SnapshotId};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::TableUpdate;
 use iceberg::spec::{Snapshot, SnapshotRef, Summary, TableMetadata};
 use serde::{Deserialize, Serialize};
 
-use crate::Table;
+use crate::{Table, id_of};
 
 pub(crate) const HELD_KEY: &str = "frazil.held-snapshots";
 const CHECKS_AT_ONCE: usize = 16;
@@ -29,7 +29,7 @@ impl Stored for HeldSnapshots {
 
 #[derive(Serialize, Deserialize)]
 struct Held {
-    id: i64,
+    id: SnapshotId,
     sequence: i64,
     timestamp_ms: i64,
     schema_id: Option<i32>,
@@ -40,7 +40,7 @@ struct Held {
 impl HeldSnapshots {
     pub fn of<'a>(snapshots: impl IntoIterator<Item = &'a SnapshotRef>) -> Self {
         let held = |snapshot: &SnapshotRef| Held {
-            id: snapshot.snapshot_id(),
+            id: id_of(snapshot),
             sequence: snapshot.sequence_number(),
             timestamp_ms: snapshot.timestamp_ms(),
             schema_id: snapshot.schema_id(),
@@ -54,7 +54,7 @@ impl HeldSnapshots {
         let Some(json) = metadata.properties().get(HELD_KEY) else { return Ok(Vec::new()) };
         let snapshot = |held: Held| {
             let builder = Snapshot::builder()
-                .with_snapshot_id(held.id)
+                .with_snapshot_id(held.id.0)
                 .with_sequence_number(held.sequence)
                 .with_timestamp_ms(held.timestamp_ms)
                 .with_manifest_list(held.manifest_list)
@@ -81,7 +81,7 @@ impl Table {
         let holds = self.holds().await?;
         let wanted: BTreeSet<_> = holds.iter().filter_map(|hold| hold.cursor.snapshot).collect();
         let all = before.iter().chain(expiring.iter().copied());
-        let kept = Vec::from_iter(all.filter(|snapshot| wanted.contains(&snapshot.snapshot_id())));
+        let kept = Vec::from_iter(all.filter(|snapshot| wanted.contains(&id_of(snapshot))));
         if kept.iter().copied().eq(before) {
             return Ok(None);
         }
@@ -96,9 +96,9 @@ impl Table {
 
     /// The table at a snapshot, or `None` if that is gone. Another engine's cleanup does not know
     /// of a held snapshot, so this looks whether its files are still there.
-    pub async fn surviving(&self, id: i64) -> Result<Option<Table>> {
+    pub async fn surviving(&self, id: SnapshotId) -> Result<Option<Table>> {
         let Ok(old) = self.at_snapshot(id) else { return Ok(None) };
-        if self.metadata().snapshot_by_id(id).is_some() {
+        if self.metadata().snapshot_by_id(id.0).is_some() {
             return Ok(Some(old));
         }
         let check = async {

@@ -26,6 +26,7 @@ mod table;
 mod tests;
 mod write;
 
+pub use ancestry::{id_of, parent_of};
 pub use commit::{Advance, Appending, Batch, InputAdvance, Operation, Rewrite, Rewriting};
 pub use holds::Hold;
 pub use lake::Lake;

@@ -85,7 +85,7 @@ impl Table {
                 &mut before_last.offsets,
                 source,
                 partition,
-                at.next - i64::from(has_last),
+                at.next + -i64::from(has_last),
             );
             missing.extend(has_last.then(|| (source.to_owned(), partition)));
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Context, Error, Result, SnapshotId};
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataFile, Manifest, ManifestContentType, ManifestFile, ManifestList, ManifestListWriter,
@@ -20,7 +20,7 @@ use crate::partition_values::{widened, with_avro_names};
 pub(crate) struct Entry {
     pub file: DataFile,
     pub spec_id: i32,
-    pub snapshot_id: i64,
+    pub snapshot_id: SnapshotId,
     pub sequence: i64,
     pub file_sequence: i64,
 }
@@ -36,7 +36,7 @@ pub(crate) enum Line {
 /// The snapshot that manifests are being written for.
 #[derive(Clone, Copy)]
 pub(crate) struct Draft {
-    pub snapshot_id: i64,
+    pub snapshot_id: SnapshotId,
     pub sequence: i64,
 }
 
@@ -143,7 +143,7 @@ impl Table {
         let partition_type = spec.partition_type(&schema).or_internal(FAILED)?;
         let scratch = FileIO::new_with_memory();
         let output = scratch.new_output(&uri).or_internal(FAILED)?;
-        let builder = ManifestWriterBuilder::new(output, Some(draft.snapshot_id), schema, spec);
+        let builder = ManifestWriterBuilder::new(output, Some(draft.snapshot_id.0), schema, spec);
         let mut writer = match content {
             ManifestContentType::Data => builder.build_v2_data(),
             ManifestContentType::Deletes => builder.build_v2_deletes(),
@@ -167,7 +167,7 @@ impl Table {
                     let Entry { snapshot_id, sequence, file_sequence, .. } = *entry;
                     writer.add_existing_file(
                         widened(&entry.file, spec_id, &partition_type)?,
-                        snapshot_id,
+                        snapshot_id.0,
                         sequence,
                         Some(file_sequence),
                     )
@@ -192,7 +192,7 @@ impl Table {
     pub(crate) async fn encode_manifest_list(
         &self,
         draft: Draft,
-        parent: Option<i64>,
+        parent: Option<SnapshotId>,
         manifests: Vec<ManifestFile>,
     ) -> Result<Upload> {
         let Draft { snapshot_id, sequence } = draft;
@@ -201,7 +201,8 @@ impl Table {
         let scratch = FileIO::new_with_memory();
         let content = async {
             let output = scratch.new_output(&uri)?.writer().await?;
-            let mut writer = ManifestListWriter::v2(output, snapshot_id, parent, sequence);
+            let mut writer =
+                ManifestListWriter::v2(output, snapshot_id.0, parent.map(|id| id.0), sequence);
             writer.add_manifests(manifests.iter().cloned())?;
             writer.close().await?;
             read_scratch(&scratch, &uri).await
@@ -247,7 +248,7 @@ pub(crate) fn parse_entries(
     let inherit = |entry: iceberg::spec::ManifestEntry| {
         let inherited = Entry {
             spec_id: parent.partition_spec_id,
-            snapshot_id: entry.snapshot_id.unwrap_or(parent.added_snapshot_id),
+            snapshot_id: SnapshotId(entry.snapshot_id.unwrap_or(parent.added_snapshot_id)),
             sequence: entry.sequence_number.unwrap_or(parent.sequence_number),
             file_sequence: entry.file_sequence_number.unwrap_or(parent.sequence_number),
             file: entry.data_file,

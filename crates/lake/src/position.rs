@@ -4,24 +4,29 @@
 use std::collections::BTreeMap;
 
 use frazil_base::stored::Stored;
+use frazil_base::{Offset, SnapshotId, Version};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// An offset for each partition of each source.
-pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+pub type Offsets = BTreeMap<String, BTreeMap<i32, Offset>>;
 
 /// The offset of a partition, or 0 where none is recorded.
-pub fn offset_of(offsets: &Offsets, source: &str, partition: i32) -> i64 {
-    offsets.get(source).and_then(|partitions| partitions.get(&partition)).copied().unwrap_or(0)
+pub fn offset_of(offsets: &Offsets, source: &str, partition: i32) -> Offset {
+    offsets
+        .get(source)
+        .and_then(|partitions| partitions.get(&partition))
+        .copied()
+        .unwrap_or_default()
 }
 
 /// Raises the offset of a partition to at least `offset`.
-pub fn raise_offset(offsets: &mut Offsets, source: &str, partition: i32, offset: i64) {
+pub fn raise_offset(offsets: &mut Offsets, source: &str, partition: i32, offset: Offset) {
     let known = offsets.entry(source.to_owned()).or_default().entry(partition).or_insert(offset);
     *known = offset.max(*known);
 }
 
-pub fn each_offset(offsets: &Offsets) -> impl Iterator<Item = (&str, i32, i64)> {
+pub fn each_offset(offsets: &Offsets) -> impl Iterator<Item = (&str, i32, Offset)> {
     offsets.iter().flat_map(|(source, partitions)| {
         partitions.iter().map(move |(partition, offset)| (source.as_str(), *partition, *offset))
     })
@@ -62,7 +67,7 @@ pub struct Position {
     /// The sequence numbers of the first and of this commit by Frazil, and this one's snapshot.
     pub(crate) first_sequence: i64,
     pub(crate) sequence: i64,
-    pub(crate) snapshot: i64,
+    pub(crate) snapshot: SnapshotId,
 }
 
 impl Stored for Position {
@@ -100,17 +105,17 @@ impl Position {
 #[serde(default)]
 pub struct PartitionPosition {
     /// The first offset that the table does not cover.
-    pub next: i64,
+    pub next: Offset,
     /// The lowest offset that it covers.
     #[serde(skip_serializing_if = "is_default")]
-    pub first: i64,
+    pub first: Offset,
     /// When the last batch was written. It never falls, so `_ingested_at` follows the offsets.
     pub ingested_ms: i64,
     /// The newest record time seen.
     #[serde(skip_serializing_if = "is_default")]
     pub newest_ms: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
-    pub last_version: i64,
+    pub last_version: Version,
     /// Offsets that never arrived, such as transaction markers and compacted records.
     #[serde(skip_serializing_if = "is_default")]
     pub gaps: u64,
@@ -134,7 +139,7 @@ pub struct Cursor {
     pub table: Option<Uuid>,
     /// The snapshot last read in full.
     #[serde(skip_serializing_if = "is_default")]
-    pub snapshot: Option<i64>,
+    pub snapshot: Option<SnapshotId>,
     /// Files up to this sequence number hold nothing new. It advances only on catching up.
     pub sequence: i64,
     #[serde(skip_serializing_if = "is_default")]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef as ArrowSchemaRef;
-use frazil_base::{Env, Error, Result};
+use frazil_base::{Env, Error, Result, SnapshotId};
 use iceberg::spec::{FormatVersion, SchemaRef, SnapshotRef, TableMetadata};
 use uuid::Uuid;
 
@@ -15,7 +15,7 @@ use crate::held::HeldSnapshots;
 use crate::partition_values::check_supported;
 use crate::position::{Cursor, Position};
 use crate::storage::Storage;
-use crate::{Lake, TableKind, schema};
+use crate::{Lake, TableKind, id_of, schema};
 
 #[derive(Clone)]
 pub struct Table(Arc<Version>);
@@ -151,10 +151,10 @@ impl Table {
     }
 
     /// The table as it was at a snapshot, with that snapshot's columns. For reading only.
-    pub fn at_snapshot(&self, id: i64) -> Result<Self> {
+    pub fn at_snapshot(&self, id: SnapshotId) -> Result<Self> {
         let metadata = self.metadata();
-        let held = || self.held_snapshots().iter().find(|held| held.snapshot_id() == id);
-        let snapshot = metadata.snapshot_by_id(id).or_else(held).ok_or_else(|| {
+        let held = || self.held_snapshots().iter().find(|held| held.snapshot_id() == id.0);
+        let snapshot = metadata.snapshot_by_id(id.0).or_else(held).ok_or_else(|| {
             Error::history_lost(format_args!(
                 "table {0} has no snapshot {id}. It may have expired; \
                  the table \"{1}$snapshots\" lists those that remain.",
@@ -179,7 +179,7 @@ impl Table {
                 self.name().name
             ))
         })?;
-        self.at_snapshot(id)
+        self.at_snapshot(SnapshotId(id))
     }
 
     pub fn lake(&self) -> &Lake {
@@ -267,7 +267,7 @@ impl Table {
     pub fn cursor(&self) -> Cursor {
         Cursor {
             table: Some(self.uuid()),
-            snapshot: self.snapshot().map(|snapshot| snapshot.snapshot_id()),
+            snapshot: self.snapshot().map(id_of),
             sequence: self.snapshot().map_or(0, |snapshot| snapshot.sequence_number()),
             offsets: self.position().offsets(),
             epoch: self.position().epoch,

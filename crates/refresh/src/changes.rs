@@ -1,9 +1,9 @@
 //! What happened to an input since a stage last read it.
 
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Result, SnapshotId};
 use frazil_definitions::TableRef;
 use frazil_lake::columns::OFFSET;
-use frazil_lake::{Cursor, Difference, Operation, Slice, Table};
+use frazil_lake::{Cursor, Difference, Operation, Slice, Table, id_of, parent_of};
 use frazil_query::scan::TableRows;
 
 /// With fewer changed rows than this, following them is never much slower than recomputing.
@@ -103,12 +103,12 @@ async fn difference_since(table: &Table, cursor: &Cursor) -> Result<Difference> 
 
 /// The snapshots before and at the end of each run of commits that may have changed rows. What
 /// expiry has left of the earliest is one run.
-fn changing_spans(table: &Table, cursor: &Cursor) -> Vec<(Option<i64>, i64)> {
+fn changing_spans(table: &Table, cursor: &Cursor) -> Vec<(Option<SnapshotId>, SnapshotId)> {
     let (mut spans, mut end, mut next) = (Vec::new(), None, table.snapshot());
-    while let Some(snapshot) = next.filter(|it| Some(it.snapshot_id()) != cursor.snapshot) {
-        let (id, parent) = (snapshot.snapshot_id(), snapshot.parent_snapshot_id());
+    while let Some(snapshot) = next.filter(|it| Some(id_of(it)) != cursor.snapshot) {
+        let (id, parent) = (id_of(snapshot), parent_of(snapshot));
         let is_first = parent == cursor.snapshot;
-        next = parent.and_then(|parent| table.metadata().snapshot_by_id(parent));
+        next = parent.and_then(|parent| table.metadata().snapshot_by_id(parent.0));
         next = next.filter(|it| !is_first && it.sequence_number() < snapshot.sequence_number());
         match snapshot.summary().operation == Operation::Replace && (is_first || next.is_some()) {
             true => spans.extend(end.take().map(|end| (Some(id), end))),

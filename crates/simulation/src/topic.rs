@@ -41,7 +41,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_below(&self, offsets: &Offsets) -> bool {
-        self.offset < offset_of(offsets, &self.source, self.partition)
+        self.offset < offset_of(offsets, &self.source, self.partition).0
     }
 
     fn record(&self, is_keyed: bool) -> Record {

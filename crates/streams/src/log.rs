@@ -1,12 +1,10 @@
 //! Changes of append tables and changelogs, which are read by position.
 
-use std::collections::BTreeMap;
-
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type, TimestampMicrosecondType};
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Context, Error, Offset, Result};
 use frazil_lake::columns::{INGESTED_AT, OFFSET, OP, ORIGIN, PARTITION, SOURCE, VERSION};
-use frazil_lake::{Appended, BatchStream, Cursor, Read, Table, TableKind};
+use frazil_lake::{Appended, BatchStream, Cursor, Offsets, Read, Table, TableKind};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::change::{Op, all_as, sorted, with_ops};
@@ -58,11 +56,7 @@ pub(crate) async fn cursor_at(table: &Table, time_ms: i64) -> Result<Cursor> {
     Ok(Cursor { offsets, ..table.earliest_cursor() })
 }
 
-fn lower_to_first_since(
-    micros: i64,
-    origins: &RecordBatch,
-    offsets: &mut BTreeMap<String, BTreeMap<i32, i64>>,
-) -> Option<()> {
+fn lower_to_first_since(micros: i64, origins: &RecordBatch, offsets: &mut Offsets) -> Option<()> {
     let sources = origins.column_by_name(SOURCE)?.as_string_opt::<i32>()?;
     let partitions = origins.column_by_name(PARTITION)?.as_primitive_opt::<Int32Type>()?;
     let row_offsets = origins.column_by_name(OFFSET)?.as_primitive_opt::<Int64Type>()?;
@@ -70,7 +64,7 @@ fn lower_to_first_since(
         origins.column_by_name(INGESTED_AT)?.as_primitive_opt::<TimestampMicrosecondType>()?;
     for row in (0..times.len()).filter(|row| times.value(*row) >= micros) {
         let next = offsets.get_mut(sources.value(row))?.get_mut(&partitions.value(row))?;
-        *next = row_offsets.value(row).min(*next);
+        *next = Offset(row_offsets.value(row).min((*next).0));
     }
     Some(())
 }

@@ -3,7 +3,7 @@
 //! Invariant: a step holds exactly the changes between its start and its `end`. Where the table no
 //! longer has them all, the result is `HistoryLost`, never a shorter step.
 
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Result, SnapshotId};
 use frazil_keyed::{Live, LiveScan, changelog_of};
 use frazil_lake::catalog::TableName;
 use frazil_lake::{BatchStream, Cursor, Lake, Table, TableKind};
@@ -144,7 +144,7 @@ impl Reader {
     }
 }
 
-pub(crate) fn pinned(table: &Table, snapshot: Option<i64>) -> Result<Table> {
+pub(crate) fn pinned(table: &Table, snapshot: Option<SnapshotId>) -> Result<Table> {
     snapshot.map_or_else(|| Ok(table.clone()), |id| table.at_snapshot(id))
 }
 

@@ -13,7 +13,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use async_trait::async_trait;
 use bytes::Bytes;
-use frazil_base::{Clock, Env, Ids, Result};
+use frazil_base::{Clock, Env, Ids, Offset, Result};
 use frazil_keyed::{Live, LiveScan, Pruning};
 use frazil_lake::catalog::{MemoryCatalog, NewTable, TableName};
 use frazil_lake::columns::*;
@@ -260,11 +260,11 @@ impl Shop {
         self.wait(1);
         let (log, ingested_ms) = (self.log().await, self.world.now_ms());
         let from = log.position().partition(TOPIC, partition).cloned();
-        let first = from.as_ref().map_or(0, |at| at.next);
+        let first = from.as_ref().map_or(0, |at| at.next.0);
         let mut writer = log.writer();
         writer.write(&batch_of(changes, partition, first, ingested_ms)).await.unwrap();
         let to = PartitionPosition {
-            next: first + changes.len() as i64,
+            next: Offset(first + changes.len() as i64),
             ingested_ms,
             ..Default::default()
         };

@@ -24,7 +24,7 @@ async fn a_changelog_day_goes_seven_days_after_its_merge_and_not_after_its_inges
     shop.wait(HOUR_MS);
     assert_eq!(shop.compact().await.tables[1].rows_past_retention, 3);
     let log = shop.log().await;
-    assert_eq!((logged(&shop).await, offset_of(&log.position().floor, TOPIC, 0)), (1, 3));
+    assert_eq!((logged(&shop).await, offset_of(&log.position().floor, TOPIC, 0).0), (1, 3));
     assert_eq!(log.appended_since(&start).await.err().unwrap().kind(), ErrorKind::HistoryLost);
 
     shop.ingest(0, &[Change::update(11, 1, "paid"), Change::delete(12, 2)]).await;
@@ -86,6 +86,6 @@ async fn an_append_table_loses_exactly_its_old_rows_even_from_a_packed_file() {
     shop.wait(4 * DAY_MS);
     shop.compact().await;
     let table = shop.table().await;
-    assert_eq!((logged(&shop).await, offset_of(&table.position().floor, TOPIC, 0)), (0, 4));
-    assert_eq!(offset_of(&table.position().offsets(), TOPIC, 0), 4);
+    assert_eq!((logged(&shop).await, offset_of(&table.position().floor, TOPIC, 0).0), (0, 4));
+    assert_eq!(offset_of(&table.position().offsets(), TOPIC, 0).0, 4);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use frazil_base::Result;
+use frazil_base::{Offset, Result};
 use frazil_definitions::TableSettings;
 use frazil_lake::{Table, offset_of};
 
@@ -76,8 +76,8 @@ impl Ingestor {
         // A reader may be past the offsets that a rollback took, and would skip their new rows.
         at.next = at.next.max(offset_of(&table.position().rolled_back_from, source, partition));
         for letter in &mut letters {
-            letter.replay_offset = at.next;
-            at.next += 1;
+            letter.replay_offset = at.next.0;
+            at.next = at.next.next();
         }
         let decoder = if sources::is_backfill(source) || sources::is_csv_file(source) {
             lane.backfill_decoder()?
@@ -117,7 +117,7 @@ impl Lane {
         let retention_ms = TableSettings::from_properties(table.metadata().properties())
             .map_or(0, |settings| settings.changelog_retention().as_millis() as i64);
         let age_ms = self.env().now_ms().saturating_sub(letter.failed_at_ms);
-        offset_of(floor, &letter.source, letter.partition) > letter.offset
+        offset_of(floor, &letter.source, letter.partition) > Offset(letter.offset)
             || sources::is_backfill(&letter.source)
             || age_ms > retention_ms
     }

@@ -46,5 +46,5 @@ async fn an_incompatible_definition_stops_the_run_and_takes_nothing() {
     assert!(
         changed.push(run_of(1, [r#"{"id":true}"#])).await.unwrap_err().to_string().contains("id")
     );
-    assert_eq!(table(&lake, "out").await.position().partition("p:t", 0).unwrap().next, 1);
+    assert_eq!(table(&lake, "out").await.position().partition("p:t", 0).unwrap().next.0, 1);
 }

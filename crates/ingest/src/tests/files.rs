@@ -39,7 +39,7 @@ async fn one_large_commit_can_be_read_in_steps() {
     let all = table(&lake, "out").await.appended_since(&Cursor::default()).await.unwrap();
     let first = all.first(1).await.unwrap();
     let (.., next) = frazil_lake::each_offset(&first.end().offsets).next().unwrap();
-    assert!((ROWS_A_STAMP as i64..count).contains(&next), "{next}");
+    assert!((ROWS_A_STAMP as i64..count).contains(&next.0), "{next}");
 }
 
 #[tokio::test]

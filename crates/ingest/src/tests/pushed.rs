@@ -35,7 +35,7 @@ async fn a_batch_with_no_surviving_rows_still_moves_the_position() {
     let lake = lake();
     let ingestor = open(&lake, &script("(id BIGINT)", "", "SELECT * FROM src WHERE id < 0")).await;
     assert_eq!(push_ids(&ingestor, 0..4).await.unwrap().commits, 1);
-    assert_eq!(table(&lake, "out").await.position().partition("p:t", 0).unwrap().next, 4);
+    assert_eq!(table(&lake, "out").await.position().partition("p:t", 0).unwrap().next.0, 4);
     assert_eq!(ids(&lake, "out").await, [0; 0]);
 }
 

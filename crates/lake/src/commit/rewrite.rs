@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Result, SnapshotId};
 pub use iceberg::spec::Operation;
 use tokio::time::Instant;
 use tracing::debug;
@@ -101,8 +101,8 @@ impl Table {
         }
     }
 
-    fn has_any_snapshot(&self, ids: &[i64]) -> bool {
-        ids.iter().any(|id| self.metadata().snapshot_by_id(*id).is_some())
+    fn has_any_snapshot(&self, ids: &[SnapshotId]) -> bool {
+        ids.iter().any(|id| self.metadata().snapshot_by_id(id.0).is_some())
     }
 
     async fn validate(&self, rewrite: &Rewrite, position: Position) -> Result<Option<Change>> {

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use frazil_base::Result;
 use frazil_base::stored::Stored;
+use frazil_base::{Result, SnapshotId};
 use futures::future::try_join_all;
 use iceberg::TableUpdate;
 use iceberg::spec::{
@@ -67,13 +67,13 @@ struct Layout {
 }
 
 impl Table {
-    pub(super) fn new_snapshot_id(&self) -> i64 {
-        (self.env().random() >> 1).max(1) as i64
+    pub(super) fn new_snapshot_id(&self) -> SnapshotId {
+        SnapshotId((self.env().random() >> 1).max(1) as i64)
     }
 
     pub(super) async fn commit_snapshot(
         &self,
-        snapshot_id: i64,
+        snapshot_id: SnapshotId,
         change: Change,
         board: &Board,
     ) -> Result<Sent> {
@@ -86,8 +86,9 @@ impl Table {
         let tally = Tally::of(layout.to_write.iter().flat_map(|(_, lines)| lines));
         let (manifests, mut uploads) = self.encode(draft, layout).await?;
         let mut summary = tally.summary(change.keeps_rows, &manifests, self.snapshot());
-        let list =
-            self.encode_manifest_list(draft, metadata.current_snapshot_id(), manifests).await?;
+        let list = self
+            .encode_manifest_list(draft, metadata.current_snapshot_id().map(SnapshotId), manifests)
+            .await?;
         let list_uri = list.uri.clone();
         uploads.push(list);
         let puts = try_join_all(
@@ -109,7 +110,7 @@ impl Table {
         let position = position.to_json()?;
         summary.additional_properties.insert(POSITION_KEY.to_owned(), position.clone());
         let snapshot = Snapshot::builder()
-            .with_snapshot_id(snapshot_id)
+            .with_snapshot_id(snapshot_id.0)
             .with_parent_snapshot_id(metadata.current_snapshot_id())
             .with_sequence_number(draft.sequence)
             .with_timestamp_ms(
@@ -120,7 +121,7 @@ impl Table {
             .with_schema_id(schema_id)
             .build();
         let reference =
-            SnapshotReference::new(snapshot_id, SnapshotRetention::branch(None, None, None));
+            SnapshotReference::new(snapshot_id.0, SnapshotRetention::branch(None, None, None));
         updates.extend([
             TableUpdate::AddSnapshot { snapshot },
             TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.to_owned(), reference },

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use frazil_base::stored::Stored;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Context, Error, Result, SnapshotId};
 use iceberg::spec::{
     DataContentType, DataFile, FormatVersion, ManifestFile, ManifestStatus, Snapshot, SnapshotRef,
 };
 use serde_json::{Value, json};
 
-use crate::Table;
 use crate::catalog::LoadedTable;
 use crate::catalog::metadata::new_file_uri;
 use crate::held::{HELD_KEY, HeldSnapshots};
@@ -19,6 +18,7 @@ use crate::manifests::{Draft, Entry, Line, Upload, parse_entries};
 use crate::partition_values::copy_of;
 use crate::scan::parse_deletes;
 use crate::storage::canonical_uri;
+use crate::{Table, id_of};
 
 const FAILED: &str = "cannot rewrite its metadata";
 const TOTAL_BYTES: &str = "total-files-size";
@@ -130,10 +130,11 @@ impl Move {
             manifests.push(moved.clone());
             gained += bytes;
         }
-        let draft =
-            Draft { snapshot_id: snapshot.snapshot_id(), sequence: snapshot.sequence_number() };
+        let draft = Draft { snapshot_id: id_of(snapshot), sequence: snapshot.sequence_number() };
         let parent = snapshot.parent_snapshot_id();
-        let list = self.upload(self.target.encode_manifest_list(draft, parent, manifests).await?);
+        let list = self.upload(
+            self.target.encode_manifest_list(draft, parent.map(SnapshotId), manifests).await?,
+        );
         let mut summary = snapshot.summary().clone();
         if let Some(total) = summary.additional_properties.get_mut(TOTAL_BYTES)
             && let Ok(bytes) = total.parse::<i64>()
@@ -141,7 +142,7 @@ impl Move {
             *total = (bytes + gained).to_string();
         }
         let moved = Snapshot::builder()
-            .with_snapshot_id(draft.snapshot_id)
+            .with_snapshot_id(draft.snapshot_id.0)
             .with_sequence_number(draft.sequence)
             .with_timestamp_ms(snapshot.timestamp_ms())
             .with_manifest_list(list.await?)
@@ -174,8 +175,10 @@ impl Move {
                 ManifestStatus::Deleted => Line::Removed(Arc::new(Entry { file, ..entry })),
             });
         }
-        let draft =
-            Draft { snapshot_id: manifest.added_snapshot_id, sequence: manifest.sequence_number };
+        let draft = Draft {
+            snapshot_id: SnapshotId(manifest.added_snapshot_id),
+            sequence: manifest.sequence_number,
+        };
         let (spec_id, content) = (manifest.partition_spec_id, manifest.content);
         let (moved, upload) = self.target.encode_manifest(draft, spec_id, content, lines).await?;
         self.upload(upload).await?;

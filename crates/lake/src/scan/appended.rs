@@ -9,15 +9,15 @@ use arrow::array::{
 };
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::TimestampMicrosecondType;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Context, Error, Offset, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{NestedField, PrimitiveLiteral};
 
 use super::{BatchStream, Bounds, OpenFile, Read, ScanFile};
-use crate::Table;
 use crate::ancestry::ROLLBACK_EPOCH;
 use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, REPLAY_SUFFIX, SOURCE};
 use crate::position::{Cursor, Offsets, PartialRead, each_offset, offset_of, raise_offset};
+use crate::{Table, id_of};
 
 /// The rows between two places in a table. They come in no particular order.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ impl Table {
         let metadata = self.metadata();
         let namesake = metadata.snapshots().find(|it| it.sequence_number() == cursor.sequence);
         cursor.sequence > metadata.last_sequence_number()
-            || namesake.zip(cursor.snapshot).is_some_and(|(now, read)| now.snapshot_id() != read)
+            || namesake.zip(cursor.snapshot).is_some_and(|(now, read)| id_of(now) != read)
     }
 
     pub(super) fn check_same_table(&self, cursor: &Cursor) -> Result<()> {
@@ -244,7 +244,7 @@ impl Appended {
                 let (count, offsets) = batches.entry(micros).or_default();
                 *count += (end - start) as u64;
                 if origins.offsets.is_valid(start) {
-                    raise_offset(offsets, source, partition, last + 1);
+                    raise_offset(offsets, source, partition, Offset(last).next());
                 }
                 start = end;
             }
@@ -317,7 +317,10 @@ impl Appended {
             let PrimitiveLiteral::String(source) = source.literal() else { return None };
             let ((first, last), (_, highest)) =
                 (of(PARTITION)?.integers()?, of(OFFSET)?.integers()?);
-            Some((first..=last).all(|p| offset_of(&self.start.offsets, source, p as i32) > highest))
+            Some(
+                (first..=last)
+                    .all(|p| offset_of(&self.start.offsets, source, p as i32) > Offset(highest)),
+            )
         };
         self.start.partial.is_some_and(by_time) || by_offset() == Some(true)
     }
@@ -349,14 +352,14 @@ impl<'a> Origins<'a> {
 
     /// Rows that another engine added have no offset, and are never between two.
     fn between(&self, start: &Offsets, end: &Offsets) -> BooleanArray {
-        let mut known = (None, 0..0);
+        let mut known = (None, Offset(0)..Offset(0));
         let is_between = |row: usize| {
             let (source, partition) = self.partition_of(row);
             if known.0 != Some((source, partition)) {
                 let range = offset_of(start, source, partition)..offset_of(end, source, partition);
                 known = (Some((source, partition)), range);
             }
-            self.offsets.is_valid(row) && known.1.contains(&self.offsets.value(row))
+            self.offsets.is_valid(row) && known.1.contains(&Offset(self.offsets.value(row)))
         };
         BooleanArray::new(
             arrow::buffer::BooleanBuffer::collect_bool(self.offsets.len(), is_between),

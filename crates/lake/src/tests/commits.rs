@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use frazil_base::Offset;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -110,7 +111,7 @@ async fn a_rollback_rewinds_the_position_and_is_remembered_until_it_is_made_good
     assert_ne!(table.position().epoch, first.position().epoch);
 
     let table = deliver(&table, 0, 0..10).await;
-    assert_eq!(offset_of(&table.position().rolled_back_from, SOURCE, 0), 15);
+    assert_eq!(offset_of(&table.position().rolled_back_from, SOURCE, 0), Offset(15));
     let table = deliver(&table, 0, 0..15).await;
     assert!(table.position().rolled_back_from.is_empty());
     assert_eq!(ids(&table).await, span(0..15));

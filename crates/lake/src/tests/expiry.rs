@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use frazil_base::ErrorKind;
+use frazil_base::{ErrorKind, SnapshotId};
 use iceberg::TableUpdate;
 use iceberg::spec::{SnapshotReference, SnapshotRetention};
 use tokio::time::sleep;
@@ -70,12 +70,12 @@ async fn expiry_spares_the_head_tags_and_young_holds() {
     assert!(
         !table.reachable_files().await.unwrap().contains(first.snapshot().unwrap().manifest_list())
     );
-    assert_eq!(ids(&table.at_snapshot(head(&held)).unwrap()).await, [0, 1]);
+    assert_eq!(ids(&table.at_snapshot(SnapshotId(head(&held))).unwrap()).await, [0, 1]);
 
     sleep(7 * 24 * HOUR).await;
     let (table, _) = table.expire_snapshots().await.unwrap();
-    assert!(table.at_snapshot(head(&held)).is_err());
-    assert_eq!(ids(&table.at_snapshot(head(&tagged)).unwrap()).await, span(0..3));
+    assert!(table.at_snapshot(SnapshotId(head(&held))).is_err());
+    assert_eq!(ids(&table.at_snapshot(SnapshotId(head(&tagged))).unwrap()).await, span(0..3));
     assert_eq!(ids(&table).await, span(0..4));
 }
 

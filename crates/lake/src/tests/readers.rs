@@ -1,6 +1,6 @@
 //! The two ways to read what changed.
 
-use frazil_base::ErrorKind;
+use frazil_base::{ErrorKind, Offset};
 
 use super::site::*;
 use crate::{Cursor, Operation, Read, Rewrite, Table, TableKind, raise_offset};
@@ -87,7 +87,7 @@ async fn a_reader_ahead_of_a_rollback_or_behind_retention_gets_an_error() {
     let removed = table.files().await.unwrap();
     let retention = Rewrite { removed, ..Rewrite::new(Operation::Delete) };
     let raise_floor = |position: &mut crate::Position| {
-        raise_offset(&mut position.floor, SOURCE, 0, 10);
+        raise_offset(&mut position.floor, SOURCE, 0, Offset(10));
         true
     };
     table.rewrite(&retention, raise_floor).await.unwrap();

@@ -1,6 +1,6 @@
 //! A table that went back in time heals or stops.
 
-use frazil_base::{ErrorKind, Result};
+use frazil_base::{ErrorKind, Offset, Result};
 
 use super::site::*;
 use crate::{Operation, Read, Table, TableKind, offset_of};
@@ -43,7 +43,7 @@ async fn a_rollback_that_expiry_has_hidden_is_found_in_earlier_metadata() {
         let (first, second) = two_versions(&Site::new(), TableKind::Append).await;
         let table = hide_ancestry(foreign::roll_back(&second, head(&first)).await, commits).await;
         assert_eq!(table.position().offsets(), first.position().offsets());
-        assert_eq!(offset_of(&table.position().rolled_back_from, SOURCE, 0), 10);
+        assert_eq!(offset_of(&table.position().rolled_back_from, SOURCE, 0), Offset(10));
         assert_eq!(ids(&deliver(&table, 0, 0..15).await).await, span(0..15));
     }
 }

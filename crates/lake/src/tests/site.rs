@@ -10,7 +10,7 @@ use arrow::array::{
 };
 use arrow::datatypes::Int64Type;
 use async_trait::async_trait;
-use frazil_base::{Clock, Env, Error, Result};
+use frazil_base::{Clock, Env, Error, Offset, Result};
 use futures::TryStreamExt;
 use iceberg::TableUpdate;
 use iceberg::spec::{
@@ -184,13 +184,13 @@ pub async fn write(table: &Table, batches: &[RecordBatch]) -> Vec<NewFile> {
 /// The part of `offsets` that the table lacks, as a batch.
 pub async fn cut(table: &Table, partition: i32, offsets: Range<i64>) -> Option<Batch> {
     let from = table.position().partition(SOURCE, partition).cloned();
-    let new = offsets.start.max(from.as_ref().map_or(0, |at| at.next))..offsets.end;
+    let new = offsets.start.max(from.as_ref().map_or(0, |at| at.next.0))..offsets.end;
     if new.is_empty() {
         return None;
     }
     let ingested_ms = table.env().now_ms();
     let files = write(table, &[rows(partition, new, ingested_ms)]).await;
-    let to = PartitionPosition { next: offsets.end, ingested_ms, ..Default::default() };
+    let to = PartitionPosition { next: Offset(offsets.end), ingested_ms, ..Default::default() };
     let advances = vec![Advance { source: SOURCE.into(), partition, from, to }];
     Some(Batch { files, advances, inputs: Vec::new() })
 }

@@ -9,7 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Result, SnapshotId};
 use frazil_definitions::{Scope, TableRef, did_you_mean};
 use frazil_keyed::{Live, following};
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
@@ -184,7 +184,7 @@ impl<'a> Resolver<'a> {
     async fn version(&self, table: Table, as_of: &AsOf) -> Result<Table> {
         match as_of {
             AsOf::Now => Ok(table),
-            AsOf::Snapshot(id) => table.at_snapshot(*id),
+            AsOf::Snapshot(id) => table.at_snapshot(SnapshotId(*id)),
             AsOf::Time(time) => table.at_time(self.evaluate_ms(time).await?),
             AsOf::EachRow => Err(not_keyed(&table)),
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use bytes::Bytes;
-use frazil_base::{Clock, Env, Ids, Result};
+use frazil_base::{Clock, Env, Ids, Offset, Result};
 use frazil_definitions::{Definitions, Scope, TableRef};
 use frazil_lake::catalog::{MemoryCatalog, NewTable, TableName};
 use frazil_lake::settings::{SNAPSHOTS_MAX_AGE_MS, key_property};
@@ -182,7 +182,7 @@ impl World {
         let table = self.table(table).await;
         let from = table.position().partition("topic", 0).cloned();
         let (first, mut rows) =
-            (from.as_ref().map_or(0, |at| at.next), rows.as_array().unwrap().clone());
+            (from.as_ref().map_or(0, |at| at.next.0), rows.as_array().unwrap().clone());
         for (row, offset) in rows.iter_mut().zip(first..) {
             (row["_source"], row["_source_partition"], row["_offset"]) =
                 ("topic".into(), 0.into(), offset.into());
@@ -196,7 +196,8 @@ impl World {
         let mut writer = table.writer();
         writer.write(&decoder.flush().unwrap().unwrap()).await.unwrap();
         let next = first + rows.len() as i64;
-        let to = PartitionPosition { next, ingested_ms: now_ms, ..Default::default() };
+        let to =
+            PartitionPosition { next: Offset(next), ingested_ms: now_ms, ..Default::default() };
         let advances = vec![Advance { source: "topic".into(), partition: 0, from, to }];
         let batch = Batch { files: writer.finish().await.unwrap(), advances, inputs: Vec::new() };
         assert!(matches!(table.append(&batch).await.unwrap(), Appending::Committed(_)));

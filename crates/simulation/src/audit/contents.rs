@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use arrow::array::RecordBatch;
-use frazil_lake::{Operation, Read, Table, TableKind};
+use frazil_base::SnapshotId;
+use frazil_lake::{Operation, Read, Table, TableKind, id_of, parent_of};
 use futures::TryStreamExt;
 
 use crate::rows::{Row, integer, rows_in};
@@ -14,35 +15,35 @@ use crate::world::World;
 #[derive(Default)]
 pub struct Contents {
     /// Sorted. For a view's snapshot, these are the sink's rows that it was computed from.
-    snapshots: BTreeMap<i64, Rc<[Row]>>,
+    snapshots: BTreeMap<SnapshotId, Rc<[Row]>>,
     /// By the paths of a data file and its delete files, which never change.
     files: BTreeMap<Vec<String>, Vec<RecordBatch>>,
 }
 
 impl Contents {
-    pub fn rows_at(&self, snapshot: Option<i64>) -> Result<Rc<[Row]>> {
+    pub fn rows_at(&self, snapshot: Option<SnapshotId>) -> Result<Rc<[Row]>> {
         let Some(id) = snapshot else { return Ok(Rc::default()) };
         self.snapshots.get(&id).cloned().with_context(|| format!("snapshot {id} never existed"))
     }
 
     pub async fn check_new_snapshots(&mut self, world: &World, table: &Table) -> Result<()> {
         let mut new = Vec::from_iter(table.metadata().snapshots());
-        new.retain(|snapshot| !self.snapshots.contains_key(&snapshot.snapshot_id()));
+        new.retain(|snapshot| !self.snapshots.contains_key(&id_of(snapshot)));
         new.sort_by_key(|snapshot| snapshot.sequence_number());
         for snapshot in new {
-            let version = table.at_snapshot(snapshot.snapshot_id())?;
+            let version = table.at_snapshot(id_of(snapshot))?;
             let batches = self.read(&version).await?;
             let rows = match table.kind() {
                 TableKind::View | TableKind::ViewState => self.check_view(&version, &batches)?,
                 _ => {
                     let mut rows = rows_in(&batches, &world.topic.borrow())?;
                     rows.sort();
-                    let before = self.rows_at(snapshot.parent_snapshot_id())?;
+                    let before = self.rows_at(parent_of(snapshot))?;
                     check_operation(&snapshot.summary().operation, &before, &rows)?;
                     rows.into()
                 }
             };
-            self.snapshots.insert(snapshot.snapshot_id(), rows);
+            self.snapshots.insert(id_of(snapshot), rows);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use frazil_base::ErrorKind;
+use frazil_base::{ErrorKind, SnapshotId};
 use frazil_ingest::Ingestor;
 use frazil_keyed::{Live, LiveScan, merged_cursor};
 use frazil_lake::catalog::TableName;
@@ -54,7 +54,7 @@ impl Audit {
     }
 
     /// The rows of the sink or its changelog at any snapshot that it ever had.
-    pub fn rows_at(&self, snapshot: Option<i64>) -> Result<Rc<[Row]>> {
+    pub fn rows_at(&self, snapshot: Option<SnapshotId>) -> Result<Rc<[Row]>> {
         self.contents.rows_at(snapshot)
     }
 
