@@ -9,7 +9,7 @@ pub type ScriptResult<T> = Result<T, ScriptError>;
 
 /// Both count from 1. A column is a character.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Place {
+pub struct LineColumn {
     pub line: u64,
     pub column: u64,
 }
@@ -18,10 +18,10 @@ pub struct Place {
 pub struct ScriptError {
     pub error: Error,
     /// `None` when no statement is at fault, as in an outage.
-    pub place: Option<Place>,
+    pub place: Option<LineColumn>,
 }
 
-impl Place {
+impl LineColumn {
     pub fn invalid(self, message: impl Display) -> ScriptError {
         self.blame(Error::invalid(message))
     }
@@ -31,7 +31,7 @@ impl Place {
     }
 }
 
-impl Display for Place {
+impl Display for LineColumn {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "line {}, column {}", self.line, self.column)
     }

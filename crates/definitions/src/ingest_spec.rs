@@ -6,7 +6,7 @@ use frazil_formats::{FormatSettings, SourceSpec, is_near};
 
 use crate::model::{
     Column, Connector, Definitions, Isolation, KafkaSource, Mode, Options, Pipeline, Schedule,
-    Sink, Source, Start, TableRef, Target, Topics, table_word,
+    Sink, SourceTable, Start, TableRef, Target, Topics, table_word,
 };
 
 /// Two equal specs behave alike, so a warm process keeps its plan while the spec stays the same.
@@ -14,7 +14,7 @@ use crate::model::{
 pub struct IngestSpec {
     /// `pipeline.query` calls the source `pipeline.source`.
     pub pipeline: Pipeline,
-    pub source: Source,
+    pub source: SourceTable,
     pub sink: Sink,
     /// Another pipeline starts at the offsets of this one's group, and would skip records if this
     /// one moved them.

@@ -1,9 +1,9 @@
 //! SQL statements to checked, stored definitions.
 //!
-//! [`syntax`] parses a script, a [`Draft`] applies it to a copy of the [`Definitions`], and the
+//! [`syntax`] parses a script, an [`Editor`] applies it to a copy of the [`Definitions`], and the
 //! store keeps the result in the lake.
 
-mod draft;
+mod editor;
 mod error;
 mod ingest_spec;
 mod jaas;
@@ -21,8 +21,8 @@ pub mod syntax;
 mod tests;
 mod values;
 
-pub use draft::{Action, Change, ColumnChange, Draft, Manner};
-pub use error::{Place, ScriptError, ScriptResult};
+pub use editor::{Action, Change, ColumnChange, Editor, Manner};
+pub use error::{LineColumn, ScriptError, ScriptResult};
 pub use ingest_spec::IngestSpec;
 pub use manifest::Manifest;
 pub use migrate::rename_partition;

@@ -16,7 +16,7 @@ mod views;
 pub use deployment::switch_triggers;
 pub use describe::describe_pipeline;
 pub use doctor::{Check, doctor};
-pub use frazil_definitions::{Action, Change, Place, ScriptError, ScriptResult};
+pub use frazil_definitions::{Action, Change, LineColumn, ScriptError, ScriptResult};
 pub use read::{holds_documents, kind_in_words};
 pub use recover::{relocate, repair};
 pub use session::{Output, Script, Session};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use frazil_base::{Context, Error, Result};
 use frazil_definitions::syntax::{Name, ObjectKind, Read};
-use frazil_definitions::{Connector, Definitions, Scope, ScriptResult, Source, did_you_mean};
+use frazil_definitions::{Connector, Definitions, Scope, ScriptResult, SourceTable, did_you_mean};
 use frazil_lake::Lake;
 use frazil_query::{Limits, QueryEngine, Rows};
 
@@ -67,7 +67,7 @@ pub fn kind_in_words(kind: &str) -> &str {
 }
 
 /// The topic, the pattern or the table.
-pub(crate) fn what_is_read(source: &Source) -> String {
+pub(crate) fn what_is_read(source: &SourceTable) -> String {
     match &source.connector {
         Connector::Kafka(kafka) => kafka.topics.as_str().to_owned(),
         Connector::Iceberg(iceberg) => iceberg.table.to_string(),

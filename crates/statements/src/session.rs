@@ -10,7 +10,7 @@ use frazil_base::aws::AwsClient;
 use frazil_base::{Error, Result};
 use frazil_definitions::syntax::{Body, Name, Statement, parse_script};
 use frazil_definitions::{
-    Action, Change, Definitions, Draft, Manner, Scope, ScriptResult, TableRef,
+    Action, Change, Definitions, Editor, Manner, Scope, ScriptResult, TableRef,
 };
 use frazil_lake::Lake;
 use frazil_query::{Limits, Rows};
@@ -44,7 +44,7 @@ pub enum Output {
 /// A checked script. Its statements run as their outputs are asked for.
 pub struct Script<'a> {
     session: &'a mut Session,
-    draft: Draft,
+    editor: Editor,
     groups: VecDeque<Vec<Statement>>,
     finished: VecDeque<Change>,
 }
@@ -103,15 +103,15 @@ impl Session {
             return Err(place.blame(Error::denied("this request may only read.")));
         }
         let definitions = Definitions::load(&self.lake).await?;
-        let mut draft =
-            Draft::new(definitions, self.scope.clone(), self.manner, self.lake.env().now_ms());
+        let mut editor =
+            Editor::new(definitions, self.scope.clone(), self.manner, self.lake.env().now_ms());
         if self.is_restricted {
-            draft = draft.restricted();
+            editor = editor.restricted();
         }
         if first_change.is_some() {
-            self.rehearse(draft.clone(), &groups).await?;
+            self.rehearse(editor.clone(), &groups).await?;
         }
-        Ok(Script { session: self, draft, groups, finished: VecDeque::new() })
+        Ok(Script { session: self, editor, groups, finished: VecDeque::new() })
     }
 
     /// Runs a script for its changes alone.
@@ -127,25 +127,25 @@ impl Session {
 
     async fn rehearse(
         &self,
-        mut draft: Draft,
+        mut editor: Editor,
         groups: &VecDeque<Vec<Statement>>,
     ) -> ScriptResult<()> {
         // Mistakes that need no catalog come first, and are found even while it is down.
-        let mut offline = draft.clone();
+        let mut offline = editor.clone();
         groups.iter().try_for_each(|group| offline.apply(group).map(drop))?;
         let lake = self.lake.rehearsal();
         for group in groups {
             match group.as_slice() {
                 [Statement { body: Body::Read(read), .. }] => {
-                    self.reader(&lake, &draft).check(read).await?
+                    self.reader(&lake, &editor).check(read).await?
                 }
                 [Statement { body: Body::Refresh { view, .. }, .. }] => {
-                    materialized_view(&draft, view)?;
+                    materialized_view(&editor, view)?;
                 }
                 _ => {
-                    let before = draft.definitions.clone();
-                    let mut changes = draft.apply(group)?;
-                    let effects = Effects::new(&lake, &before, &draft.definitions);
+                    let before = editor.definitions.clone();
+                    let mut changes = editor.apply(group)?;
+                    let effects = Effects::new(&lake, &before, &editor.definitions);
                     effects.prepare(&mut changes).await?;
                     effects.clean_up().await?;
                 }
@@ -154,8 +154,8 @@ impl Session {
         Ok(())
     }
 
-    fn reader<'a>(&self, lake: &'a Lake, draft: &'a Draft) -> Reader<'a> {
-        Reader { lake, definitions: &draft.definitions, scope: &draft.scope, limits: self.limits }
+    fn reader<'a>(&self, lake: &'a Lake, editor: &'a Editor) -> Reader<'a> {
+        Reader { lake, definitions: &editor.definitions, scope: &editor.scope, limits: self.limits }
     }
 }
 
@@ -176,17 +176,17 @@ impl Script<'_> {
     async fn run_group(&mut self, group: &[Statement]) -> ScriptResult<Option<Output>> {
         Ok(Some(match group {
             [Statement { body: Body::Read(read), .. }] => {
-                Output::Rows(self.session.reader(&self.session.lake, &self.draft).run(read).await?)
+                Output::Rows(self.session.reader(&self.session.lake, &self.editor).run(read).await?)
             }
             [Statement { body: Body::Refresh { view, full }, place }] => {
-                let view = materialized_view(&self.draft, view)?;
+                let view = materialized_view(&self.editor, view)?;
                 Output::Message(
                     self.refresh(&view, *full).await.map_err(|error| place.blame(error))?,
                 )
             }
             _ => {
                 self.finished = self.define(group).await?.into();
-                self.session.scope = self.draft.scope.clone();
+                self.session.scope = self.editor.scope.clone();
                 return Ok(None);
             }
         }))
@@ -197,7 +197,7 @@ impl Script<'_> {
         let mut options = frazil_refresh::Options { full, ..Default::default() };
         options.deadline = limits.time.map_or(options.deadline, frazil_base::Deadline::after);
         options.memory_bytes = limits.memory_bytes.or(options.memory_bytes);
-        let refresher = Refresher::new(lake.clone(), Arc::new(self.draft.definitions.clone()));
+        let refresher = Refresher::new(lake.clone(), Arc::new(self.editor.definitions.clone()));
         Ok(refresher.refresh(view, &options).await?.to_string())
     }
 
@@ -207,28 +207,31 @@ impl Script<'_> {
         let lake = &self.session.lake;
         let mut dropped_tables = Vec::<TableRef>::new();
         for attempt in 0..MAX_STORE_ATTEMPTS {
-            let mut draft = self.draft.clone();
-            let mut changes = draft.apply(group)?;
+            let mut editor = self.editor.clone();
+            let mut changes = editor.apply(group)?;
             for change in &mut changes {
                 if change.dropped_table.take_if(|table| dropped_tables.contains(&*table)).is_some()
                 {
                     change.action = Action::Dropped;
                 }
             }
-            let effects = Effects::new(lake, &self.draft.definitions, &draft.definitions);
+            let effects = Effects::new(lake, &self.editor.definitions, &editor.definitions);
             effects.prepare(&mut changes).await?;
-            if draft.definitions == self.draft.definitions || draft.definitions.store(lake).await? {
+            if editor.definitions == self.editor.definitions
+                || editor.definitions.store(lake).await?
+            {
                 effects.clean_up().await?;
                 if !self.session.is_dry_run {
-                    follow_changes(lake, &self.session.aws, &draft.definitions, &mut changes).await;
+                    follow_changes(lake, &self.session.aws, &editor.definitions, &mut changes)
+                        .await;
                 }
-                self.draft = draft;
+                self.editor = editor;
                 return Ok(changes);
             }
             let dropped = changes.into_iter().filter(|change| change.action == Action::Dropped);
             dropped_tables.extend(dropped.filter_map(|change| change.dropped_table));
             lake.env().back_off(attempt).await;
-            self.draft.definitions = Definitions::load(lake).await?;
+            self.editor.definitions = Definitions::load(lake).await?;
         }
         Err(Error::unavailable("others keep changing the definitions. Try again.").into())
     }
@@ -254,7 +257,7 @@ fn grouped(statements: Vec<Statement>) -> VecDeque<Vec<Statement>> {
     groups
 }
 
-fn materialized_view(draft: &Draft, name: &Name) -> ScriptResult<TableRef> {
-    crate::describe::materialized_view(&draft.definitions, &draft.scope, name)
+fn materialized_view(editor: &Editor, name: &Name) -> ScriptResult<TableRef> {
+    crate::describe::materialized_view(&editor.definitions, &editor.scope, name)
         .map(|view| view.table.clone())
 }

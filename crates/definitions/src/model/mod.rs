@@ -25,8 +25,8 @@ pub use pipeline::{
 pub use schedule::Schedule;
 pub use sink::{Layout, PartitionField, Sink, SortField, TableSettings, Target, Transform};
 pub use source::{
-    Cluster, Connection, Connector, IcebergSource, Isolation, KafkaSource, MskIam, Source, Start,
-    Topics,
+    Cluster, Connection, Connector, IcebergSource, Isolation, KafkaSource, MskIam, SourceTable,
+    Start, Topics,
 };
 pub(crate) use source::{table_word, whole_name};
 pub(crate) use vacancy::Input;
@@ -44,7 +44,7 @@ pub struct Definitions {
     /// The options of each `CREATE CATALOG`.
     pub catalogs: BTreeMap<String, Options>,
     pub connections: BTreeMap<String, Connection>,
-    pub sources: BTreeMap<String, Source>,
+    pub sources: BTreeMap<String, SourceTable>,
     /// A table declared with no connector is a sink under its qualified name.
     pub sinks: BTreeMap<String, Sink>,
     pub pipelines: BTreeMap<String, Pipeline>,
@@ -73,7 +73,7 @@ impl Definitions {
         find(&self.pipelines, "pipeline", name)
     }
 
-    pub fn source(&self, name: &str) -> Result<&Source> {
+    pub fn source(&self, name: &str) -> Result<&SourceTable> {
         find(&self.sources, "source", name)
     }
 

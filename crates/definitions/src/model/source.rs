@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Column, DeadLetterPolicy, Options, TableRef};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct SourceTable {
     /// In declared order, `METADATA` columns among them.
     pub columns: Vec<Column>,
     pub primary_key: Vec<String>,

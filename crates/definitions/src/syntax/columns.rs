@@ -2,7 +2,7 @@
 
 use super::tokens::{Cursor, Kind};
 use super::{Placed, Table};
-use crate::{Column, ColumnType, MetadataKind, Place, ScriptResult, did_you_mean};
+use crate::{Column, ColumnType, LineColumn, MetadataKind, ScriptResult, did_you_mean};
 
 /// Also keeps stored definitions within the depth that the JSON reader accepts.
 const MAX_NESTING: usize = 20;
@@ -105,7 +105,7 @@ fn field_attributes(cursor: &mut Cursor, column: &mut Column) -> ScriptResult<()
     Ok(())
 }
 
-fn metadata(cursor: &mut Cursor, column: &Column, place: Place) -> ScriptResult<MetadataKind> {
+fn metadata(cursor: &mut Cursor, column: &Column, place: LineColumn) -> ScriptResult<MetadataKind> {
     let named = match cursor.eat("FROM") {
         true => cursor.text("the metadata's name in quotes")?,
         false => Placed { value: column.name.clone(), place },
@@ -227,7 +227,7 @@ fn arguments(cursor: &mut Cursor) -> ScriptResult<Vec<u32>> {
     cursor.parenthesized(|cursor| Ok(cursor.number()?.value))
 }
 
-fn decimal(cursor: &mut Cursor, word: &str, place: Place) -> ScriptResult<ColumnType> {
+fn decimal(cursor: &mut Cursor, word: &str, place: LineColumn) -> ScriptResult<ColumnType> {
     match arguments(cursor)?[..] {
         [precision @ 1..=38] => Ok(ColumnType::Decimal { precision: precision as u8, scale: 0 }),
         [precision @ 1..=38, scale] if scale <= precision => {
@@ -244,7 +244,7 @@ fn decimal(cursor: &mut Cursor, word: &str, place: Place) -> ScriptResult<Column
     }
 }
 
-fn simple(cursor: &mut Cursor, word: &str, place: Place) -> ScriptResult<ColumnType> {
+fn simple(cursor: &mut Cursor, word: &str, place: LineColumn) -> ScriptResult<ColumnType> {
     let Some((_, parsed)) = SIMPLE_TYPES.iter().find(|(names, _)| names.contains(&word)) else {
         let names = SIMPLE_TYPES.iter().flat_map(|(names, _)| names.iter());
         let hint = did_you_mean(word, names.chain(&["DECIMAL", "ROW", "ARRAY", "MAP"]));

@@ -13,12 +13,12 @@ pub use query::QueryText;
 pub(crate) use tokens::rename_identifier;
 use tokens::{Cursor, tokenize};
 
-use crate::{Column, PartitionField, Place, ScriptResult, Start};
+use crate::{Column, LineColumn, PartitionField, ScriptResult, Start};
 
 #[derive(Clone, Debug)]
 pub struct Placed<T> {
     pub value: T,
-    pub place: Place,
+    pub place: LineColumn,
 }
 
 /// A name of one or more parts.
@@ -26,11 +26,11 @@ pub struct Placed<T> {
 pub struct Name {
     pub qualifiers: Vec<String>,
     pub last: String,
-    pub place: Place,
+    pub place: LineColumn,
 }
 
 pub struct Statement {
-    pub place: Place,
+    pub place: LineColumn,
     pub body: Body,
 }
 
@@ -133,7 +133,7 @@ pub struct Insert {
 pub struct WrittenOption {
     pub name: String,
     pub value: String,
-    pub place: Place,
+    pub place: LineColumn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]

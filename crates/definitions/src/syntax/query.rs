@@ -6,7 +6,7 @@ use regex::Regex;
 use super::Name;
 use super::tokens::{Cursor, Token};
 use crate::secrets::first_reference;
-use crate::{Place, ScriptError, ScriptResult, did_you_mean};
+use crate::{LineColumn, ScriptError, ScriptResult, did_you_mean};
 
 /// Phrases that need more than the current record.
 const STATEFUL_PHRASES: [&str; 7] = [
@@ -24,7 +24,7 @@ const STATEFUL_CALLS: [&str; 9] =
 #[derive(Clone, Debug)]
 pub struct QueryText {
     pub text: String,
-    pub place: Place,
+    pub place: LineColumn,
     /// Their spans count from the start of `text`.
     tokens: Vec<Token>,
 }
@@ -61,21 +61,21 @@ impl QueryText {
         self.place_of_culprit(&message).unwrap_or(self.place).blame(error)
     }
 
-    fn stated_place(&self, message: &str) -> Option<(Place, String)> {
+    fn stated_place(&self, message: &str) -> Option<(LineColumn, String)> {
         let pattern = Regex::new(r"(?i)(?: at )?line:? (\d+), column:? (\d+)(?:: )?").ok()?;
         let found = pattern.captures(message)?;
         let (line, column): (u32, u32) = (found[1].parse().ok()?, found[2].parse().ok()?);
         let place = match line {
-            0 | 1 => Place {
+            0 | 1 => LineColumn {
                 column: self.place.column + u64::from(column.saturating_sub(1)),
                 ..self.place
             },
-            _ => Place { line: self.place.line + u64::from(line) - 1, column: column.into() },
+            _ => LineColumn { line: self.place.line + u64::from(line) - 1, column: column.into() },
         };
         Some((place, pattern.replace(message, "").into_owned()))
     }
 
-    fn place_of_culprit(&self, message: &str) -> Option<Place> {
+    fn place_of_culprit(&self, message: &str) -> Option<LineColumn> {
         let pattern = r#"(?i)(?:named|function|column|field|table|view|type) ['"`]?([\w."]+)"#;
         Regex::new(pattern).ok()?.captures_iter(message).find_map(|found| {
             let name = found[1].trim_end_matches('.').rsplit('.').next()?.trim_matches('"');

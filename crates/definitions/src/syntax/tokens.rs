@@ -6,7 +6,7 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{self, Location, Tokenizer};
 
 use super::{Name, Placed};
-use crate::{Place, ScriptError, ScriptResult, did_you_mean};
+use crate::{LineColumn, ScriptError, ScriptResult, did_you_mean};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -23,7 +23,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Debug)]
 pub(crate) struct Token {
     pub kind: Kind,
-    pub place: Place,
+    pub place: LineColumn,
     /// Its bytes in the script.
     pub span: std::ops::Range<usize>,
 }
@@ -51,7 +51,7 @@ impl Token {
 pub(crate) fn tokenize(script: &str) -> ScriptResult<Vec<Token>> {
     let lexed = Tokenizer::new(&GenericDialect, script).tokenize_with_location();
     let lexed = lexed.map_err(|error| place_of(error.location).invalid(error.message + "."))?;
-    let mut offsets = Offsets { script, offset: 0, place: Place { line: 1, column: 1 } };
+    let mut offsets = Offsets { script, offset: 0, place: LineColumn { line: 1, column: 1 } };
     let mut tokens = Vec::new();
     for tokenizer::TokenWithSpan { token, span } in lexed {
         let place = place_of(span.start);
@@ -102,27 +102,27 @@ fn kinds_of(token: tokenizer::Token, text: &str) -> Vec<Kind> {
     }]
 }
 
-fn place_of(location: Location) -> Place {
-    Place { line: location.line.max(1), column: location.column.max(1) }
+fn place_of(location: Location) -> LineColumn {
+    LineColumn { line: location.line.max(1), column: location.column.max(1) }
 }
 
 /// Turns rising places into byte offsets, in one pass.
 struct Offsets<'a> {
     script: &'a str,
     offset: usize,
-    place: Place,
+    place: LineColumn,
 }
 
 impl Offsets<'_> {
-    fn advance_to(&mut self, target: Place) -> usize {
+    fn advance_to(&mut self, target: LineColumn) -> usize {
         for character in self.script[self.offset..].chars() {
             if self.place >= target {
                 break;
             }
             self.offset += character.len_utf8();
             self.place = match character {
-                '\n' => Place { line: self.place.line + 1, column: 1 },
-                _ => Place { column: self.place.column + 1, ..self.place },
+                '\n' => LineColumn { line: self.place.line + 1, column: 1 },
+                _ => LineColumn { column: self.place.column + 1, ..self.place },
             };
         }
         self.offset
@@ -133,16 +133,16 @@ pub(crate) struct Cursor<'a> {
     pub script: &'a str,
     rest: &'a [Token],
     /// Where errors point once the tokens have run out.
-    end: Place,
+    end: LineColumn,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(script: &'a str, tokens: &'a [Token]) -> Self {
-        let end = tokens.last().map_or(Place { line: 1, column: 1 }, |token| token.place);
+        let end = tokens.last().map_or(LineColumn { line: 1, column: 1 }, |token| token.place);
         Self { script, rest: tokens, end }
     }
 
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> LineColumn {
         self.rest.first().map_or(self.end, |token| token.place)
     }
 

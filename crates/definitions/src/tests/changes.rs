@@ -81,9 +81,9 @@ fn what_is_in_use_cannot_be_dropped() {
 fn latest_is_the_moment_of_the_first_start_or_of_the_last_reset() {
     let mut all = Definitions::default();
     let mut moment_after = |script: &str, now_ms| {
-        let mut draft = Draft::new(all.clone(), Scope::default(), Manner::Interactive, now_ms);
-        draft.apply(&parse_script(script).unwrap()).unwrap();
-        all = draft.definitions;
+        let mut editor = Editor::new(all.clone(), Scope::default(), Manner::Interactive, now_ms);
+        editor.apply(&parse_script(script).unwrap()).unwrap();
+        all = editor.definitions;
         all.pipelines["p"].start_moment_ms()
     };
     let paused = PIPELINE.replace("p AS", "p PAUSED AS");

@@ -9,7 +9,7 @@ mod storage;
 mod succession;
 
 use crate::syntax::parse_script;
-use crate::{Change, Definitions, Draft, IngestSpec, Manner, Scope, ScriptResult};
+use crate::{Change, Definitions, Editor, IngestSpec, Manner, Scope, ScriptResult};
 
 const SOURCE: &str = "CREATE TABLE events (id BIGINT, name TEXT) WITH (connector = 'kafka', \
     bootstrap_servers = 'broker:9092', topic = 'events', format = 'json');\n";
@@ -37,9 +37,9 @@ CREATE MATERIALIZED VIEW web.totals WITH (schedule = '* * * * *') AS SELECT coun
 "#;
 
 fn run(definitions: &mut Definitions, manner: Manner, script: &str) -> ScriptResult<Vec<Change>> {
-    let mut draft = Draft::new(definitions.clone(), Scope::default(), manner, 1_000);
-    let changes = draft.apply(&parse_script(script)?)?;
-    *definitions = draft.definitions;
+    let mut editor = Editor::new(definitions.clone(), Scope::default(), manner, 1_000);
+    let changes = editor.apply(&parse_script(script)?)?;
+    *definitions = editor.definitions;
     Ok(changes)
 }
 

@@ -5,9 +5,9 @@ use frazil_base::ErrorKind;
 use super::*;
 
 fn remotely(stored: &Definitions, script: &str) -> ScriptResult<Definitions> {
-    let mut draft =
-        Draft::new(stored.clone(), Scope::default(), Manner::Interactive, 0).restricted();
-    draft.apply(&parse_script(script)?).map(|_| draft.definitions)
+    let mut editor =
+        Editor::new(stored.clone(), Scope::default(), Manner::Interactive, 0).restricted();
+    editor.apply(&parse_script(script)?).map(|_| editor.definitions)
 }
 
 #[track_caller]

@@ -10,7 +10,7 @@ mod tables;
 use bytes::Bytes;
 use frazil_base::{Env, Result};
 use frazil_definitions::syntax::parse_script;
-use frazil_definitions::{Definitions, Draft, Manner, Scope};
+use frazil_definitions::{Definitions, Editor, Manner, Scope};
 use frazil_formats::{Record, RecordRun};
 use frazil_lake::catalog::TableName;
 use frazil_lake::{Cursor, Lake, Read, Table};
@@ -48,9 +48,9 @@ async fn open(lake: &Lake, script: &str) -> Ingestor {
 
 async fn after_reset(lake: &Lake, script: &str) -> Ingestor {
     let definitions = Definitions::from_script(script).unwrap();
-    let mut draft = Draft::new(definitions, Scope::default(), Manner::Interactive, 0);
-    draft.apply(&parse_script("ALTER PIPELINE p RESET SOURCE TO EARLIEST").unwrap()).unwrap();
-    Ingestor::open(lake, &draft.definitions, "p").await.unwrap()
+    let mut editor = Editor::new(definitions, Scope::default(), Manner::Interactive, 0);
+    editor.apply(&parse_script("ALTER PIPELINE p RESET SOURCE TO EARLIEST").unwrap()).unwrap();
+    Ingestor::open(lake, &editor.definitions, "p").await.unwrap()
 }
 
 fn run_of(first: i64, values: impl IntoIterator<Item = impl Into<String>>) -> Vec<RecordRun> {

@@ -91,13 +91,13 @@ async fn latest_of_a_table_is_the_pipelines_start_and_not_its_first_run() {
                     'source.offset' = 'latest');
                   INSERT INTO n.clean SELECT id FROM raw";
     let now_ms = table(&lake, "out").await.snapshot().unwrap().timestamp_ms();
-    let mut draft = Draft::new(Definitions::default(), Scope::default(), Manner::Apply, now_ms);
-    draft.apply(&parse_script(script).unwrap()).unwrap();
+    let mut editor = Editor::new(Definitions::default(), Scope::default(), Manner::Apply, now_ms);
+    editor.apply(&parse_script(script).unwrap()).unwrap();
     while lake.env().now_ms() <= now_ms {
         tokio::task::yield_now().await;
     }
     push_ids(&first, 2..4).await.unwrap();
-    let second = Ingestor::open(&lake, &draft.definitions, "clean").await.unwrap();
+    let second = Ingestor::open(&lake, &editor.definitions, "clean").await.unwrap();
     second.pull(&Pull::default()).await.unwrap();
     assert_eq!(ids(&lake, "clean").await, [2, 3]);
 }

@@ -5,7 +5,7 @@ use axum::Json;
 use axum::extract::State;
 use frazil_base::Error;
 use frazil_definitions::syntax::{self, Statement, parse_script};
-use frazil_definitions::{Place, ScriptError};
+use frazil_definitions::{LineColumn, ScriptError};
 use frazil_statements::{Status, describe_pipeline};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -73,8 +73,8 @@ pub(super) async fn delete(
 async fn define(api: &Api, head: &str, clients_sql: &str) -> Answer<Json<Value>> {
     let head_lines = head.lines().count() as u64;
     let in_clients_sql = |ScriptError { error, place }| {
-        let place = place.filter(|place: &Place| place.line > head_lines);
-        let place = place.map(|place| Place { line: place.line - head_lines, ..place });
+        let place = place.filter(|place: &LineColumn| place.line > head_lines);
+        let place = place.map(|place| LineColumn { line: place.line - head_lines, ..place });
         ScriptError { error, place }
     };
     let statement = format!("{head}\n{clients_sql}");

@@ -1,7 +1,7 @@
 //! Applies statements to a copy of the definitions, with no I/O.
 //!
 //! Invariant: applying a statement twice gives what applying it once gives, except for
-//! `RESET SOURCE`. After an error the draft is of no more use, so nothing partial is stored.
+//! `RESET SOURCE`. After an error the editor is of no more use, so nothing partial is stored.
 
 mod change;
 mod cluster;
@@ -29,8 +29,8 @@ use crate::syntax::{
     Use, WrittenOption, parse_script,
 };
 use crate::{
-    Definitions, MaterializedView, PipelineState, Place, Schedule, Scope, ScriptResult, TableRef,
-    View,
+    Definitions, LineColumn, MaterializedView, PipelineState, Schedule, Scope, ScriptResult,
+    TableRef, View,
 };
 
 /// How a statement treats what already exists.
@@ -44,7 +44,7 @@ pub enum Manner {
 }
 
 #[derive(Clone)]
-pub struct Draft {
+pub struct Editor {
     pub definitions: Definitions,
     pub scope: Scope,
     manner: Manner,
@@ -58,13 +58,13 @@ pub struct Draft {
 impl Definitions {
     /// What applying a script to an empty lake defines. Queries are not planned.
     pub fn from_script(script: &str) -> ScriptResult<Self> {
-        let mut draft = Draft::new(Self::default(), Scope::default(), Manner::Apply, 0);
-        draft.apply(&parse_script(script)?)?;
-        Ok(draft.definitions)
+        let mut editor = Editor::new(Self::default(), Scope::default(), Manner::Apply, 0);
+        editor.apply(&parse_script(script)?)?;
+        Ok(editor.definitions)
     }
 }
 
-impl Draft {
+impl Editor {
     pub fn new(definitions: Definitions, scope: Scope, manner: Manner, now_ms: i64) -> Self {
         let (presets, created) = Default::default();
         Self { definitions, scope, manner, is_restricted: false, now_ms, presets, created }
@@ -319,7 +319,7 @@ impl Draft {
 }
 
 /// A name becomes a folder of the lake, so it must not be able to lead anywhere else.
-fn check_table_name(table: &TableRef, place: Place) -> ScriptResult<()> {
+fn check_table_name(table: &TableRef, place: LineColumn) -> ScriptResult<()> {
     let name = table.name.name.replace("{table}", "t").replace("{topic}", "t");
     let is_plain = |part: &str| {
         (1..=200).contains(&part.len())

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a new name alone never makes a pipeline read into a table what that table has.
 
-use super::{Action, Change, Draft, Manner};
+use super::{Action, Change, Editor, Manner};
 use crate::syntax::{ObjectKind, rename_identifier};
 use crate::{
     Connector, Definitions, Input, Pipeline, Route, ScriptResult, Vacancy, quote_identifier,
@@ -34,7 +34,7 @@ impl Definitions {
     }
 }
 
-impl Draft {
+impl Editor {
     /// It goes by the outcome of the statements, so that their order does not matter.
     pub(super) fn hand_over_positions(
         &mut self,

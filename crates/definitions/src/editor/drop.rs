@@ -2,11 +2,11 @@
 
 use frazil_base::Error;
 
-use super::{Action, Change, ColumnChange, Draft, Manner};
+use super::{Action, Change, ColumnChange, Editor, Manner};
 use crate::syntax::{Name, ObjectKind, Placed};
 use crate::{Definitions, ScriptResult, did_you_mean};
 
-impl Draft {
+impl Editor {
     pub(super) fn drop_object(
         &mut self,
         kind: ObjectKind,

@@ -1,18 +1,18 @@
-//! What one statement did to a draft.
+//! What one statement did to the definitions.
 
 use std::fmt;
 
 use serde::Serialize;
 
 use crate::syntax::{ObjectKind, Placed, QueryText};
-use crate::{Place, Scope, TableRef};
+use crate::{LineColumn, Scope, TableRef};
 
 #[derive(Clone, Debug)]
 pub struct Change {
     pub kind: ObjectKind,
     pub name: String,
     pub action: Action,
-    pub place: Place,
+    pub place: LineColumn,
     pub warnings: Vec<String>,
     /// The statement's query, for placing errors.
     pub query: Option<QueryText>,

@@ -6,11 +6,11 @@
 use frazil_lake::catalog::{CatalogConfig, CatalogKind};
 
 use super::options::fold;
-use super::{Action, Change, Draft};
+use super::{Action, Change, Editor};
 use crate::syntax::ObjectKind;
 use crate::{Cluster, Connector, Definitions, KafkaSource, Options, ScriptResult};
 
-impl Draft {
+impl Editor {
     /// Marks a remote client's catalog, unless it only repeats a stored one.
     pub(super) fn confined(&self, name: &str, mut catalog: Options) -> Options {
         if self.is_restricted && self.definitions.catalog_options(name) != Some(&catalog) {

@@ -2,7 +2,7 @@
 
 use super::options::{OptionReader, fold};
 use super::table::{spelt_as_declared, target_of};
-use super::{Action, Change, Draft};
+use super::{Action, Change, Editor};
 use crate::syntax::{Insert, Name, ObjectKind, OnExisting, WrittenOption};
 use crate::{
     BadData, DeadLetterPolicy, Mode, Pipeline, PipelineSettings, PipelineState, Reset,
@@ -44,7 +44,7 @@ impl Presets {
     }
 }
 
-impl Draft {
+impl Editor {
     /// A bare INSERT is a pipeline named after its target.
     pub(super) fn insert(&mut self, insert: &Insert) -> ScriptResult<Change> {
         let target = &insert.target;

@@ -1,11 +1,11 @@
 //! No statement puts a secret in the lake, where whoever reads the tables may get it.
 
-use super::Draft;
+use super::Editor;
 use crate::ScriptResult;
 use crate::secrets::remedy_for_literal;
 use crate::syntax::{Name, Object, WrittenOption};
 
-impl Draft {
+impl Editor {
     /// Refuses a literal secret, unless the lake has it already: then it gives a warning.
     pub(super) fn judge_secrets(&self, name: &Name, object: &Object) -> ScriptResult<Vec<String>> {
         let options: &[WrittenOption] = match object {

@@ -7,14 +7,14 @@ use std::str::FromStr;
 
 use crate::syntax::WrittenOption;
 use crate::values::parse_duration_ms;
-use crate::{Options, Place, Schedule, ScriptError, ScriptResult, did_you_mean};
+use crate::{LineColumn, Options, Schedule, ScriptError, ScriptResult, did_you_mean};
 
 pub(super) struct OptionReader {
     unread: Vec<WrittenOption>,
     /// Every name that was asked for.
     known: Vec<String>,
     /// The statement's.
-    pub place: Place,
+    pub place: LineColumn,
     pub written: Options,
     pub warnings: Vec<String>,
 }
@@ -45,7 +45,7 @@ impl WrittenOption {
 }
 
 impl OptionReader {
-    pub fn new(options: &[WrittenOption], place: Place) -> ScriptResult<Self> {
+    pub fn new(options: &[WrittenOption], place: LineColumn) -> ScriptResult<Self> {
         let mut seen = std::collections::BTreeSet::new();
         if let Some(twin) = options.iter().find(|option| !seen.insert(fold(&option.name))) {
             return Err(twin.refuse("it is given twice."));

@@ -47,7 +47,7 @@ pub(super) fn read_layout(
 }
 
 /// Ingest adds the columns that start with `_`, and a dot may lead into a ROW.
-fn require_column(name: &str, place: crate::Place, declared: &[&str]) -> ScriptResult<()> {
+fn require_column(name: &str, place: crate::LineColumn, declared: &[&str]) -> ScriptResult<()> {
     if name.starts_with('_') || name.contains('.') {
         return Ok(());
     }

@@ -6,16 +6,16 @@ use super::kafka::{read_kafka_source, read_start};
 use super::layout::read_layout;
 use super::options::OptionReader;
 use super::pipeline::read_dead_letter_policy;
-use super::{Draft, check_table_name};
+use super::{Editor, check_table_name};
 use crate::syntax::{Name, Placed, Table, WrittenOption, distinct_columns};
 use crate::{
-    Column, Connector, IcebergSource, Options, ScriptResult, Sink, Source, Start, TableRef, Target,
-    did_you_mean,
+    Column, Connector, IcebergSource, Options, ScriptResult, Sink, SourceTable, Start, TableRef,
+    Target, did_you_mean,
 };
 
 /// A table's definition, with the name to keep it under.
 pub(super) enum Declared {
-    Source(String, Box<Source>),
+    Source(String, Box<SourceTable>),
     Sink(String, Box<Sink>),
 }
 
@@ -41,7 +41,7 @@ fn checked_catalog(reader: &OptionReader, options: &[WrittenOption]) -> ScriptRe
     })
 }
 
-impl Draft {
+impl Editor {
     pub(super) fn read_table(
         &self,
         name: &Name,
@@ -83,7 +83,8 @@ impl Draft {
         }
         let (columns, primary_key) = columns_and_key(table)?;
         let options = reader.written.clone();
-        let source = Source { columns, primary_key, connector, dead_letters, own_catalog, options };
+        let source =
+            SourceTable { columns, primary_key, connector, dead_letters, own_catalog, options };
         Ok(Declared::Source(name.last.clone(), source.into()))
     }
 
