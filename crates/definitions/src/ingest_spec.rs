@@ -51,13 +51,13 @@ impl Definitions {
 
     fn other_starts_at_group_of(&self, spec: &IngestSpec) -> bool {
         let Some(own) = spec.kafka() else { return false };
-        let others = self.pipelines.values().filter(|other| other.name != spec.pipeline.name);
-        let sources = others.filter_map(|other| self.sources.get(&other.source));
-        sources.map(|source| &source.connector).any(|connector| {
-            matches!(connector, Connector::Kafka(other) if other.start == Start::GroupOffsets
+        let mut alike = self.sources.iter().filter(|(_, source)| {
+            matches!(&source.connector, Connector::Kafka(other) if other.start == Start::GroupOffsets
                 && other.group_id == own.group_id
                 && other.topics.may_overlap(&own.topics))
-        })
+        });
+        let others = || self.pipelines.values().filter(|other| other.name != spec.pipeline.name);
+        alike.any(|(source, _)| others().any(|other| other.source == *source))
     }
 
     pub(crate) fn merge_connection(&self, kafka: &mut KafkaSource) -> Result<()> {

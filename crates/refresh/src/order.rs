@@ -53,8 +53,13 @@ impl<'a> Walk<'a> {
         let plain = views.values().map(|it| (&it.table, it.query.as_str(), &it.scope));
         let stored =
             materialized_views.values().map(|it| (&it.table, it.query.as_str(), &it.scope));
-        let folded = name.to_string().to_lowercase();
-        let namesakes = plain.chain(stored).filter(|it| it.0.to_string().to_lowercase() == folded);
+        let namesakes = plain.chain(stored).filter(|it| folded(it.0).eq(folded(name)));
         namesakes.max_by_key(|it| it.0 == name)
     }
+}
+
+/// The last part comes first, where names differ soonest.
+fn folded(table: &TableRef) -> impl Iterator<Item = char> {
+    let parts = [&table.name.name, &table.name.namespace].into_iter().chain(&table.catalog);
+    parts.flat_map(|part| part.chars().chain(['.'])).flat_map(char::to_lowercase)
 }

@@ -271,9 +271,8 @@ impl Effects {
     }
 
     fn is_written(&self, table: &TableRef) -> bool {
-        let mut specs =
-            self.after.pipelines.keys().filter_map(|name| self.after.ingest_spec(name).ok());
-        specs.any(|spec| spec.table() == table)
+        let mut sinks = self.after.sinks.iter().filter(|(_, sink)| sink.target.table() == table);
+        sinks.any(|(sink, _)| self.after.pipelines.values().any(|it| it.sink == *sink))
     }
 }
 

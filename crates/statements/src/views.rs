@@ -94,7 +94,10 @@ pub(crate) async fn awaited_input(
 
 impl Effects {
     pub(crate) async fn prepare_view(&self, change: &mut Change) -> ScriptResult<()> {
-        let view = all_views(&self.after).find(|view| view.table.to_string() == change.name);
+        let Definitions { views, materialized_views, .. } = &*self.after;
+        let table = (views.get(&change.name).map(|view| &view.table))
+            .or(materialized_views.get(&change.name).map(|view| &view.table));
+        let view = all_views(&self.after).find(|view| Some(view.table) == table);
         let (Some(view), Some(written)) = (view, &change.query) else { return Ok(()) };
         let warning = self.prepare_or_defer(view).await.map_err(|error| written.locate(error))?;
         change.warnings.extend(warning);

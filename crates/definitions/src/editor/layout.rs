@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::options::OptionReader;
-use super::table::spelt_as_declared;
+use super::options::{OptionReader, spelt_as_declared};
 use crate::syntax::{Placed, Table, WrittenOption};
 use crate::values::parse_bytes;
 use crate::{Layout, ScriptResult, SortField, TableSettings};

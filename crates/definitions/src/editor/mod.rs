@@ -13,47 +13,24 @@ mod pipeline;
 mod restrict;
 mod secrets;
 mod settings;
+mod state;
 mod succession;
 mod table;
 mod verify;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 pub use change::{Action, Change, ColumnChange};
 use frazil_lake::columns::{FORMER_PARTITION, PARTITION};
 use options::OptionReader;
+pub use state::{Editor, Manner};
 use table::Declared;
 
 use crate::syntax::{
     Body, Definition, Name, Object, ObjectKind, OnExisting, Placed, QueryText, Statement, Table,
     Use, WrittenOption, parse_script,
 };
-use crate::{
-    Definitions, LineColumn, MaterializedView, PipelineState, Schedule, Scope, ScriptResult,
-    TableRef, View,
-};
-
-/// How a statement treats what already exists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
-    /// A file says how things should be: CREATE updates, DROP of what is missing does nothing,
-    /// and nothing drops rows or resets a source.
-    Apply,
-    /// Plain SQL: a CREATE that differs from what exists needs OR REPLACE.
-    Interactive,
-}
-
-#[derive(Clone)]
-pub struct Editor {
-    pub definitions: Definitions,
-    pub scope: Scope,
-    manner: Manner,
-    is_restricted: bool,
-    now_ms: i64,
-    presets: pipeline::Presets,
-    /// What this script has created so far.
-    created: BTreeSet<(ObjectKind, String)>,
-}
+use crate::{Definitions, MaterializedView, PipelineState, Schedule, Scope, ScriptResult, View};
 
 impl Definitions {
     /// What applying a script to an empty lake defines. Queries are not planned.
@@ -65,16 +42,6 @@ impl Definitions {
 }
 
 impl Editor {
-    pub fn new(definitions: Definitions, scope: Scope, manner: Manner, now_ms: i64) -> Self {
-        let (presets, created) = Default::default();
-        Self { definitions, scope, manner, is_restricted: false, now_ms, presets, created }
-    }
-
-    /// For statements from a remote client, which may reach no file and no secret.
-    pub fn restricted(self) -> Self {
-        Self { is_restricted: true, ..self }
-    }
-
     /// Applies statements, and then checks that everything still fits together. Gives a change
     /// for each statement that is no query and no refresh.
     pub fn apply(&mut self, statements: &[Statement]) -> ScriptResult<Vec<Change>> {
@@ -310,29 +277,4 @@ impl Editor {
             self.resolve_new(&Name { qualifiers, last: "table".into(), place: name.place })?;
         Ok(Scope { catalog: table.catalog, namespace: table.name.namespace })
     }
-
-    fn resolve_new(&self, name: &Name) -> ScriptResult<TableRef> {
-        let table = self.definitions.resolve_exactly(&self.scope, &name.parts());
-        let table = table.map_err(|error| name.place.blame(error))?;
-        check_table_name(&table, name.place).map(|()| table)
-    }
-}
-
-/// A name becomes a folder of the lake, so it must not be able to lead anywhere else.
-fn check_table_name(table: &TableRef, place: LineColumn) -> ScriptResult<()> {
-    let name = table.name.name.replace("{table}", "t").replace("{topic}", "t");
-    let is_plain = |part: &str| {
-        (1..=200).contains(&part.len())
-            && part.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c))
-    };
-    if is_plain(&name)
-        && table.name.namespace.split('.').all(is_plain)
-        && table.name.namespace != "_frazil"
-    {
-        return Ok(());
-    }
-    Err(place.invalid(format_args!(
-        "'{}' cannot name a table. Use up to 200 letters, digits, '_' and '-' in each part.",
-        table.name.to_string().escape_debug()
-    )))
 }

@@ -5,9 +5,12 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use crate::syntax::WrittenOption;
+use crate::syntax::{Placed, WrittenOption};
 use crate::values::parse_duration_ms;
-use crate::{LineColumn, Options, Schedule, ScriptError, ScriptResult, did_you_mean};
+use crate::{
+    BadData, DeadLetterPolicy, LineColumn, Options, Schedule, ScriptError, ScriptResult,
+    did_you_mean,
+};
 
 pub(super) struct OptionReader {
     unread: Vec<WrittenOption>,
@@ -144,4 +147,39 @@ impl OptionReader {
             culprit.map_or(self.place, |option| option.place).invalid(message)
         })
     }
+}
+
+/// Checks a list of column names against the declared ones, if there are any.
+pub(super) fn spelt_as_declared(
+    names: &[Placed<String>],
+    declared: &[&str],
+) -> ScriptResult<Vec<String>> {
+    let mut spelt: Vec<String> = Vec::new();
+    for Placed { value: name, place } in names {
+        if spelt.iter().any(|earlier| earlier.eq_ignore_ascii_case(name)) {
+            return Err(place.invalid(format_args!("'{name}' is listed twice.")));
+        }
+        spelt.push(match declared.iter().find(|column| column.eq_ignore_ascii_case(name)) {
+            Some(column) => (*column).to_owned(),
+            None if declared.is_empty() => name.clone(),
+            None => {
+                let hint = did_you_mean(name, declared);
+                return Err(place.invalid(format_args!("there is no column '{name}'.{hint}")));
+            }
+        });
+    }
+    Ok(spelt)
+}
+
+pub(super) fn read_dead_letter_policy(reader: &mut OptionReader) -> ScriptResult<DeadLetterPolicy> {
+    let outcomes = [
+        ("dead_letter", BadData::DeadLetter),
+        ("fail", BadData::Fail),
+        ("drop", BadData::Drop),
+        ("dlq", BadData::DeadLetter),
+    ];
+    Ok(DeadLetterPolicy {
+        bad_data: reader.choice(&["bad_data"], &outcomes)?,
+        retention_ms: reader.duration_ms(&["dead_letter.retention", "dlq.retention"])?,
+    })
 }

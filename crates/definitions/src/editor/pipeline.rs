@@ -1,48 +1,16 @@
 //! Statements about pipelines.
 
-use super::options::{OptionReader, fold};
-use super::table::{spelt_as_declared, target_of};
+use super::options::{OptionReader, read_dead_letter_policy, spelt_as_declared};
+use super::settings::{CHECKPOINT_INTERVAL, PARALLELISM};
+use super::table::target_of;
 use super::{Action, Change, Editor};
 use crate::syntax::{Insert, Name, ObjectKind, OnExisting, WrittenOption};
 use crate::{
-    BadData, DeadLetterPolicy, Mode, Pipeline, PipelineSettings, PipelineState, Reset,
-    ScriptResult, Sink, Start,
+    DeadLetterPolicy, Mode, Pipeline, PipelineSettings, PipelineState, Reset, ScriptResult, Sink,
+    Start,
 };
 
-const CHECKPOINT_INTERVAL: &str = "checkpoint_interval";
-const PARALLELISM: &str = "parallelism";
 const MAX_PARALLELISM: u32 = 1_000;
-
-/// What Flink's `SET` statements have said.
-#[derive(Clone, Default)]
-pub(super) struct Presets {
-    options: Vec<WrittenOption>,
-    next_name: Option<String>,
-}
-
-impl Presets {
-    /// Returns whether the setting means anything here.
-    pub fn set(&mut self, setting: &WrittenOption) -> bool {
-        let name = match fold(&setting.name).as_str() {
-            "execution.checkpointing.interval" => CHECKPOINT_INTERVAL,
-            "parallelism.default" => PARALLELISM,
-            "pipeline.name" => {
-                self.next_name = Some(setting.value.clone());
-                return true;
-            }
-            _ => return false,
-        };
-        self.options.retain(|option| option.name != name);
-        self.options.push(WrittenOption { name: name.into(), ..setting.clone() });
-        true
-    }
-
-    fn beneath(&self, own: &[WrittenOption]) -> Vec<WrittenOption> {
-        let is_unset =
-            |preset: &&WrittenOption| own.iter().all(|o| fold(&o.name) != fold(&preset.name));
-        self.options.iter().filter(is_unset).chain(own).cloned().collect()
-    }
-}
 
 impl Editor {
     /// A bare INSERT is a pipeline named after its target.
@@ -221,17 +189,4 @@ fn read_settings(reader: &mut OptionReader) -> ScriptResult<(PipelineSettings, D
     };
     reader.finish("a pipeline")?;
     Ok((settings, dead_letters))
-}
-
-pub(super) fn read_dead_letter_policy(reader: &mut OptionReader) -> ScriptResult<DeadLetterPolicy> {
-    let outcomes = [
-        ("dead_letter", BadData::DeadLetter),
-        ("fail", BadData::Fail),
-        ("drop", BadData::Drop),
-        ("dlq", BadData::DeadLetter),
-    ];
-    Ok(DeadLetterPolicy {
-        bad_data: reader.choice(&["bad_data"], &outcomes)?,
-        retention_ms: reader.duration_ms(&["dead_letter.retention", "dlq.retention"])?,
-    })
 }

@@ -1,8 +1,11 @@
-//! `SET` statements that Frazil does not act on. One passes only if it could not change a row.
+//! `SET` statements. One that Frazil does not act on passes only if it could not change a row.
 
 use super::options::fold;
 use crate::ScriptResult;
 use crate::syntax::WrittenOption;
+
+pub(super) const CHECKPOINT_INTERVAL: &str = "checkpoint_interval";
+pub(super) const PARALLELISM: &str = "parallelism";
 
 /// How the names start of Flink's settings for its cluster, its state and its optimizer.
 const ABOUT_THE_ENGINE: &[&str] = &[
@@ -102,5 +105,36 @@ pub(super) fn pass_over(setting: &WrittenOption) -> ScriptResult<String> {
     match remedy {
         Some(remedy) => Err(setting.refuse(remedy)),
         None => Ok(format!("'{}' has no effect.", setting.name)),
+    }
+}
+
+/// What Flink's `SET` statements have said.
+#[derive(Clone, Default)]
+pub(super) struct Presets {
+    options: Vec<WrittenOption>,
+    pub next_name: Option<String>,
+}
+
+impl Presets {
+    /// Returns whether the setting means anything here.
+    pub fn set(&mut self, setting: &WrittenOption) -> bool {
+        let name = match fold(&setting.name).as_str() {
+            "execution.checkpointing.interval" => CHECKPOINT_INTERVAL,
+            "parallelism.default" => PARALLELISM,
+            "pipeline.name" => {
+                self.next_name = Some(setting.value.clone());
+                return true;
+            }
+            _ => return false,
+        };
+        self.options.retain(|option| option.name != name);
+        self.options.push(WrittenOption { name: name.into(), ..setting.clone() });
+        true
+    }
+
+    pub fn beneath(&self, own: &[WrittenOption]) -> Vec<WrittenOption> {
+        let is_unset =
+            |preset: &&WrittenOption| own.iter().all(|o| fold(&o.name) != fold(&preset.name));
+        self.options.iter().filter(is_unset).chain(own).cloned().collect()
     }
 }

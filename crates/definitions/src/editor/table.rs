@@ -4,13 +4,12 @@ use frazil_lake::catalog::{CatalogConfig, TableName};
 
 use super::kafka::{read_kafka_source, read_start};
 use super::layout::read_layout;
-use super::options::OptionReader;
-use super::pipeline::read_dead_letter_policy;
-use super::{Editor, check_table_name};
-use crate::syntax::{Name, Placed, Table, WrittenOption, distinct_columns};
+use super::options::{OptionReader, read_dead_letter_policy, spelt_as_declared};
+use super::state::{Editor, check_table_name};
+use crate::syntax::{Name, Table, WrittenOption, distinct_columns};
 use crate::{
     Column, Connector, IcebergSource, Options, ScriptResult, Sink, SourceTable, Start, TableRef,
-    Target, did_you_mean,
+    Target,
 };
 
 /// A table's definition, with the name to keep it under.
@@ -211,26 +210,4 @@ fn columns_and_key(table: &Table) -> ScriptResult<(Vec<Column>, Vec<String>)> {
     let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
     let key = spelt_as_declared(&table.primary_key, &names)?;
     Ok((columns, key))
-}
-
-/// Checks a list of column names against the declared ones, if there are any.
-pub(super) fn spelt_as_declared(
-    names: &[Placed<String>],
-    declared: &[&str],
-) -> ScriptResult<Vec<String>> {
-    let mut spelt: Vec<String> = Vec::new();
-    for Placed { value: name, place } in names {
-        if spelt.iter().any(|earlier| earlier.eq_ignore_ascii_case(name)) {
-            return Err(place.invalid(format_args!("'{name}' is listed twice.")));
-        }
-        spelt.push(match declared.iter().find(|column| column.eq_ignore_ascii_case(name)) {
-            Some(column) => (*column).to_owned(),
-            None if declared.is_empty() => name.clone(),
-            None => {
-                let hint = did_you_mean(name, declared);
-                return Err(place.invalid(format_args!("there is no column '{name}'.{hint}")));
-            }
-        });
-    }
-    Ok(spelt)
 }

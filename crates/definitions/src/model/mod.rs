@@ -4,6 +4,7 @@ mod columns;
 mod names;
 mod options;
 mod pipeline;
+mod resolve;
 mod schedule;
 mod sink;
 mod source;
@@ -19,14 +20,12 @@ use serde::{Deserialize, Serialize};
 pub use columns::{Column, ColumnType, MetadataKind};
 pub use names::{DEFAULT_NAMESPACE, Scope, TableRef, quote_identifier};
 pub use options::Options;
-pub use pipeline::{
-    BadData, DeadLetterPolicy, Mode, Pipeline, PipelineSettings, PipelineState, Reset,
-};
+pub use pipeline::{Mode, Pipeline, PipelineSettings, PipelineState, Reset};
 pub use schedule::Schedule;
 pub use sink::{Layout, PartitionField, Sink, SortField, TableSettings, Target, Transform};
 pub use source::{
-    Cluster, Connection, Connector, IcebergSource, Isolation, KafkaSource, MskIam, SourceTable,
-    Start, Topics,
+    BadData, Cluster, Connection, Connector, DeadLetterPolicy, IcebergSource, Isolation,
+    KafkaSource, MskIam, SourceTable, Start, Topics,
 };
 pub(crate) use source::{table_word, whole_name};
 pub(crate) use vacancy::Input;

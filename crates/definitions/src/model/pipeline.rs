@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Schedule, Start};
+use super::{BadData, DeadLetterPolicy, Options, Schedule, Start};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pipeline {
@@ -71,23 +71,6 @@ impl Default for PipelineSettings {
             schedule: Schedule::every_minute(),
         }
     }
-}
-
-/// What one statement declares. The pipeline's word counts first, then the source's, then the sink's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeadLetterPolicy {
-    pub bad_data: Option<BadData>,
-    /// Without it, letters wait until they are replayed or discarded.
-    pub retention_ms: Option<u64>,
-}
-
-/// What becomes of a record that cannot become a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum BadData {
-    DeadLetter,
-    Fail,
-    Drop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,11 +32,6 @@ impl Schedule {
         let next = self.0.parse::<Cron>().ok()?.find_next_occurrence(&after, false).ok()?;
         Some(next.timestamp_millis())
     }
-
-    /// Whether a firing falls after `last_run_ms`, and at or before `now_ms`.
-    pub fn is_due(&self, last_run_ms: i64, now_ms: i64) -> bool {
-        self.next_after(last_run_ms).is_some_and(|next| next <= now_ms)
-    }
 }
 
 impl FromStr for Schedule {

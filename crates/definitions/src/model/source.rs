@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, DeadLetterPolicy, Options, TableRef};
+use super::{Column, Options, TableRef};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceTable {
@@ -179,7 +179,10 @@ impl Topics {
     /// The part of a topic's name that names its table: the pattern's group `table`, or else
     /// what follows the last dot.
     pub(crate) fn table_part<'a>(&self, topic: &'a str) -> &'a str {
-        let captured = || whole_name(self.as_str()).ok()?.captures(topic)?.name("table");
+        let captured = || match self {
+            Self::Pattern(pattern) => whole_name(pattern).ok()?.captures(topic)?.name("table"),
+            Self::One(_) => None,
+        };
         captured().map(|part| part.as_str()).or(topic.rsplit('.').next()).unwrap_or(topic)
     }
 }
@@ -187,4 +190,21 @@ impl Topics {
 pub(crate) fn whole_name(pattern: &str) -> Result<regex::Regex, regex::Error> {
     regex::Regex::new(pattern)?;
     regex::Regex::new(&format!("^(?:{pattern})$"))
+}
+
+/// What becomes of a record that cannot become a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BadData {
+    DeadLetter,
+    Fail,
+    Drop,
+}
+
+/// What one statement declares. The pipeline's word counts first, then the source's, then the sink's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetterPolicy {
+    pub bad_data: Option<BadData>,
+    /// Without it, letters wait until they are replayed or discarded.
+    pub retention_ms: Option<u64>,
 }

@@ -176,8 +176,8 @@ fn schedules_are_unix_cron() {
     // Day 0 was a Thursday.
     assert_eq!([next_day("0 0 * * 0"), next_day("0 0 * * 7"), next_day("0 0 * * 1")], [3, 3, 4]);
     assert_eq!(next_day("0 0 20 * 6"), 2);
-    assert!(Schedule::every_five_minutes().is_due(299_999, 300_000));
-    assert!(!Schedule::every_five_minutes().is_due(300_000, 599_999));
+    assert_eq!(Schedule::every_five_minutes().next_after(299_999), Some(300_000));
+    assert_eq!(Schedule::every_five_minutes().next_after(300_000), Some(600_000));
     for text in ["0 */5 * * * *", "61 * * * *", "0 0 30 2 *", ""] {
         assert!(text.parse::<Schedule>().is_err(), "{text}");
     }

@@ -11,7 +11,7 @@ use frazil_lake::columns::LIVE_SUFFIX;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::QueryEngine;
+use super::setup::QueryEngine;
 use crate::output::column_type;
 use crate::scan::metadata::{batch, numbers, texts};
 

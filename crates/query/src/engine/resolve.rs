@@ -18,13 +18,22 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::relations::INFORMATION_SCHEMA;
-use super::{Planned, QueryEngine};
+use super::setup::QueryEngine;
 use crate::scan::{LiveRows, TableRows, Versions, in_memory, metadata, scan};
 use crate::{AsOf, OrQueryError, TableUse, parse_query};
 
 const MAX_VIEW_DEPTH: usize = 32;
 /// Views that each read the last one twice would take forever to expand.
 const MAX_VIEW_USES: usize = 1000;
+
+/// A query that is checked and has read no data.
+pub struct Planned {
+    pub frame: DataFrame,
+    /// The version of each table that it reads, directly or through plain views.
+    pub tables: BTreeMap<TableRef, Table>,
+    /// Its SQL, and that of the views that it expands.
+    pub texts: Vec<String>,
+}
 
 pub(super) struct Resolver<'a> {
     engine: &'a QueryEngine,

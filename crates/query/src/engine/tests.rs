@@ -120,6 +120,37 @@ async fn bounds_and_partitions_rule_out_files() {
 }
 
 #[tokio::test]
+async fn a_plan_grows_with_a_chain_of_steps_and_still_rules_out_files() {
+    let world = World::new("");
+    for start in [0, 10] {
+        world.insert("t", None, &numbers(start, start + 1)).await;
+    }
+    let case = "CASE WHEN n > 0 THEN n + 1 ELSE n END";
+    for step in [
+        format!("SELECT k, {case} AS n FROM LAST"),
+        format!("SELECT k, {case} AS n FROM LAST WHERE n >= 0"),
+        format!("SELECT k, {case} AS n FROM LAST GROUP BY 1, 2"),
+        "SELECT k, n + n - n + sign(n) AS n FROM LAST".into(),
+        "SELECT k, coalesce(nullif(n, 0) + 1, n) AS n FROM LAST".into(),
+    ] {
+        let query = |steps: usize| {
+            let link =
+                |it| format!(", c{} AS ({})", it + 1, step.replace("LAST", &format!("c{it}")));
+            let chain: String = (0..steps).map(link).collect();
+            format!(
+                "WITH c0 AS (SELECT n AS k, n FROM t){chain} \
+                 SELECT CAST(n AS INT) FROM c{steps} WHERE n > 5 AND k < 5 ORDER BY n LIMIT 3"
+            )
+        };
+        let size =
+            async |steps| world.rows(&format!("EXPLAIN {}", query(steps))).await.concat().len();
+        assert!(size(8).await < 4 * size(4).await, "{step}");
+        assert_eq!(world.rows(&query(8)).await, ["9"], "{step}");
+        assert_eq!(world.files_read(&query(8)).await, "1 of 2", "{step}");
+    }
+}
+
+#[tokio::test]
 async fn pruning_never_drops_a_matching_row() {
     let long = "x".repeat(80);
     let texts = ["''".to_owned(), "'é'".into(), format!("'{long}a'"), format!("'{long}b'")];

@@ -14,8 +14,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use frazil_base::{Context, Result};
 use uuid::Uuid;
 
-use super::column_names;
-use super::text::{is_unsafe, push_escaped};
+use super::text::{column_names, is_unsafe, push_escaped};
 use crate::sql::zones::{iso_texts, local_zone};
 
 /// Writes the rows of one batch. Nulls are written, times are ISO 8601, decimals are exact

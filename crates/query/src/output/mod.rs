@@ -14,7 +14,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
 use frazil_base::{Context, Error, Result};
 pub use json::JsonRows;
-pub use text::printable;
+pub use text::{column_names, printable};
 pub use type_names::{column_type, type_name};
 
 /// A long result is printed as several tables, so that it never has to fit in memory.
@@ -149,22 +149,6 @@ pub fn render(format: Format, schema: &Schema, batches: &[RecordBatch]) -> Resul
     let mut writer = RowWriter::new(format, schema, Vec::new());
     batches.iter().try_for_each(|batch| writer.write(batch))?;
     String::from_utf8(writer.finish()?).or_internal("cannot render a result")
-}
-
-/// The names of a result's columns. A repeated `id` becomes `id_2`.
-pub fn column_names(schema: &Schema) -> Vec<String> {
-    let mut names: Vec<String> = Vec::new();
-    for field in schema.fields() {
-        let mut name = field.name().clone();
-        for number in 2.. {
-            if !names.contains(&name) && (number == 2 || schema.index_of(&name).is_err()) {
-                break;
-            }
-            name = format!("{}_{number}", field.name());
-        }
-        names.push(name);
-    }
-    names
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
-//! Makes a user's text safe to show.
+//! Makes a user's text and names fit to show.
 
 use std::fmt::Write;
+
+use arrow::datatypes::Schema;
 
 /// Whether a terminal would act on `character`, or reorder the text around it.
 pub(super) fn is_unsafe(character: char) -> bool {
@@ -48,4 +50,20 @@ pub(super) fn csv_field(text: &str) -> String {
         true => format!("\"{field}\""),
         false => field,
     }
+}
+
+/// The names of a result's columns. A repeated `id` becomes `id_2`.
+pub fn column_names(schema: &Schema) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for field in schema.fields() {
+        let mut name = field.name().clone();
+        for number in 2.. {
+            if !names.contains(&name) && (number == 2 || schema.index_of(&name).is_err()) {
+                break;
+            }
+            name = format!("{}_{number}", field.name());
+        }
+        names.push(name);
+    }
+    names
 }

@@ -10,7 +10,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use frazil_base::Env;
 
 use super::exact::Exact;
-use super::{functions, series, types};
+use super::{functions, pushdown, series, types};
 
 /// A session with Frazil's types and functions, UTC as its time zone, and no tables.
 pub fn base_context(env: &Env) -> SessionContext {
@@ -39,6 +39,7 @@ pub(crate) fn context_with(env: &Env, runtime: Arc<RuntimeEnv>) -> SessionContex
     state.scalar_functions().get_or_insert_default().extend(functions::all());
     let analyzer = state.analyzer().get_or_insert_default();
     analyzer.rules = vec![Arc::new(ResolveGroupingFunction::new()), Arc::new(Exact)];
+    pushdown::bound_pushdown(&mut state);
     let context = SessionContext::new_with_state(state.build());
     series::bound_series(&context);
     context

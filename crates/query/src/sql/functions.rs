@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, Int64Builder};
-use arrow::array::{ListArray, ListBuilder, StringArray};
+use arrow::array::{Array, Int64Builder, ListArray, ListBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf,
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use uuid::Uuid;
 
 use super::calendar::{date_bin, date_trunc};
-use super::exact::{list_functions, on_arrays};
+use super::exact::list_functions;
+use super::kernels::on_text;
 use super::patterns::{java_regex, literal_replacement};
-use super::types::UUID;
 use super::zones::{self, at_time_zone};
 use super::{json, time_text};
 
@@ -32,54 +30,6 @@ pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
         on_text("literal_replacement", |text| Ok(literal_replacement(text))),
     ];
     own.into_iter().chain(time_text::all()).chain(json::all()).chain(list_functions())
-}
-
-pub(super) fn on_text(name: &str, change: fn(&str) -> Result<String>) -> Arc<ScalarUDF> {
-    function(name, [DataType::Utf8], DataType::Utf8, move |[texts]| {
-        let changed = texts.as_string::<i32>().iter().map(|text| text.map(change).transpose());
-        Ok(Arc::new(changed.collect::<Result<StringArray>>()?))
-    })
-}
-
-pub(super) fn function<const N: usize>(
-    name: &str,
-    inputs: [DataType; N],
-    output: DataType,
-    body: impl Fn([ArrayRef; N]) -> Result<ArrayRef> + Send + Sync + 'static,
-) -> Arc<ScalarUDF> {
-    let call = move |arguments: &[ColumnarValue]| {
-        on_arrays(arguments, |arrays| {
-            body(arrays.try_into().map_err(|_| exec_datafusion_err!("expected {N} arguments"))?)
-        })
-    };
-    Arc::new(create_udf(name, inputs.into(), output, Volatility::Immutable, Arc::new(call)))
-}
-
-pub(super) fn uuid_text() -> Arc<ScalarUDF> {
-    function("uuid_text", [UUID], DataType::Utf8, |[uuids]| {
-        let uuids = uuids.as_fixed_size_binary().iter();
-        let texts = uuids.map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string()));
-        Ok(Arc::new(texts.collect::<StringArray>()))
-    })
-}
-
-pub(super) fn to_uuid() -> Arc<ScalarUDF> {
-    function("to_uuid", [DataType::Utf8], UUID, |[texts]| {
-        let uuids = parse_uuids(&texts)?;
-        match (0..texts.len()).find(|row| texts.is_valid(*row) && uuids.is_null(*row)) {
-            Some(row) => exec_err!("'{}' is not a UUID", texts.as_string::<i32>().value(row)),
-            None => Ok(uuids),
-        }
-    })
-}
-
-pub(super) fn try_to_uuid() -> Arc<ScalarUDF> {
-    function("try_to_uuid", [DataType::Utf8], UUID, |[texts]| parse_uuids(&texts))
-}
-
-fn parse_uuids(texts: &ArrayRef) -> Result<ArrayRef> {
-    let uuids = texts.as_string::<i32>().iter().map(|text| Uuid::parse_str(text?).ok());
-    Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids, 16)?))
 }
 
 /// `hop_starts(time, slide, size)`: the start of every window that holds `time`.

@@ -9,7 +9,7 @@ use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::ScalarUDF;
 use serde_json::value::RawValue;
 
-use super::functions::function;
+use super::kernels::function;
 
 pub(super) fn all() -> [Arc<ScalarUDF>; 2] {
     [

@@ -10,8 +10,10 @@ pub mod exact;
 mod functions;
 mod growth;
 mod json;
+mod kernels;
 mod names;
 mod patterns;
+mod pushdown;
 mod refusals;
 mod relations;
 mod rewrite;
@@ -19,10 +21,12 @@ mod rounded;
 mod series;
 mod shared;
 mod synonyms;
+mod table_use;
 #[cfg(test)]
 mod tests;
 mod time_text;
 mod types;
+mod uuids;
 pub(crate) mod zones;
 
 use std::sync::Arc;
@@ -34,49 +38,18 @@ use datafusion::common::{DataFusionError, TableReference};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{ExplainStatement, Statement as Plannable};
-use datafusion::sql::sqlparser::ast::{Ident, Statement};
+use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use frazil_base::{Error, Result};
 pub(crate) use growth::limit_growth;
+pub use table_use::{AsOf, TableUse};
+pub(crate) use table_use::{VALID_FROM, VALID_TO};
 
 use crate::error::{OrQueryError, missing_column, query_error};
 use crate::scan::scan;
 
-/// The columns by which a temporal join picks a version of a row. Results leave them out.
-pub(crate) const VALID_FROM: &str = "_valid_from";
-pub(crate) const VALID_TO: &str = "_valid_to";
-
 const MAX_PLAN_DEPTH: usize = 150;
 const MAX_PLAN_STEPS: usize = 20_000;
-
-/// A place where a query reads a table or a view.
-#[derive(Clone, Debug)]
-pub struct TableUse {
-    /// One to three parts, as written.
-    pub name: Vec<Ident>,
-    pub as_of: AsOf,
-}
-
-impl TableUse {
-    /// With unquoted parts in lower case, as the statements that create tables make them.
-    pub fn folded_name(&self) -> Vec<String> {
-        let fold = |part: &Ident| match part.quote_style {
-            Some(_) => part.value.clone(),
-            None => part.value.to_lowercase(),
-        };
-        self.name.iter().map(fold).collect()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum AsOf {
-    Now,
-    Snapshot(i64),
-    /// The SQL of a constant expression.
-    Time(String),
-    /// A temporal join: the time comes from each row of the other side.
-    EachRow,
-}
 
 /// A query, or an `EXPLAIN` of one. It cannot change anything or name a file.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use chrono::format::{ParseResult, Parsed, StrftimeItems, parse};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::logical_expr::ScalarUDF;
 
-use super::functions::{function, on_text};
+use super::kernels::{function, on_text};
 use super::patterns::{Letters, strftime};
 use super::types::UTC;
 use super::zones::timestamp;

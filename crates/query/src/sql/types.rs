@@ -9,10 +9,9 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExp
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, ExactNumberInfo, TimezoneInfo};
 
-use super::functions::to_uuid;
+use super::uuids::{UUID, to_uuid};
 
 pub(crate) const UTC: &str = "+00:00";
-pub(crate) const UUID: DataType = DataType::FixedSizeBinary(16);
 /// The name of a type's field where the query spells the type.
 const WRITTEN: &str = "written";
 /// The same for `NUMERIC`, which the planner takes for a double.

@@ -7,18 +7,21 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use arrow::array::{DurationMicrosecondArray, TimestampMicrosecondArray};
 use arrow::compute::cast_with_options;
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, TimeUnit};
-use datafusion::common::Result;
+use arrow::datatypes::{IntervalMonthDayNanoType, IntervalUnit};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::logical_expr::{Cast, Expr, Operator, TryCast};
 use frazil_lake::schema::is_numeric;
 
 use super::number::{self, Misfit, Number};
-use super::times;
 use super::value::{Value, field};
-use crate::sql::functions::{to_uuid, try_to_uuid, uuid_text};
-use crate::sql::types::{UUID, is_written};
-use crate::sql::zones::{self, local_zone};
+use crate::sql::types::is_written;
+use crate::sql::uuids::{UUID, to_uuid, try_to_uuid, uuid_text};
+use crate::sql::zones::{self, DAY_MICROS, local_zone};
+
+pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 /// `value` as type `to`.
 pub(super) fn convert(value: Value, to: &DataType) -> Value {
@@ -125,14 +128,14 @@ fn cast_array(
         }
         (Timestamp(..), _) if to.is_string() => plain(&zones::texts(values)?),
         (Timestamp(_, None) | Date32, Timestamp(_, Some(zone))) => {
-            plain(&times::floored(&zones::instants(values, zone)?, to)?)
+            plain(&floored(&zones::instants(values, zone)?, to)?)
         }
-        (Timestamp(..), Timestamp(_, Some(_))) => plain(&times::floored(values, to)?),
+        (Timestamp(..), Timestamp(_, Some(_))) => plain(&floored(values, to)?),
         (Timestamp(..) | Date32, Timestamp(..) | Date32 | Time64(_)) => {
-            plain(&times::floored(&zones::clocks(values)?, to)?)
+            plain(&floored(&zones::clocks(values)?, to)?)
         }
-        (Interval(_), Duration(_)) => plain(&times::lengths(values)?),
-        (_, Duration(_)) if from.is_string() => plain(&times::lengths(values)?),
+        (Interval(_), Duration(_)) => plain(&lengths(values)?),
+        (_, Duration(_)) if from.is_string() => plain(&lengths(values)?),
         _ => plain(values),
     }
 }
@@ -143,4 +146,30 @@ fn short_doubles(decimals: &ArrayRef, scale: i8) -> Option<Float64Array> {
     let is_short = decimals.values().iter().all(|digits| digits.unsigned_abs() < 1 << 53);
     let unit = 10_u128.pow(scale.unsigned_abs().into()) as f64;
     (is_short && (0..=22).contains(&scale)).then(|| decimals.unary(|it| it as i64 as f64 / unit))
+}
+
+/// `times` without the digits that type `to` lacks. Arrow would round those before 1970 up.
+fn floored(times: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let tick = match to {
+        DataType::Timestamp(TimeUnit::Second, _) => 1_000_000,
+        DataType::Timestamp(TimeUnit::Millisecond, _) => 1000,
+        _ => return Ok(times.clone()),
+    };
+    let times = zones::micros(times)?;
+    let floors: TimestampMicrosecondArray =
+        times.unary(|it| it.saturating_sub(it.rem_euclid(tick)));
+    Ok(Arc::new(floors.with_data_type(times.data_type().clone())))
+}
+
+/// How long intervals are, with 30 days to a month, as PostgreSQL compares them.
+pub(super) fn lengths(intervals: &ArrayRef) -> Result<ArrayRef> {
+    let intervals = cast_with_options(intervals, &INTERVAL, &Misfit::Fails.options())?;
+    let lengths: DurationMicrosecondArray =
+        intervals.as_primitive::<IntervalMonthDayNanoType>().try_unary(|length| {
+            let days = 30 * i64::from(length.months) + i64::from(length.days);
+            let micros = days.checked_mul(DAY_MICROS);
+            let micros = micros.and_then(|it| it.checked_add(length.nanoseconds / 1000));
+            micros.ok_or_else(|| exec_datafusion_err!("an interval is too long"))
+        })?;
+    Ok(Arc::new(lengths))
 }

@@ -19,7 +19,8 @@ use super::number::Misfit;
 use super::value::{Value, call, field};
 use super::{arithmetic, numeric, unify};
 use crate::sql::patterns::similar_to_regex;
-use crate::sql::types::{UUID, is_written_numeric};
+use crate::sql::types::is_written_numeric;
+use crate::sql::uuids::UUID;
 
 const BEYOND_BIGINT: u64 = 1 << 63;
 
@@ -28,6 +29,8 @@ pub(super) struct Scope<'a> {
     pub schema: DFSchema,
     /// Those of the queries around a subquery.
     pub outer: &'a DFSchema,
+    /// Settles a subquery's plan, given the columns around it.
+    pub settle_plan: fn(LogicalPlan, &DFSchema) -> Result<LogicalPlan>,
 }
 
 impl Scope<'_> {
@@ -160,9 +163,9 @@ impl Scope<'_> {
     }
 
     fn settle_subquery(&self, subquery: &mut Subquery) -> Result<()> {
-        let plan = super::settle_plan((*subquery.subquery).clone(), &self.schema)?;
+        let plan = (self.settle_plan)((*subquery.subquery).clone(), &self.schema)?;
         for column in &mut subquery.outer_ref_columns {
-            let within = Scope { schema: DFSchema::empty(), outer: &self.schema };
+            let within = Scope { schema: DFSchema::empty(), outer: &self.schema, ..*self };
             *column = within.prepare(take(column))?.0;
         }
         subquery.subquery = Arc::new(plan);

@@ -48,7 +48,7 @@ pub(super) fn with_one_item_type(values: Vec<Value>) -> Vec<Value> {
 }
 
 /// Those functions as the planner needs them, which would refuse a decimal beside any other type.
-pub(in crate::sql) fn list_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
+pub(crate) fn list_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let all = all_default_nested_functions().into_iter();
     all.filter(|function| item_arguments(function.name()).is_some()).map(|inner| {
         let signature = Signature::user_defined(Volatility::Immutable);

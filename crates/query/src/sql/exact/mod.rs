@@ -79,7 +79,7 @@ fn settle_plan(plan: LogicalPlan, outer: &DFSchema) -> Result<LogicalPlan> {
 fn scope_of<'a>(inputs: &[&LogicalPlan], outer: &'a DFSchema) -> Scope<'a> {
     let mut schema = merge_schema(inputs);
     schema.merge(outer);
-    Scope { schema, outer }
+    Scope { schema, outer, settle_plan }
 }
 
 fn settle_node(mut node: LogicalPlan, outer: &DFSchema) -> Result<LogicalPlan> {

@@ -23,7 +23,7 @@ pub(super) fn numeric_field(data_type: DataType) -> Field {
 }
 
 /// `table`, with doubles in place of its numeric text.
-pub(in crate::sql) fn disguised(table: LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn disguised(table: LogicalPlan) -> Result<LogicalPlan> {
     if !table.schema().fields().iter().any(holds_numeric) {
         return Ok(table);
     }

@@ -3,23 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, DurationMicrosecondArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::array::{IntervalMonthDayNanoArray, TimestampMicrosecondArray};
 use arrow::compute::kernels::numeric::{add, neg, sub};
 use arrow::compute::{binary, cast, cast_with_options};
-use arrow::datatypes::TimeUnit::{Microsecond, Millisecond, Second};
-use arrow::datatypes::{
-    DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
-};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, plan_err};
+use arrow::datatypes::TimeUnit::Microsecond;
+use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
-use super::casts::convert;
+use super::casts::{INTERVAL, convert, lengths};
 use super::number::Misfit;
 use super::value::{Value, call, field};
 use crate::sql::zones::{self, DAY_MICROS, local_zone, timestamp};
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 pub(super) const DURATION: DataType = DataType::Duration(Microsecond);
 const TIME: DataType = DataType::Time64(Microsecond);
 const NORMALIZE: &str = "justify_hours";
@@ -137,32 +134,6 @@ fn in_zone(time: Value, operator: Operator, interval: Value) -> Expr {
         Ok(Arc::new(ends.with_data_type(to.clone())) as ArrayRef)
     };
     call(format!("zoned{operator}"), output, vec![time.expr, interval.expr], body).expr
-}
-
-/// `times` without the digits that type `to` lacks. Arrow would round those before 1970 up.
-pub(super) fn floored(times: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let tick = match to {
-        DataType::Timestamp(Second, _) => 1_000_000,
-        DataType::Timestamp(Millisecond, _) => 1000,
-        _ => return Ok(times.clone()),
-    };
-    let times = zones::micros(times)?;
-    let floors: TimestampMicrosecondArray =
-        times.unary(|it| it.saturating_sub(it.rem_euclid(tick)));
-    Ok(Arc::new(floors.with_data_type(times.data_type().clone())))
-}
-
-/// How long intervals are, with 30 days to a month, as PostgreSQL compares them.
-pub(super) fn lengths(intervals: &ArrayRef) -> Result<ArrayRef> {
-    let intervals = cast_with_options(intervals, &INTERVAL, &Misfit::Fails.options())?;
-    let lengths: DurationMicrosecondArray =
-        intervals.as_primitive::<IntervalMonthDayNanoType>().try_unary(|length| {
-            let days = 30 * i64::from(length.months) + i64::from(length.days);
-            let micros = days.checked_mul(DAY_MICROS);
-            let micros = micros.and_then(|it| it.checked_add(length.nanoseconds / 1000));
-            micros.ok_or_else(|| exec_datafusion_err!("an interval is too long"))
-        })?;
-    Ok(Arc::new(lengths))
 }
 
 /// An interval with fewer than 24 hours besides its days, from which `extract` takes the parts.

@@ -90,7 +90,7 @@ pub(super) fn call(
 }
 
 /// `body` of arguments of equal length. The result is a constant if they all are.
-pub(in crate::sql) fn on_arrays(
+pub(crate) fn on_arrays(
     arguments: &[ColumnarValue],
     body: impl FnOnce(Vec<ArrayRef>) -> Result<ArrayRef>,
 ) -> Result<ColumnarValue> {
