@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use frazil_base::{Context, Error, Result};
 use frazil_query::Rows;
 use frazil_query::output::{Format, JsonRows, RowWriter, printable};
-use frazil_statements::holds_documents;
+use frazil_statements::{Output, ScriptResult, Session, holds_documents};
 use futures::TryStreamExt;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
@@ -69,6 +69,21 @@ pub fn remark(format: Format, text: impl Display) -> Result<()> {
         return say(text);
     }
     progress(text);
+    Ok(())
+}
+
+pub async fn run_script(session: &mut Session, sql: &str, format: Format) -> ScriptResult<()> {
+    let mut script = session.start(sql).await?;
+    while let Some(output) = script.next().await? {
+        match output {
+            Output::Rows(rows) => print_rows(format, rows).await?,
+            Output::Message(message) => remark(format, message)?,
+            Output::Change(change) => {
+                remark(format, &change)?;
+                change.warnings.iter().for_each(warning);
+            }
+        }
+    }
     Ok(())
 }
 

@@ -22,6 +22,8 @@ type OnCommit = Arc<dyn Fn(&Summary) + Send + Sync>;
 pub struct Pull {
     /// After this, the run takes no more records and commits what it has.
     pub deadline: Deadline,
+    /// Does what the deadline does, at once.
+    pub stop: CancellationToken,
     /// This run's index, and the number of runs that share the partitions, or a pattern's topics.
     pub shard: Option<(u32, u32)>,
     /// Hears what each commit added.
@@ -52,7 +54,7 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn new(pull: &Pull) -> Self {
-        Self { pull: pull.clone(), ..Self::default() }
+        Self { pull: pull.clone(), stop: pull.stop.clone(), ..Self::default() }
     }
 
     /// How many more records the run may take.

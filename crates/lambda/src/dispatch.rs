@@ -8,7 +8,7 @@ use frazil_base::{Error, Result};
 use frazil_definitions::{RunReport, TableRef};
 use frazil_lake::Lake;
 use frazil_lake::storage::path_segment;
-use frazil_server::jobs::{Scheduled, Work};
+use frazil_schedule::{Facts, Scheduled, Step, Work, plan};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,8 +16,6 @@ use serde_json::{Value, json};
 use crate::{Invocation, Unit};
 
 const TABLES_AT_ONCE: usize = 16;
-/// Files to delete do not show in metadata, so even a quiet table gets one run in each such period.
-const CLEANUP_PERIOD_MS: i64 = 6 * 3_600_000;
 
 #[derive(Serialize, Deserialize)]
 struct Running {
@@ -43,17 +41,15 @@ impl Invocation<'_> {
         };
         let (function, has_work) = (self.function, &has_work);
         let visit = |scheduled| async move {
-            let Some(waited_ms) = waiting(function.lake(), scheduled, has_work).await? else {
-                return Ok((0, None));
-            };
-            if is_running(function.lake(), work, &scheduled.table).await? {
-                return Ok((waited_ms, None));
+            let step = next_step(function.lake(), scheduled, has_work).await?;
+            let start = matches!(step, Step::Start { .. }).then_some(&scheduled.table);
+            if let Some(table) = start {
+                function.invoke_again(&json!({ member: table.to_sql() })).await?;
             }
-            function.invoke_again(&json!({ member: scheduled.table.to_sql() })).await?;
-            Ok::<_, Error>((waited_ms, Some(scheduled.table.to_string())))
+            Ok::<_, Error>((step, start.map(TableRef::to_string)))
         };
         let visits: Vec<_> = stream::iter(all).map(visit).buffered(TABLES_AT_ONCE).collect().await;
-        let overdue_ms = visits.iter().flatten().map(|(waited_ms, _)| *waited_ms).max();
+        let overdue_ms = visits.iter().flatten().filter_map(|(step, _)| step.overdue_ms()).max();
         function.emit(None, &[(metric, Unit::Seconds, overdue_ms.unwrap_or(0) / 1000)]);
         let started =
             visits.into_iter().filter_map(|visit| visit.map(|(_, name)| name).transpose());
@@ -78,26 +74,31 @@ impl Invocation<'_> {
     }
 }
 
-/// How long a job has been due, if it is and has something to do.
-async fn waiting(
+/// Gathers the facts that the plan asks for, and no others.
+async fn next_step(
     lake: &Lake,
     scheduled: &Scheduled,
     has_work: &impl AsyncFn(&TableRef) -> Result<bool>,
-) -> Result<Option<u64>> {
-    let (job, now_ms) = (scheduled.job(), lake.env().now_ms());
-    let report = RunReport::load(lake, &job).await?;
-    let due_ms =
-        report.last_success_ms.map_or(Some(now_ms), |last| scheduled.schedule.next_after(last));
-    let Some(due_ms) = due_ms.filter(|due_ms| *due_ms <= now_ms) else { return Ok(None) };
-    let period = |ms: i64| ms / CLEANUP_PERIOD_MS;
-    let may_clean_up = scheduled.work == Work::Compact
-        && report.last_success_ms.is_some_and(|last| period(last) != period(now_ms));
-    // Where looking fails, the run fails too, and reports why.
-    if may_clean_up || has_work(&scheduled.table).await.unwrap_or(true) {
-        return Ok(Some(now_ms.abs_diff(due_ms)));
+) -> Result<Step> {
+    let (job, Scheduled { table, work, .. }) = (scheduled.job(), scheduled);
+    let last_run_ms = RunReport::load(lake, &job).await?.last_success_ms;
+    let (mut facts, now_ms) = (Facts { last_run_ms, ..Facts::default() }, lake.env().now_ms());
+    loop {
+        match plan(scheduled, facts, now_ms) {
+            // Where looking fails, the run fails too, and reports why.
+            Step::FindWhetherItHasWork => {
+                facts.has_work = has_work(table).await.ok().or(Some(true))
+            }
+            Step::FindWhetherItRuns => {
+                facts.is_running = Some(is_running(lake, *work, table).await?)
+            }
+            Step::Skip => {
+                RunReport::record(lake, &job, None, Default::default()).await?;
+                return Ok(Step::Skip);
+            }
+            step => return Ok(step),
+        }
     }
-    RunReport::record(lake, &job, None, Default::default()).await?;
-    Ok(None)
 }
 
 async fn is_running(lake: &Lake, work: Work, table: &TableRef) -> Result<bool> {
@@ -129,7 +130,10 @@ mod tests {
             Scheduled { table, work: Work::Compact, schedule: Schedule::every_five_minutes() };
         let at = async |minute: i64, has_work: Result<bool>| {
             clock.set(minute * 60_000);
-            waiting(&lake, &job, &async |_: &TableRef| has_work.clone()).await.unwrap()
+            next_step(&lake, &job, &async |_: &TableRef| has_work.clone())
+                .await
+                .unwrap()
+                .overdue_ms()
         };
         assert_eq!(at(1, Ok(true)).await, Some(0), "it never ran");
         assert_eq!(at(1, Ok(false)).await, None);
@@ -140,5 +144,12 @@ mod tests {
         assert_eq!(at(21, Ok(true)).await, Some(60_000));
         assert_eq!(at(356, Ok(false)).await, None);
         assert_eq!(at(361, Ok(false)).await, Some(60_000), "a new period of cleanup");
+
+        let mark = Running { until_ms: 363 * 60_000 }.to_json().unwrap();
+        lake.storage().put(&mark_uri(&lake, job.work, &job.table), mark.into()).await.unwrap();
+        let step = async || next_step(&lake, &job, &async |_: &TableRef| Ok(true)).await.unwrap();
+        assert_eq!(step().await, Step::Defer { overdue_ms: 60_000 });
+        clock.set(363 * 60_000);
+        assert_eq!(step().await, Step::Start { overdue_ms: 180_000 }, "its run has timed out");
     }
 }

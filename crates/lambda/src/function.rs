@@ -1,20 +1,15 @@
-//! One warm process: its lake, its clients, and the loop that takes invocations.
+//! One warm process: its lake and its clients.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use frazil_base::aws::AwsClient;
 use frazil_base::{Error, Result, STACK_BYTES};
 use frazil_definitions::Definitions;
 use frazil_lake::Lake;
-use lambda_runtime::layers::TracingLayer;
-use lambda_runtime::tower::util::MapRequestLayer;
-use lambda_runtime::{Diagnostic, LambdaEvent, LambdaInvocation, Runtime, service_fn};
 use parking_lot::Mutex;
-use serde_json::Value;
 use tracing_subscriber::EnvFilter;
 
-use crate::{Fatal, Invocation};
+use crate::Fatal;
 
 pub struct Function {
     lake: Lake,
@@ -30,12 +25,16 @@ impl Function {
         runtime.block_on(async { main(Arc::new(Self::start().await?)).await })
     }
 
-    /// Starts logging, and opens the lake that the environment names. It contacts nothing.
-    async fn start() -> Result<Self> {
+    pub fn start_logging() {
         let filter = Self::setting("FRAZIL_LOG").unwrap_or_else(|| "warn,frazil=info".into());
         let logs = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false);
         // The runtime's span carries the request id.
         logs.with_env_filter(EnvFilter::new(format!("lambda_runtime=info,{filter}"))).init();
+    }
+
+    /// Starts logging, and opens the lake that the environment names. It contacts nothing.
+    async fn start() -> Result<Self> {
+        Self::start_logging();
         let location = Self::setting("FRAZIL_LAKE").ok_or_else(|| {
             Error::invalid("the function has no lake. Set FRAZIL_LAKE to s3://bucket/prefix.")
         })?;
@@ -69,28 +68,4 @@ impl Function {
         *self.definitions.lock() = Some(newest.clone());
         Ok(newest)
     }
-
-    /// Answers invocations, one at a time, until the process ends.
-    pub async fn serve(
-        &self,
-        handler: impl AsyncFn(Invocation<'_>) -> Result<Value>,
-    ) -> Result<(), Fatal> {
-        // The payload goes around the runtime's JSON parser, which would read and copy all 6 MB.
-        let payload = Mutex::new(Bytes::new());
-        let set_aside = |mut request: LambdaInvocation| {
-            *payload.lock() = std::mem::replace(&mut request.body, Bytes::from_static(b"null"));
-            request
-        };
-        let handle = |event: LambdaEvent<()>| {
-            let payload = std::mem::take(&mut *payload.lock());
-            let answer = handler(Invocation::new(self, payload, event.context));
-            async { answer.await.map_err(diagnostic) }
-        };
-        let runtime = Runtime::new(service_fn(handle)).layer(MapRequestLayer::new(set_aside));
-        runtime.layer(TracingLayer::new()).run().await
-    }
-}
-
-fn diagnostic(error: Error) -> Diagnostic {
-    Diagnostic { error_type: format!("{:?}", error.kind()), error_message: error.to_string() }
 }

@@ -5,11 +5,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use frazil_base::aws::Service;
 use frazil_base::{Context, Deadline, Error, Result};
+use lambda_runtime::layers::TracingLayer;
+use lambda_runtime::tower::util::MapRequestLayer;
+use lambda_runtime::{Diagnostic, LambdaEvent, LambdaInvocation, Runtime, service_fn};
+use parking_lot::Mutex;
 use reqwest::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::Function;
+use crate::{Fatal, Function};
 
 /// The most time kept back for the last commit.
 const MAX_RESERVE: Duration = Duration::from_secs(90);
@@ -20,15 +25,7 @@ pub struct Invocation<'a> {
     context: lambda_runtime::Context,
 }
 
-impl<'a> Invocation<'a> {
-    pub(crate) fn new(
-        function: &'a Function,
-        payload: Bytes,
-        context: lambda_runtime::Context,
-    ) -> Self {
-        Self { function, payload, context }
-    }
-
+impl Invocation<'_> {
     pub fn request<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.payload).or_invalid("cannot read the payload")
     }
@@ -50,6 +47,26 @@ impl<'a> Invocation<'a> {
 }
 
 impl Function {
+    /// Answers invocations, one at a time, until the process ends.
+    pub async fn serve(
+        &self,
+        handler: impl AsyncFn(Invocation<'_>) -> Result<Value>,
+    ) -> Result<(), Fatal> {
+        // The payload goes around the runtime's JSON parser, which would read and copy all 6 MB.
+        let payload = Mutex::new(Bytes::new());
+        let set_aside = |mut request: LambdaInvocation| {
+            *payload.lock() = std::mem::replace(&mut request.body, Bytes::from_static(b"null"));
+            request
+        };
+        let handle = |event: LambdaEvent<()>| {
+            let payload = std::mem::take(&mut *payload.lock());
+            let answer = handler(Invocation { function: self, payload, context: event.context });
+            async { answer.await.map_err(diagnostic) }
+        };
+        let runtime = Runtime::new(service_fn(handle)).layer(MapRequestLayer::new(set_aside));
+        runtime.layer(TracingLayer::new()).run().await
+    }
+
     /// Queues another invocation of this function. It may run twice, late or never.
     pub async fn invoke_again(&self, request: &impl Serialize) -> Result<()> {
         let name = Self::setting("AWS_LAMBDA_FUNCTION_NAME")
@@ -60,6 +77,10 @@ impl Function {
         let sent = self.aws.rest(Service::LAMBDA, Method::POST, &path, &headers, body.into()).await;
         sent.map(drop).map_err(|failure| failure.error.during(format_args!("cannot invoke {name}")))
     }
+}
+
+fn diagnostic(error: Error) -> Diagnostic {
+    Diagnostic { error_type: format!("{:?}", error.kind()), error_message: error.to_string() }
 }
 
 fn less_reserve(left: Duration) -> Duration {

@@ -1,4 +1,4 @@
-//! `frazil serve`: the API and the scheduler in one process.
+//! `frazil serve`: the API and the scheduler.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -9,12 +9,11 @@ use frazil_lake::Lake;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Access, api, scheduler};
+use crate::api::{self, Access, Api, Limits};
+use crate::scheduler::{self, Jobs};
+use crate::{LakeAddress, connections};
 
-/// How long requests that are under way may delay the exit.
-const LAST_REQUEST_TIME: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ServeOptions {
     pub listen: SocketAddr,
     /// Required unless `listen` is a loopback address.
@@ -23,36 +22,31 @@ pub struct ServeOptions {
     pub hosts: Vec<String>,
     /// Runs every compaction and refresh this often, in place of its schedule.
     pub job_interval: Option<Duration>,
+    pub limits: Limits,
+    /// Where workers open the lake. With none, as for a lake in memory, queries run in this process.
+    pub lake: Option<LakeAddress>,
 }
 
 impl Default for ServeOptions {
     fn default() -> Self {
+        let (token, hosts, job_interval, limits, lake) = Default::default();
         let listen = (Ipv4Addr::LOCALHOST, 8080).into();
-        Self { listen, token: None, hosts: Vec::new(), job_interval: None }
+        Self { listen, token, hosts, job_interval, limits, lake }
     }
 }
 
 /// A server that has its port, and has started nothing.
 pub struct Server {
-    lake: Lake,
     definitions: Definitions,
     listener: TcpListener,
     address: SocketAddr,
-    access: Access,
-    job_interval: Option<Duration>,
-}
-
-pub async fn serve(
-    lake: Lake,
-    options: ServeOptions,
-    shutdown: impl Future<Output = ()>,
-) -> Result<()> {
-    Server::bind(lake, options).await?.run(shutdown).await
+    router: axum::Router,
+    jobs: Jobs,
 }
 
 impl Server {
     pub async fn bind(lake: Lake, options: ServeOptions) -> Result<Self> {
-        let ServeOptions { listen, token, hosts, job_interval } = options;
+        let ServeOptions { listen, token, hosts, job_interval, limits, lake: at } = options;
         let access = Access::listening_on(listen, token, hosts)?;
         let definitions = Definitions::load(&lake).await?;
         let listener = TcpListener::bind(listen).await.map_err(|error| {
@@ -61,7 +55,9 @@ impl Server {
             ))
         })?;
         let address = listener.local_addr().or_internal("cannot read the server's address")?;
-        Ok(Self { lake, definitions, listener, address, access, job_interval })
+        let router = api::front(Api::new(lake.clone(), limits, true), at.clone(), access);
+        let jobs = Jobs::new(lake, at, limits, job_interval);
+        Ok(Self { definitions, listener, address, router, jobs })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -70,19 +66,13 @@ impl Server {
 
     /// Returns after `shutdown`, once the pipelines have committed.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
-        let Self { lake, definitions, listener, access, job_interval, .. } = self;
+        let Self { definitions, listener, router, jobs, .. } = self;
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.clone().drop_guard();
-        let router = api::serving_router(lake.clone(), access);
-        let http =
-            axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        let mut http = tokio::spawn(http.into_future());
-        let scheduler = tokio::spawn(scheduler::run(lake, definitions, job_interval, stop.clone()));
+        let http = tokio::spawn(connections::serve(listener, router, stop.clone()));
+        let scheduler = tokio::spawn(scheduler::run(jobs, definitions, stop.clone()));
         shutdown.await;
         stop.cancel();
-        if tokio::time::timeout(LAST_REQUEST_TIME, &mut http).await.is_err() {
-            http.abort();
-        }
-        scheduler.await.or_internal("the scheduler crashed")
+        http.await.and(scheduler.await).or_internal("the server crashed")
     }
 }

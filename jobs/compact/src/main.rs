@@ -9,7 +9,7 @@ use frazil_base::Result;
 use frazil_compact::{Options, compact_and_record, due};
 use frazil_definitions::{Scope, TableRef};
 use frazil_lambda::{Fatal, Function, Invocation, ReplyTo, Unit};
-use frazil_server::jobs::{Compactions, Work};
+use frazil_schedule::{Compactions, Work};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;

@@ -4,7 +4,7 @@ use frazil_base::Result;
 use frazil_definitions::TableRef;
 use frazil_lambda::{Fatal, Function, Invocation};
 use frazil_refresh::{Options, Refresher};
-use frazil_server::jobs::{Work, refreshes};
+use frazil_schedule::{Work, refreshes};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -51,11 +51,11 @@ class Server:
 
 
 @contextmanager
-def serving(lake: Lake) -> Iterator[Server]:
+def serving(lake: Lake, *options: str) -> Iterator[Server]:
     port, log = free_port(), lake.folder / f"serve-{uuid.uuid4().hex[:8]}.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [binary(), "serve", "--listen", f"127.0.0.1:{port}"],
+            [binary(), "serve", "--listen", f"127.0.0.1:{port}", *options],
             cwd=lake.folder,
             env={**lake.environment(), "FRAZIL_TOKEN": TOKEN},
             stdin=subprocess.DEVNULL,

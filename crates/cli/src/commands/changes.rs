@@ -8,7 +8,8 @@ use frazil_streams::{
     Format, PrintOptions, Start, drop_consumer, list_consumers, print_changes, reset_consumer,
 };
 
-use super::{Layout, find_table};
+use crate::arguments::Layout;
+use crate::lookup::find_table;
 use crate::terminal;
 
 /// Read a table as a stream: one JSON line for each change

@@ -5,7 +5,8 @@ use frazil_base::{Error, Result};
 use frazil_ingest::{DeadLetter, Ingestor, Shown, Waiting};
 use frazil_lake::Lake;
 
-use super::{Layout, existing_definitions};
+use crate::arguments::Layout;
+use crate::lookup::existing_definitions;
 use crate::terminal;
 
 /// List, replay or discard the records that could not become rows

@@ -12,7 +12,8 @@ use frazil_statements::{
 };
 use serde_json::{Value, json};
 
-use super::existing_definitions;
+use crate::arguments::duration;
+use crate::lookup::existing_definitions;
 use crate::terminal;
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -31,10 +32,10 @@ pub struct Status {
     #[arg(long)]
     check: bool,
     /// With --check, also if a record has waited longer than this, as in 5m
-    #[arg(long, value_name = "DURATION", value_parser = super::duration, requires = "check")]
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "check")]
     max_lag: Option<Duration>,
     /// With --check, how long a dead letter may wait
-    #[arg(long, value_name = "DURATION", value_parser = super::duration, default_value = "7d")]
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "7d")]
     max_dead_letter_age: Duration,
     /// Ask no broker for the lag
     #[arg(long, conflicts_with = "max_lag")]

@@ -12,7 +12,8 @@ use frazil_ingest::{Ingestor, Preview, Pull, Summary};
 use frazil_lake::Lake;
 use frazil_query::output::Format;
 
-use super::{deadline, existing_definitions};
+use crate::arguments::deadline;
+use crate::lookup::existing_definitions;
 use crate::{files, terminal};
 
 const PREVIEWED_RECORDS: usize = 20;

@@ -7,12 +7,13 @@ use std::time::Duration;
 use clap::Args;
 use frazil_base::{Deadline, Error, Result};
 use frazil_compact::{Options, compact_and_record};
-use frazil_definitions::{Definitions, TableRef, parse_bytes};
+use frazil_definitions::{Definitions, TableRef};
 use frazil_lake::Lake;
 use frazil_refresh::Refresher;
-use frazil_server::jobs::Compactions;
+use frazil_schedule::Compactions;
 
-use super::{deadline, existing_definitions, find_table};
+use crate::arguments::{deadline, size};
+use crate::lookup::{existing_definitions, find_table};
 use crate::terminal;
 
 /// A run that is over sooner prints its report alone.
@@ -113,10 +114,6 @@ impl Refresh {
         }
         tally.finish()
     }
-}
-
-fn size(text: &str) -> Result<usize, String> {
-    usize::try_from(parse_bytes(text)?).map_err(|error| error.to_string())
 }
 
 /// Prints each outcome as it comes, but keeps the last failure for the exit.

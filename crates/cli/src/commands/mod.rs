@@ -10,19 +10,16 @@ mod offline;
 mod recover;
 pub mod serve;
 mod shell;
-pub mod sql;
+mod sql;
 
-use std::time::Duration;
-
-use clap::{Args, Parser, Subcommand};
-use frazil_base::{Deadline, Error, Result};
-use frazil_definitions::{Definitions, Scope, TableRef, parse_duration_ms};
+use clap::{CommandFactory, Parser, Subcommand};
+use frazil_base::Result;
 use frazil_lake::Lake;
-use frazil_lake::columns::LIVE_SUFFIX;
-use frazil_query::QueryEngine;
-use frazil_query::output::Format;
+use frazil_server::LakeAddress;
 
 use crate::demo::Demo;
+
+pub const SERVER_LOG_FILTER: &str = "warn,frazil=info,rdkafka=off,librdkafka=off";
 
 const EXAMPLES: &str = "Examples:
   frazil demo                       see it work, on generated events
@@ -84,19 +81,20 @@ enum Command {
 impl Cli {
     pub fn default_log_filter(&self) -> &'static str {
         match self.command {
-            Command::Serve(_) => "warn,frazil=info,rdkafka=off,librdkafka=off",
+            Command::Serve(_) => SERVER_LOG_FILTER,
             _ => "error,frazil=warn,rdkafka=off,librdkafka=off",
         }
     }
 
     pub async fn run(self) -> Result<()> {
         let lake = Lake::open(&self.lake, self.catalog.as_deref());
+        let address = LakeAddress { location: self.lake.clone(), catalog: self.catalog.clone() };
         match self.command {
-            Command::Demo(command) => command.run(lake).await,
+            Command::Demo(command) => command.run(lake, address).await,
             Command::Init(command) => command.run(),
             Command::Apply(command) => command.run(lake.await?).await,
             Command::Sql(command) => command.run(lake.await?).await,
-            Command::Serve(command) => command.run(lake.await?).await,
+            Command::Serve(command) => command.run(lake.await?, address).await,
             Command::Ingest(command) => command.run(&lake.await?).await,
             Command::Compact(command) => command.run(&lake.await?).await,
             Command::Refresh(command) => command.run(&lake.await?).await,
@@ -109,72 +107,7 @@ impl Cli {
             Command::Relocate(command) => command.run(&lake.await?).await,
             Command::Connect(command) => command.run(&lake.await?).await,
             Command::Manifest(command) => command.run(),
-            Command::Completions(command) => command.run(),
+            Command::Completions(command) => command.run(Self::command()),
         }
     }
-}
-
-#[derive(Args, Clone, Copy)]
-struct Layout {
-    /// table, jsonl or csv
-    #[arg(long, default_value = "table")]
-    format: Format,
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    parse_duration_ms(text).map(Duration::from_millis)
-}
-
-fn deadline(seconds: Option<u32>) -> Deadline {
-    seconds.map_or(Deadline::NEVER, |seconds| Deadline::after(Duration::from_secs(seconds.into())))
-}
-
-/// For commands that have no use for an empty lake, which most often is the wrong lake.
-async fn existing_definitions(lake: &Lake) -> Result<Definitions> {
-    let definitions = Definitions::load(lake).await?;
-    if definitions.version == 0 {
-        return Err(Error::not_found(format_args!(
-            "the lake at {} defines nothing. Run `frazil apply FILE.sql`, or name another with --lake.",
-            lake.root()
-        )));
-    }
-    Ok(definitions)
-}
-
-/// A live view stands for its keyed table.
-fn live_views_table<'a>(definitions: &Definitions, text: &'a str) -> &'a str {
-    let is_named = |text: &str| {
-        definitions
-            .defined_tables()
-            .any(|table| table.to_string() == text || table.name.name == text)
-    };
-    text.strip_suffix(LIVE_SUFFIX)
-        .filter(|table| is_named(table) && !is_named(text))
-        .unwrap_or(text)
-}
-
-/// A stored table, by a name as a user types it. A sink's name stands for its table, and a bare
-/// name will do if only one namespace has it.
-async fn find_table(
-    lake: &Lake,
-    definitions: &Definitions,
-    text: &str,
-) -> Result<(Lake, TableRef)> {
-    let text = live_views_table(definitions, text);
-    let namesakes: Vec<_> =
-        definitions.defined_tables().filter(|table| table.name.name == text).collect();
-    let name = match (definitions.sinks.get(text), namesakes.as_slice()) {
-        (Some(sink), _) => sink.target.table().clone(),
-        (None, &[only]) => only.clone(),
-        _ => definitions.resolve_text(&Scope::default(), text)?,
-    };
-    let its_lake = definitions.lake_for(lake, name.catalog.as_deref()).await?;
-    if its_lake.table(&name.name).await?.is_none() {
-        // The engine's error for an unknown name has a suggestion.
-        QueryEngine::new(lake.clone(), definitions.clone().into()).relation(&name).await?;
-        return Err(Error::invalid(format_args!(
-            "{name} stores no rows. Name a table that it reads."
-        )));
-    }
-    Ok((its_lake, name))
 }

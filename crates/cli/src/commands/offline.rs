@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use frazil_base::stored::Stored;
 use frazil_base::{Context, Error, Result};
 use frazil_definitions::Definitions;
 use serde_json::json;
 
-use super::Cli;
 use crate::{files, terminal};
 
 const STARTER: &str = include_str!("../../../../examples/starter.sql");
@@ -87,9 +86,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, mut frazil: clap::Command) -> Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "frazil", &mut script);
+        clap_complete::generate(self.shell, &mut frazil, "frazil", &mut script);
         terminal::say_exactly(String::from_utf8_lossy(&script))
     }
 }

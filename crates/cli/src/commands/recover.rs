@@ -5,7 +5,7 @@ use frazil_base::Result;
 use frazil_definitions::Scope;
 use frazil_lake::Lake;
 
-use super::existing_definitions;
+use crate::lookup::existing_definitions;
 use crate::terminal;
 
 /// Make a lake that was moved or copied whole where it now lies

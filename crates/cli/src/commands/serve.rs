@@ -6,11 +6,12 @@ use std::time::Duration;
 use clap::Args;
 use frazil_base::{Result, Secret};
 use frazil_lake::Lake;
-use frazil_server::{ServeOptions, Server};
+use frazil_server::{LakeAddress, Limits, ServeOptions, Server};
 
+use crate::arguments::{duration, size};
 use crate::terminal;
 
-/// Run every pipeline and schedule in one process, with the HTTP API and the console
+/// Run every pipeline and schedule, with the HTTP API and the console
 #[derive(Args)]
 #[command(after_help = "Any address but a loopback one needs a bearer token in FRAZIL_TOKEN.
 
@@ -25,8 +26,14 @@ pub struct Serve {
     #[arg(long, env = "FRAZIL_HOSTS", value_name = "NAMES", value_delimiter = ',')]
     hosts: Vec<String>,
     /// Run every compaction and refresh this often, in place of its schedule, as in 10s
-    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     job_interval: Option<Duration>,
+    /// End a request that takes longer [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    request_timeout: Option<Duration>,
+    /// End a request or a refresh that takes more. Sorts and merges plan for a quarter [default: 1GB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    query_memory: Option<usize>,
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -39,12 +46,23 @@ pub fn token() -> Option<Secret> {
 }
 
 impl Serve {
-    pub async fn run(self, lake: Lake) -> Result<()> {
-        let Self { listen, hosts, job_interval } = self;
+    pub async fn run(self, lake: Lake, address: LakeAddress) -> Result<()> {
+        let Self { listen, hosts, job_interval, request_timeout, query_memory } = self;
+        let mut limits = Limits::default();
+        limits.time = request_timeout.unwrap_or(limits.time);
+        if let Some(bytes) = query_memory {
+            (limits.total_memory_bytes, limits.memory_bytes) = (bytes, bytes / 4);
+        }
         let (stop, root) = (terminal::stop_request()?, lake.root().to_owned());
-        let server =
-            Server::bind(lake, ServeOptions { listen, token: token(), hosts, job_interval })
-                .await?;
+        let options = ServeOptions {
+            listen,
+            token: token(),
+            hosts,
+            job_interval,
+            limits,
+            lake: Some(address),
+        };
+        let server = Server::bind(lake, options).await?;
         terminal::progress(format_args!("Serving {root} at http://{}", server.address()));
         server.run(stop).await
     }

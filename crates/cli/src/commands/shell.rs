@@ -9,8 +9,7 @@ use frazil_statements::Session;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use super::sql::run_script;
-use crate::terminal;
+use crate::terminal::{self, run_script};
 
 const GREETING: &str =
     "End a statement with ;. Try SHOW TABLES; or SHOW PIPELINES;. Ctrl-D leaves.";

@@ -7,9 +7,12 @@ use clap::Args;
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_lake::Lake;
 use frazil_query::output::Format;
-use frazil_statements::{Output, ScriptResult, Session};
+use frazil_statements::Session;
 
-use super::{Layout, existing_definitions, shell};
+use super::shell;
+use crate::arguments::Layout;
+use crate::lookup::existing_definitions;
+use crate::terminal::run_script;
 use crate::{files, terminal};
 
 /// Create or update what a SQL file defines. A second run changes nothing
@@ -81,19 +84,4 @@ async fn run_file(mut session: Session, path: &Path, format: Format) -> Result<(
         Some(_) => Error::from(error).during(files::name_of(path)),
         None => error.into(),
     })
-}
-
-pub async fn run_script(session: &mut Session, sql: &str, format: Format) -> ScriptResult<()> {
-    let mut script = session.start(sql).await?;
-    while let Some(output) = script.next().await? {
-        match output {
-            Output::Rows(rows) => terminal::print_rows(format, rows).await?,
-            Output::Message(message) => terminal::remark(format, message)?,
-            Output::Change(change) => {
-                terminal::remark(format, &change)?;
-                change.warnings.iter().for_each(terminal::warning);
-            }
-        }
-    }
-    Ok(())
 }

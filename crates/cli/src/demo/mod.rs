@@ -18,13 +18,13 @@ use frazil_lake::Lake;
 use frazil_query::QueryEngine;
 use frazil_query::output::Format;
 use frazil_refresh::Refresher;
-use frazil_server::{ServeOptions, Server, dashboards};
+use frazil_server::{LakeAddress, ServeOptions, Server, dashboards};
 use frazil_statements::Session;
 use futures::TryStreamExt;
 use tokio::task::block_in_place;
 
 use crate::commands::maintain::tables_to_compact;
-use crate::commands::{serve, sql};
+use crate::commands::serve;
 use crate::terminal;
 use events::{Event, Generator, TOPICS};
 
@@ -64,7 +64,11 @@ pub struct Demo {
 }
 
 impl Demo {
-    pub async fn run(self, lake: impl Future<Output = Result<Lake>>) -> Result<()> {
+    pub async fn run(
+        self,
+        lake: impl Future<Output = Result<Lake>>,
+        at: LakeAddress,
+    ) -> Result<()> {
         let stop = terminal::stop_request()?;
         if let Some(brokers) = &self.produce_to {
             let mut feed = Feed::new(brokers, 1)?;
@@ -87,7 +91,7 @@ impl Demo {
             lake.root()
         ));
         define(&lake, broker.address()).await?;
-        let outcome = self.stream(&lake, broker.address(), stop).await;
+        let outcome = self.stream(&lake, at, broker.address(), stop).await;
         let stopped = for_each_pipeline(&lake, |name| format!("STOP PIPELINE {name};")).await;
         outcome.and(stopped)?;
         terminal::progress(
@@ -108,6 +112,7 @@ impl Demo {
     async fn stream(
         &self,
         lake: &Lake,
+        at: LakeAddress,
         brokers: &str,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
@@ -117,7 +122,7 @@ impl Demo {
         if last_order.is_none() {
             feed.send_history()?;
         }
-        let server = self.bind(lake).await?;
+        let server = self.bind(lake, at).await?;
         terminal::progress(format_args!(
             "Dashboard:    http://{}/#/dashboards/demo",
             server.address()
@@ -141,10 +146,11 @@ impl Demo {
         show_rows(lake).await
     }
 
-    async fn bind(&self, lake: &Lake) -> Result<Server> {
+    async fn bind(&self, lake: &Lake, at: LakeAddress) -> Result<Server> {
         let mut options = ServeOptions {
             token: serve::token(),
             job_interval: Some(JOB_INTERVAL),
+            lake: Some(at),
             ..Default::default()
         };
         options.listen = self.listen.unwrap_or(options.listen);
@@ -223,7 +229,7 @@ async fn show_rows(lake: &Lake) -> Result<()> {
     let mut session = Session::new(lake.clone());
     for query in SHOWN_QUERIES {
         terminal::say(format_args!("\n{query}"))?;
-        sql::run_script(&mut session, query, Format::Table).await?;
+        terminal::run_script(&mut session, query, Format::Table).await?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use axum::extract::State;
 use serde_json::{Value, json};
 
 use super::error::{Answer, Body, Path};
-use super::{Api, message};
+use super::state::{Api, message};
 use crate::dashboards::{self, Dashboard};
 
 pub(super) async fn list(State(api): State<Api>) -> Answer<Json<Value>> {

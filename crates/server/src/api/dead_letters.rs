@@ -7,8 +7,8 @@ use frazil_ingest::{DeadLetter, Ingestor, Waiting};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::error::{Answer, Path, Query};
+use super::state::Api;
 
 const MAX_LISTED: usize = 10_000;
 /// The command line prints a longer key or value whole.

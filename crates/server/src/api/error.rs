@@ -68,6 +68,19 @@ impl IntoResponse for ApiError {
     }
 }
 
+pub struct Text(pub String);
+
+impl<S: Send + Sync> FromRequest<S> for Text {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Answer<Self> {
+        let bytes = Bytes::from_request(request, state)
+            .await
+            .map_err(|rejection| ApiError::limit(rejection.status(), rejection.body_text()))?;
+        Ok(Self(String::from_utf8(bytes.into()).or_invalid("cannot read the body as JSON")?))
+    }
+}
+
 /// A JSON body, whatever its `Content-Type`: the guard has already refused other sites' forms.
 pub struct Body<T>(pub T);
 
@@ -75,11 +88,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        let bytes = Bytes::from_request(request, state)
-            .await
-            .map_err(|rejection| ApiError::limit(rejection.status(), rejection.body_text()))?;
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes[..]);
-        Ok(Self(serde_json::from_slice(json).or_invalid("cannot read the body as JSON")?))
+        let Text(text) = Text::from_request(request, state).await?;
+        let json = text.trim_start_matches('\u{feff}');
+        Ok(Self(serde_json::from_str(json).or_invalid("cannot read the body as JSON")?))
     }
 }
 

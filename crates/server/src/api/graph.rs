@@ -12,8 +12,8 @@ use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
 use frazil_query::parse_query;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::error::Answer;
+use super::state::Api;
 
 /// A kind and a name.
 type Node = (&'static str, String);

@@ -17,8 +17,8 @@ use frazil_lake::{Lake, Table, TableKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::error::{Answer, ApiError, Path, Query};
+use super::state::Api;
 
 const ENDPOINTS: [&str; 9] = [
     "GET /v1/{prefix}/namespaces",

@@ -6,16 +6,17 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::Arc;
 
-use axum::Extension;
+use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use frazil_base::Context;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::error::Answer;
+use super::state::Api;
 
 /// Counts by route and status. Routes are patterns, so that clients cannot add series.
 #[derive(Default)]
@@ -67,10 +68,27 @@ pub(super) async fn count(
     response
 }
 
-pub(super) async fn scrape(
-    State(api): State<Api>,
-    Extension(requests): Extension<Arc<Requests>>,
+/// The rest of the page comes from a worker, which counts nothing.
+pub(super) async fn add_counts(
+    State(requests): State<Arc<Requests>>,
+    request: Request,
+    next: Next,
 ) -> Answer<Response> {
+    let (mut head, body) = next.run(request).await.into_parts();
+    if !head.status.is_success() {
+        return Ok(Response::from_parts(head, body));
+    }
+    let of_lake = to_bytes(body, usize::MAX).await.or_internal("cannot read the metrics")?;
+    let mut page = Page::default();
+    page.begin("frazil_http_requests_total".into(), "Requests that this process answered.");
+    for ((route, status), count) in requests.0.lock().iter() {
+        page.sample(&[("route", route), ("status", &status.to_string())], count);
+    }
+    head.headers.remove(CONTENT_LENGTH);
+    Ok(Response::from_parts(head, Body::from([&of_lake[..], page.text.as_bytes()].concat())))
+}
+
+pub(super) async fn scrape(State(api): State<Api>) -> Answer<Response> {
     let status = json!(api.status().await?);
     let mut page = Page::default();
     for (subject, metrics) in [("pipeline", PIPELINES), ("table", TABLES), ("view", VIEWS)] {
@@ -83,10 +101,6 @@ pub(super) async fn scrape(
                 }
             }
         }
-    }
-    page.begin("frazil_http_requests_total".into(), "Requests that this process answered.");
-    for ((route, status), count) in requests.0.lock().iter() {
-        page.sample(&[("route", route), ("status", &status.to_string())], count);
     }
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text).into_response())
 }

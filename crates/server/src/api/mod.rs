@@ -11,89 +11,67 @@ mod metrics;
 mod pipelines;
 mod rows;
 mod sql;
+mod state;
 mod streams;
 mod tables;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
+use axum::extract::{DefaultBodyLimit, OriginalUri, Request, State};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use frazil_base::{Deadline, Result};
-use frazil_definitions::{Definitions, Scope, TableRef};
-use frazil_lake::{Lake, Table};
-use frazil_query::QueryEngine;
-use frazil_statements::{Session, Status, StatusOptions};
-use parking_lot::Mutex;
+use frazil_lake::Lake;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
-use self::error::{Answer, ApiError};
+use self::error::{Answer, ApiError, Text};
 pub use self::guard::Access;
+pub(crate) use self::state::Api;
+pub use self::state::Limits;
+use crate::workers::{Call, LakeAddress, Pool, Priority};
 
 const OPENAPI: &str = include_str!("../../openapi.json");
-/// A broker that is down must not hold up a page that refreshes itself.
-const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// For a whole request, with any wait for its turn.
-    pub time: Duration,
-    /// For each request that reads rows.
-    pub memory_bytes: usize,
-    /// How many of those run at once.
-    pub readers: usize,
-    /// For the rows of one response. Lambda allows 6 MB, after escaping them once more.
-    pub result_bytes: usize,
+/// Requests run in workers, which open the lake at `address`. With none they run in this process,
+/// where no limit interrupts a computation.
+pub fn router(lake: Lake, address: Option<LakeAddress>, access: Access, limits: Limits) -> Router {
+    front(Api::new(lake, limits, false), address, access)
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            time: Duration::from_secs(60),
-            memory_bytes: 256 << 20,
-            readers: 4,
-            result_bytes: 2 << 20,
-        }
-    }
+/// What a worker answers.
+pub(crate) fn handlers(api: Api) -> Router {
+    let routes = light_routes().merge(reading_routes());
+    Router::new()
+        .nest("/v1", routes.method_not_allowed_fallback(error::wrong_method))
+        .route("/metrics", get(metrics::scrape))
+        .with_state(api)
 }
 
-#[derive(Clone)]
-struct Api {
-    lake: Lake,
-    limits: Limits,
-    is_served: bool,
-    readers: Arc<Semaphore>,
-    definitions: Arc<Mutex<Arc<Definitions>>>,
+pub(crate) fn pool(api: Api, address: Option<LakeAddress>, priority: Priority) -> Arc<Pool> {
+    Arc::new(match address {
+        Some(address) => Pool::of_processes(address, api.limits, api.is_served, priority),
+        None => Pool::in_this_process(api.limits, handlers(api.clone())),
+    })
 }
 
-pub fn router(lake: Lake, access: Access, limits: Limits) -> Router {
-    assemble(Router::new(), Api::new(lake, limits), access)
-}
-
-/// For a process that runs the pipelines, and lasts long enough for counters to mean something.
-pub(crate) fn serving_router(lake: Lake, access: Access) -> Router {
-    let requests = Arc::new(metrics::Requests::default());
-    let scrape = get(metrics::scrape).layer(axum::Extension(requests.clone()));
-    let api = Api { is_served: true, ..Api::new(lake, Limits::default()) };
-    let router = assemble(Router::new().route("/metrics", scrape), api, access);
-    router.layer(from_fn_with_state(requests, metrics::count))
-}
-
-fn assemble(extra: Router<Api>, api: Api, access: Access) -> Router {
-    let access = Arc::new(access);
+/// Guards and counts requests, and hands those that can take long to the workers.
+pub(crate) fn front(api: Api, address: Option<LakeAddress>, access: Access) -> Router {
+    let (access, requests) = (Arc::new(access), Arc::new(metrics::Requests::default()));
     let authorized = from_fn_with_state(access.clone(), guard::authorized);
-    let reading = reading_routes().route_layer(from_fn_with_state(api.clone(), take_turn));
+    let [light, heavy] = [Priority::Normal, Priority::Low]
+        .map(|priority| from_fn_with_state(pool(api.clone(), address.clone(), priority), delegate));
+    let v1 = light_routes().route_layer(light.clone()).merge(reading_routes().route_layer(heavy));
+    let mut guarded = Router::new().nest("/v1", v1);
+    if api.is_served {
+        let counts = from_fn_with_state(requests.clone(), metrics::add_counts);
+        guarded = guarded.route("/metrics", get(metrics::scrape).layer(light).layer(counts));
+    }
     let catalog =
         iceberg::routes().layer(authorized.clone()).layer(from_fn(iceberg::restate_errors));
-    Router::new()
-        .nest("/v1", light_routes().merge(reading).method_not_allowed_fallback(error::wrong_method))
-        .merge(extra)
+    guarded
         .route_layer(authorized)
         .nest("/iceberg/v1", catalog)
         .route("/health", get(health))
@@ -102,6 +80,7 @@ fn assemble(extra: Router<Api>, api: Api, access: Access) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn_with_state(api.clone(), limit_time))
         .layer(from_fn_with_state(access, guard::same_site))
+        .layer(from_fn_with_state(requests, metrics::count))
         .with_state(api)
 }
 
@@ -144,9 +123,16 @@ async fn health() -> Json<Value> {
     Json(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") }))
 }
 
-async fn take_turn(State(api): State<Api>, request: Request, next: Next) -> Response {
-    let _turn = api.readers.acquire().await;
-    next.run(request).await
+/// The body has arrived whole before the request waits for its turn, so a slow client holds none.
+async fn delegate(
+    State(pool): State<Arc<Pool>>,
+    method: Method,
+    OriginalUri(uri): OriginalUri,
+    Text(body): Text,
+    _: Next,
+) -> Answer<Response> {
+    let call = Call { method: method.to_string(), uri: uri.to_string(), body };
+    Ok(pool.answer(call).await?.into_response()?)
 }
 
 async fn limit_time(State(api): State<Api>, request: Request, next: Next) -> Answer<Response> {
@@ -158,65 +144,4 @@ async fn limit_time(State(api): State<Api>, request: Request, next: Next) -> Ans
         );
         ApiError::limit(StatusCode::GATEWAY_TIMEOUT, message)
     })
-}
-
-fn message(text: impl ToString) -> Json<Value> {
-    Json(json!({ "message": text.to_string() }))
-}
-
-/// Always in quotes, since a column or a table may be named like a keyword.
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-impl Api {
-    fn new(lake: Lake, limits: Limits) -> Self {
-        let readers = Arc::new(Semaphore::new(limits.readers));
-        Self { lake, limits, is_served: false, readers, definitions: Arc::default() }
-    }
-
-    async fn status(&self) -> Result<Status> {
-        self.status_with(Some(BROKER_TIMEOUT)).await
-    }
-
-    async fn status_with(&self, broker_timeout: Option<Duration>) -> Result<Status> {
-        let options = StatusOptions { broker_timeout, is_served: self.is_served };
-        frazil_statements::status(&self.lake, &*self.definitions().await?, &options).await
-    }
-
-    /// The newest version, for one GET while it stays the same.
-    async fn definitions(&self) -> Result<Arc<Definitions>> {
-        let known = self.definitions.lock().clone();
-        let Some(newer) = known.newer(&self.lake).await?.map(Arc::new) else { return Ok(known) };
-        *self.definitions.lock() = newer.clone();
-        Ok(newer)
-    }
-
-    async fn engine(&self) -> Result<QueryEngine> {
-        let engine = QueryEngine::new(self.lake.clone(), self.definitions().await?);
-        Ok(engine.with_limits(self.query_limits()))
-    }
-
-    fn session(&self) -> Session {
-        Session::new(self.lake.clone()).restricted().with_limits(self.query_limits())
-    }
-
-    /// Time and rows are limited for the request as a whole.
-    fn query_limits(&self) -> frazil_query::Limits {
-        frazil_query::Limits { memory_bytes: Some(self.limits.memory_bytes), ..Default::default() }
-    }
-
-    /// Finds a table by the name in a URL.
-    async fn table(&self, name: &str) -> Result<(TableRef, Table)> {
-        let definitions = self.definitions().await?;
-        let name = definitions.resolve_text(&Scope::default(), name)?;
-        let lake = definitions.lake_for(&self.lake, name.catalog.as_deref()).await?;
-        let table = lake.existing_table(&name.name).await?;
-        Ok((name, table))
-    }
-
-    /// Leaves a job the time to commit within the request.
-    fn job_deadline(&self) -> Deadline {
-        Deadline::after(self.limits.time / 2)
-    }
 }

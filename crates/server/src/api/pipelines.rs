@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::error::{Answer, Body, Path};
 use super::sql::with_warnings;
-use super::{Api, message, quoted};
+use super::state::{Api, message, quoted};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

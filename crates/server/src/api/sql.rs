@@ -8,9 +8,9 @@ use frazil_statements::{Output, Session};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::Api;
 use super::error::{ApiError, Body};
 use super::rows::{MAX_ROWS, Rows};
+use super::state::Api;
 
 const DEFAULT_ROWS: usize = 10_000;
 

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::error::{Answer, Path, Query};
 use super::rows::{MAX_ROWS, Rows};
-use super::{Api, quoted};
+use super::state::{Api, quoted};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

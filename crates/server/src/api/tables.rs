@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::error::{Answer, Path, Query};
 use super::rows::columns;
-use super::{Api, message};
+use super::state::{Api, message};
 
 const MAX_SNAPSHOTS: usize = 500;
 const SIZE_BUCKETS: [u64; 5] = [100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];

@@ -1,127 +1,128 @@
-//! Starts compactions and refreshes when their schedules fire.
-//!
-//! A job never overlaps itself. Firings that it missed, also while no server ran, give one run.
+//! Starts the compactions and refreshes that are due.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_base::Result;
+use frazil_base::{Error, Result};
+use frazil_compact::{Options, compact_and_record};
 use frazil_definitions::{Definitions, Job, RunReport};
 use frazil_lake::Lake;
-use frazil_refresh::Refresher;
+use frazil_schedule::{Compactions, Facts, Scheduled, Step, Work, plan, refreshes};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::jobs::{Compactions, Scheduled, Work, refreshes};
+use crate::api::{self, Api, Limits};
+use crate::workers::{Call, LakeAddress, Pool, Priority};
 
 const MINUTE_MS: i64 = 60_000;
 /// With the memory of one job, this bounds the memory of all.
 const JOBS_AT_ONCE: usize = 2;
-const JOB_MEMORY_BYTES: usize = 256 << 20;
+/// Views wait for the merges of their round, but one long merge must not make them all stale.
+const LONGEST_WAIT_FOR_MERGES: Duration = Duration::from_secs(30);
 
-struct Last {
-    started_ms: i64,
-    task: Option<AbortHandle>,
-}
-
-/// With `interval`, every job runs that often, whatever its schedule.
-pub(super) async fn run(
-    lake: &Lake,
-    definitions: watch::Receiver<Arc<Definitions>>,
+#[derive(Clone)]
+pub(crate) struct Jobs {
+    pub lake: Lake,
+    /// With one, every job runs that often, whatever its schedule.
     interval: Option<Duration>,
-) {
-    let (mut known, mut tasks) = (BTreeMap::<Job, Last>::new(), JoinSet::new());
-    let slots = Arc::new(Semaphore::new(JOBS_AT_ONCE));
-    let (mut tables, mut previous_ms) = (Compactions::default(), lake.env().now_ms());
-    loop {
-        let now_ms = lake.env().now_ms();
-        let definitions = definitions.borrow().clone();
-        let mut all = tables.list(lake, &definitions).await;
-        all.extend(refreshes(&definitions));
-        // Views wait for the merges of this round, so that they see those rows.
-        let mut compactions = Vec::new();
-        for scheduled in all {
-            let mut last = match known.remove(&scheduled.job()) {
-                Some(last) => last,
-                None => last_success(lake, &scheduled.job(), previous_ms).await,
-            };
-            let is_due = interval.is_some() || scheduled.schedule.is_due(last.started_ms, now_ms);
-            let job = scheduled.job();
-            if is_due && last.task.as_ref().is_none_or(AbortHandle::is_finished) {
-                let run = Run { lake: lake.clone(), definitions: definitions.clone(), scheduled };
-                let task = tasks.spawn(run.in_turn(slots.clone(), &mut compactions));
-                last = Last { started_ms: now_ms, task: Some(task) };
-            }
-            known.insert(job, last);
-        }
-        previous_ms = now_ms;
-        let to_next_minute = MINUTE_MS - lake.env().now_ms().rem_euclid(MINUTE_MS);
-        tokio::time::sleep(
-            interval.unwrap_or(Duration::from_millis(to_next_minute.unsigned_abs())),
-        )
-        .await;
-        while tasks.try_join_next().is_some() {}
+    memory_bytes: usize,
+    turns: Arc<Semaphore>,
+    /// A view's query can be as heavy as any other.
+    refreshers: Arc<Pool>,
+}
+
+impl Jobs {
+    pub fn new(
+        lake: Lake,
+        address: Option<LakeAddress>,
+        limits: Limits,
+        interval: Option<Duration>,
+    ) -> Self {
+        let api = Api::new(lake.clone(), Limits { time: Duration::MAX, ..limits }, true);
+        let refreshers = api::pool(api, address, Priority::Low);
+        let turns = Arc::new(Semaphore::new(JOBS_AT_ONCE));
+        Self { lake, interval, memory_bytes: limits.memory_bytes, turns, refreshers }
     }
-}
 
-async fn last_success(lake: &Lake, job: &Job, otherwise_ms: i64) -> Last {
-    let report = RunReport::load(lake, job).await.unwrap_or_default();
-    Last { started_ms: report.last_success_ms.unwrap_or(otherwise_ms), task: None }
-}
+    pub async fn run(self, definitions: watch::Receiver<Arc<Definitions>>) {
+        let (lake, mut tasks) = (&self.lake, JoinSet::new());
+        let mut known = BTreeMap::<Job, (i64, Option<AbortHandle>)>::new();
+        let (mut tables, mut previous_ms) = (Compactions::default(), lake.env().now_ms());
+        loop {
+            let (now_ms, definitions) = (lake.env().now_ms(), definitions.borrow().clone());
+            // Each compaction of the round holds a receiver, so this closes when all have ended.
+            let merges = watch::Sender::new(());
+            let compactions = tables.list(lake, &definitions).await;
+            for scheduled in compactions.into_iter().chain(refreshes(&definitions)) {
+                let job = scheduled.job();
+                let (mut last_ms, mut task) = match known.remove(&job) {
+                    Some(last) => last,
+                    None => {
+                        let report = RunReport::load(lake, &job).await.unwrap_or_default();
+                        (report.last_success_ms.unwrap_or(previous_ms), None)
+                    }
+                };
+                let facts = Facts {
+                    last_run_ms: self.interval.is_none().then_some(last_ms),
+                    // Here a run that finds nothing costs no more than looking does.
+                    has_work: Some(true),
+                    is_running: Some(task.as_ref().is_some_and(|task| !task.is_finished())),
+                };
+                if let Step::Start { .. } = plan(&scheduled, facts, now_ms) {
+                    let run = self.clone().in_turn(definitions.clone(), scheduled, merges.clone());
+                    (last_ms, task) = (now_ms, Some(tasks.spawn(run)));
+                }
+                known.insert(job, (last_ms, task));
+            }
+            previous_ms = now_ms;
+            let to_next_minute = MINUTE_MS - lake.env().now_ms().rem_euclid(MINUTE_MS);
+            let to_next_minute = Duration::from_millis(to_next_minute.unsigned_abs());
+            tokio::time::sleep(self.interval.unwrap_or(to_next_minute)).await;
+            while tasks.try_join_next().is_some() {}
+        }
+    }
 
-struct Run {
-    lake: Lake,
-    definitions: Arc<Definitions>,
-    scheduled: Scheduled,
-}
-
-impl Run {
-    /// `compactions` has a channel for each compaction of this round, which closes when it ends.
     fn in_turn(
         self,
-        slots: Arc<Semaphore>,
-        compactions: &mut Vec<watch::Receiver<()>>,
-    ) -> impl Future<Output = ()> + use<> {
-        let (running, ended) = watch::channel(());
-        let mut earlier = Vec::new();
-        match self.scheduled.work {
-            Work::Compact => compactions.push(ended),
-            Work::Refresh => earlier.clone_from(compactions),
-        }
+        definitions: Arc<Definitions>,
+        scheduled: Scheduled,
+        merges: watch::Sender<()>,
+    ) -> impl Future<Output = ()> {
+        let merging = (scheduled.work == Work::Compact).then(|| merges.subscribe());
         async move {
-            let all_ended = futures::future::join_all(earlier.iter_mut().map(|c| c.changed()));
-            // One long compaction must not make every view stale.
-            let _ = tokio::time::timeout(Duration::from_secs(30), all_ended).await;
-            let _slot = slots.acquire().await;
-            let Scheduled { table, work, .. } = &self.scheduled;
-            match self.perform().await {
+            if merging.is_none() {
+                let _ = tokio::time::timeout(LONGEST_WAIT_FOR_MERGES, merges.closed()).await;
+            }
+            let _turn = self.turns.acquire().await;
+            let Scheduled { table, work, .. } = &scheduled;
+            let options = Options { memory_bytes: self.memory_bytes, ..Options::default() };
+            let outcome = match work {
+                Work::Compact => (compact_and_record(&self.lake, &definitions, table, &options))
+                    .await
+                    .map(|report| report.to_string()),
+                Work::Refresh => self.refresh(&scheduled).await,
+            };
+            match outcome {
                 Ok(report) => tracing::debug!(%table, ?work, "{report}"),
                 Err(error) => tracing::error!(%table, ?work, %error, "a scheduled job failed"),
             }
-            drop(running);
+            drop(merging);
         }
     }
 
-    async fn perform(&self) -> Result<String> {
-        let Self { lake, definitions, scheduled: Scheduled { table, work, .. } } = self;
-        match work {
-            Work::Compact => {
-                let options = frazil_compact::Options {
-                    memory_bytes: JOB_MEMORY_BYTES,
-                    ..Default::default()
-                };
-                Ok(frazil_compact::compact_and_record(lake, definitions, table, &options)
-                    .await?
-                    .to_string())
-            }
-            Work::Refresh => {
-                let options = frazil_refresh::Options {
-                    memory_bytes: Some(JOB_MEMORY_BYTES),
-                    ..Default::default()
-                };
-                let refresher = Refresher::new(lake.clone(), definitions.clone());
-                Ok(refresher.refresh(table, &options).await?.to_string())
+    async fn refresh(&self, view: &Scheduled) -> Result<String> {
+        let name: String = view.table.to_sql().bytes().map(|it| format!("%{it:02X}")).collect();
+        let uri = format!("/v1/views/{name}/refresh");
+        let call = Call { method: "POST".into(), uri, body: String::new() };
+        match self.refreshers.answer(call).await {
+            Ok(reply) if reply.status == 200 => Ok(reply.body),
+            Ok(reply) => Err(Error::unavailable(reply.body)),
+            Err(error) => {
+                // A worker that died has recorded nothing.
+                let error = error.during(format_args!("cannot refresh {}", view.table));
+                RunReport::record(&self.lake, &view.job(), Some(&error), BTreeMap::new()).await?;
+                Err(error)
             }
         }
     }

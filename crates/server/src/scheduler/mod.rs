@@ -1,4 +1,4 @@
-//! Keeps the pipelines and the scheduled jobs of a lake running in this process.
+//! Keeps the pipelines and the scheduled jobs of a lake running.
 //!
 //! Nothing here is needed for correctness: any run may be cut short or raced by another process.
 
@@ -8,6 +8,7 @@ mod pipelines;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use cron::Jobs;
 use frazil_definitions::Definitions;
 use frazil_lake::Lake;
 use tokio::sync::watch;
@@ -16,16 +17,12 @@ use tokio_util::sync::CancellationToken;
 const DEFINITIONS_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Returns after `stop`, once the pipelines have committed what they had read.
-pub(crate) async fn run(
-    lake: Lake,
-    definitions: Definitions,
-    job_interval: Option<Duration>,
-    stop: CancellationToken,
-) {
+pub(crate) async fn run(jobs: Jobs, definitions: Definitions, stop: CancellationToken) {
+    let lake = jobs.lake.clone();
     let (sender, definitions) = watch::channel(Arc::new(definitions));
     tokio::join!(
         stop.run_until_cancelled(watch_definitions(&lake, sender)),
-        stop.run_until_cancelled(cron::run(&lake, definitions.clone(), job_interval)),
+        stop.run_until_cancelled(jobs.run(definitions.clone())),
         pipelines::run(&lake, definitions, &stop),
     );
 }

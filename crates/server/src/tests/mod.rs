@@ -50,7 +50,7 @@ impl Site {
         let listener = TcpListener::bind(ANY_PORT).await.unwrap();
         let site = Self::at(lake.clone(), listener.local_addr().unwrap());
         tokio::spawn(
-            axum::serve(listener, crate::router(lake, access.unwrap(), limits)).into_future(),
+            axum::serve(listener, crate::router(lake, None, access.unwrap(), limits)).into_future(),
         );
         site
     }

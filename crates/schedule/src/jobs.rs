@@ -1,4 +1,4 @@
-//! What runs on a cron schedule. `serve` and the scheduled functions take their work from here.
+//! What runs on a cron schedule.
 
 use std::collections::{BTreeMap, BTreeSet};
 
