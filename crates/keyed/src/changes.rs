@@ -4,35 +4,45 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListArray, RecordBatch,
-    StringArray, StructArray,
+    StringArray, StructArray, TimestampMicrosecondArray,
 };
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::UInt64Type;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Context, Offset, Result, Version};
+use frazil_lake::batches::{columns_of, row_positions, typed};
 use frazil_lake::columns::{
-    CHANGE, LOG_NAME, OFFSET, OP, OTHER_KEY, PARTITION, ROW_POSITION, SHARD, SOURCE, UNCHANGED,
+    CHANGE, EVENT_TIME, LOG_NAME, LOG_POSITION, OFFSET, OP, OTHER_KEY, PARTITION, SHARD, SOURCE,
+    UNCHANGED, VERSION,
 };
-use frazil_lake::{Read, ScanFile, Table};
+use frazil_lake::schema::arrow_type;
+use frazil_lake::{KeyId, KeyIndex, Read, ScanFile, Table};
 
-use crate::history::{Event, Gaps, Op, Origin, Place};
-use crate::keys::{KeyId, KeyIndex};
-use crate::stamp::{Stamp, Stamps};
+use crate::fold::{Event, Gaps, Op, Origin, Rank, RowId, Truncation};
+
+/// What a change costs besides its values: its event and its old row's, and its key in the index.
+pub(crate) const BYTES_PER_CHANGE: usize = 280;
 
 pub(crate) struct Changes {
     pub batch: RecordBatch,
-    pub sources: StringArray,
-    pub partitions: Int32Array,
+    sources: StringArray,
+    partitions: Int32Array,
     pub offsets: Int64Array,
     ops: StringArray,
-    stamps: Stamps,
+    versions: Int64Array,
+    /// Checksums of names. Empty where no log has one.
+    logs: Vec<u32>,
+    log_positions: Int64Array,
+    times: TimestampMicrosecondArray,
     shards: Option<StringArray>,
     unchanged: ListArray,
     other_keys: StructArray,
 }
 
 impl Changes {
-    /// The read that gives such batches, with `more` columns.
-    pub fn read<'a>(changelog: &Table, more: impl IntoIterator<Item = &'a String>) -> Read {
+    /// The columns of such batches, and `more`.
+    pub fn columns<'a>(
+        changelog: &Table,
+        more: impl IntoIterator<Item = &'a String>,
+    ) -> Vec<&'a str> {
         let mut names =
             Vec::from_iter([SOURCE, PARTITION, OFFSET, SHARD].into_iter().chain(CHANGE));
         names.retain(|name| ![LOG_NAME, SHARD].contains(name) || changelog.column(name).is_ok());
@@ -41,16 +51,33 @@ impl Changes {
                 names.push(name);
             }
         }
-        Read::columns(names)
+        names
+    }
+
+    pub fn read<'a>(changelog: &Table, more: impl IntoIterator<Item = &'a String>) -> Read {
+        Read::columns(Self::columns(changelog, more))
     }
 
     pub fn new(batch: RecordBatch) -> Result<Self> {
+        let names = batch.column_by_name(LOG_NAME).filter(|it| it.null_count() < it.len());
+        let names = names.map(|_| typed::<StringArray>(&batch, LOG_NAME)).transpose()?;
+        let mut last = ("", 0);
+        let logs = names.iter().flatten().map(|name| {
+            let name = name.unwrap_or_default();
+            if name != last.0 {
+                last = (name, crc32fast::hash(name.as_bytes()));
+            }
+            last.1
+        });
         Ok(Self {
             sources: typed(&batch, SOURCE)?,
             partitions: typed(&batch, PARTITION)?,
             offsets: typed(&batch, OFFSET)?,
             ops: typed(&batch, OP)?,
-            stamps: Stamps::of(&batch)?,
+            versions: typed(&batch, VERSION)?,
+            logs: logs.collect(),
+            log_positions: typed(&batch, LOG_POSITION)?,
+            times: typed(&batch, EVENT_TIME)?,
             shards: shards_in(&batch).cloned(),
             unchanged: typed(&batch, UNCHANGED)?,
             other_keys: typed(&batch, OTHER_KEY)?,
@@ -70,8 +97,9 @@ impl Changes {
     }
 
     pub fn other_keys(&self, key: &[String]) -> Result<Vec<ArrayRef>> {
-        let column = |name: &String| self.other_keys.column_by_name(name).cloned();
-        key.iter().map(|name| column(name).ok_or_else(|| damaged(OTHER_KEY))).collect()
+        let (fields, columns, _) = self.other_keys.clone().into_parts();
+        let fields = fields.iter().map(|field| field.name()).zip(columns);
+        columns_of(&RecordBatch::try_from_iter(fields).or_internal(OTHER_KEY)?, key)
     }
 
     pub fn has_key_changes(&self) -> bool {
@@ -96,8 +124,36 @@ impl Changes {
         Op::of(self.ops.value(row))
     }
 
-    pub fn stamp(&self, row: usize) -> Stamp {
-        self.stamps.at(row)
+    pub fn rank(&self, row: usize) -> Rank {
+        Rank {
+            version: Version(self.versions.value(row)),
+            log: self.logs.get(row).copied().unwrap_or(0),
+            log_position: self.log_positions.is_valid(row).then(|| self.log_positions.value(row)),
+            time_us: if self.has_time(row) { self.times.value(row) } else { 0 },
+        }
+    }
+
+    pub fn has_time(&self, row: usize) -> bool {
+        self.times.is_valid(row)
+    }
+
+    /// The source, the partition and the offset.
+    pub fn origin(&self, row: usize) -> (&str, i32, Offset) {
+        (self.sources.value(row), self.partitions.value(row), Offset(self.offsets.value(row)))
+    }
+
+    /// Each with its row and its shard.
+    pub fn truncations(&self) -> impl Iterator<Item = (usize, Option<String>, Truncation)> {
+        (0..self.len()).filter(|row| self.op(*row).is_none()).map(|row| {
+            let ((source, partition, _), rank) = (self.origin(row), self.rank(row));
+            let truncation = Truncation { source: source.to_owned(), partition, rank };
+            (row, self.shard(row).map(str::to_owned), truncation)
+        })
+    }
+
+    pub fn carries(&self) -> Result<Self> {
+        let wanted = Vec::from_iter((0..self.len()).map(|row| self.is_carry(row)));
+        Self::new(self.batch.clone())?.filter(&wanted.into())
     }
 
     pub fn shard(&self, row: usize) -> Option<&str> {
@@ -135,9 +191,9 @@ impl<'a> EventMaker<'a> {
     }
 
     /// `None` for a TRUNCATE.
-    pub fn event(&mut self, row: usize, key: KeyId, origin: Origin, place: Place) -> Option<Event> {
+    pub fn event(&mut self, row: usize, key: KeyId, origin: Origin, id: RowId) -> Option<Event> {
         let (op, gaps) = (self.changes.op(row)?, self.gaps(row));
-        Some(Event { gaps, ..Event::new(key, self.changes.stamp(row), origin, op, place) })
+        Some(Event { gaps, ..Event::new(key, self.changes.rank(row), origin, op, id) })
     }
 
     fn gaps(&mut self, row: usize) -> Option<Arc<Gaps>> {
@@ -163,17 +219,20 @@ impl<'a> EventMaker<'a> {
     }
 }
 
-pub(crate) fn columns_of(batch: &RecordBatch, names: &[String]) -> Result<Vec<ArrayRef>> {
-    let column = |name: &String| batch.column_by_name(name).cloned().ok_or_else(|| damaged(name));
-    names.iter().map(column).collect()
+pub(crate) fn key_index(changelog: &Table, key: &[String]) -> Result<KeyIndex> {
+    let key_type = |name: &String| arrow_type(&changelog.column(name)?.field_type);
+    KeyIndex::new(key.iter().map(key_type).collect::<Result<_>>()?)
 }
 
-/// The place of a row of a batch that was read with row positions.
-pub(crate) fn place_in_file(batch: &RecordBatch, source: usize, row: usize) -> Result<Place> {
-    let positions = batch.columns().last().and_then(|last| last.as_primitive_opt::<UInt64Type>());
-    let position = positions.ok_or_else(|| damaged(ROW_POSITION))?.value(row);
-    let row = u32::try_from(position).or_invalid("a data file has over 4 billion rows")?;
-    Ok(Place { source: source as u32, row })
+pub(crate) fn may_have_key_changes(table: &Table, file: &ScanFile, key: &[String]) -> bool {
+    let other_key = table.schema().field_by_name(&format!("{OTHER_KEY}.{}", key[0]));
+    table.column(OTHER_KEY).is_ok()
+        && other_key.is_none_or(|column| file.bounds(column).nulls != Some(file.rows()))
+}
+
+/// A row of a batch that was read with row positions.
+pub(crate) fn row_in_file(batch: &RecordBatch, input: usize, row: usize) -> Result<RowId> {
+    RowId::new(input, row_positions(batch)?[row])
 }
 
 /// The bounds of a whole-number column in a file. Unknown ones are as wide as can be.
@@ -184,15 +243,4 @@ pub(crate) fn span(table: &Table, file: &ScanFile, column: &str) -> (i64, i64) {
         Ok(bounds) => bounds.integers().unwrap_or((i64::MIN, i64::MAX)),
         Err(_) => (i64::MIN, i64::MAX),
     }
-}
-
-pub(crate) fn typed<A: Array + Clone + 'static>(batch: &RecordBatch, name: &str) -> Result<A> {
-    let column = batch.column_by_name(name).and_then(|column| column.as_any().downcast_ref());
-    column.cloned().ok_or_else(|| damaged(name))
-}
-
-fn damaged(column: &str) -> Error {
-    Error::needs_repair(format_args!(
-        "column {column} is missing or has another type than Frazil gave it. Restore it."
-    ))
 }

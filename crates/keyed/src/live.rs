@@ -7,17 +7,18 @@ use arrow::datatypes::SchemaRef;
 use frazil_base::{Error, Result};
 use frazil_lake::catalog::PublishedView;
 use frazil_lake::columns::{LIVE_SUFFIX, LOG_NAME};
-use frazil_lake::schema::{conform_batch, to_arrow};
+use frazil_lake::schema::conform_batch;
 use frazil_lake::{BatchStream, OpenFile, Read, ScanFile, Table, each_offset, offset_of};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use iceberg::spec::Schema;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::fold::{budget_for, changes_that_fit, fold};
-use crate::folded::Projection;
-use crate::keys::Shard;
+use crate::changes::BYTES_PER_CHANGE;
+use crate::load::Pass;
+use crate::passes::{budget_for, changes_that_fit, fold};
 use crate::pin::{Pin, following, is_counted, merged_cursor};
+use crate::rows::Projection;
+use crate::shard::Shard;
 use crate::sql::{Dialect, LiveSql};
 use crate::window::{Pruning, Window, truncations};
 
@@ -26,8 +27,7 @@ pub struct Live {
     /// Its table has the columns that the next merge leaves.
     pin: Pin,
     stored: Table,
-    schema: Arc<Schema>,
-    arrow_schema: SchemaRef,
+    columns: Projection,
 }
 
 #[derive(Clone)]
@@ -46,8 +46,7 @@ impl Live {
         let mut pin = Pin::new(table.clone()).await?;
         pin.table = following(&table, &pin.changelog)?;
         pin.key = pin.table.key();
-        let schema = Arc::new(pin.schema()?);
-        Ok(Self { arrow_schema: to_arrow(&schema)?, schema, pin, stored: table })
+        Ok(Self { columns: Projection::all(&pin.table)?, pin, stored: table })
     }
 
     /// For reading only.
@@ -61,7 +60,7 @@ impl Live {
 
     /// The table's columns as the next merge leaves them, all nullable.
     pub fn schema(&self) -> SchemaRef {
-        self.arrow_schema.clone()
+        self.columns.arrow.clone()
     }
 
     /// From metadata alone. It is exact unless a file holds both merged and unmerged changes.
@@ -91,8 +90,7 @@ impl Live {
                 table.name()
             )));
         }
-        let names = self.arrow_schema.fields().iter().map(|field| field.name().as_str());
-        let names = names.filter(|name| self.changelog().column(name).is_ok());
+        let names = self.columns.names_in(changelog).map(String::as_str);
         let columns = names.map(|name| (name, self.stored.column(name).is_ok())).collect();
         let (former_names, names_logs) =
             (changelog.former_names(), changelog.column(LOG_NAME).is_ok());
@@ -102,9 +100,7 @@ impl Live {
 
     /// The view as a catalog holds it.
     pub fn published(&self) -> Result<PublishedView> {
-        let fields = self.schema.as_struct().fields().iter().enumerate();
-        let shared = fields.filter(|(_, field)| self.changelog().column(&field.name).is_ok());
-        let schema = Projection::new(&self.schema, shared.map(|(index, _)| index))?.schema;
+        let schema = Projection::new(self.table(), self.columns.names_in(self.changelog()))?.schema;
         let sql =
             Dialect::ALL.map(|dialect| Ok((dialect.name().to_owned(), self.sql(dialect, None)?)));
         Ok(PublishedView {
@@ -117,7 +113,7 @@ impl Live {
     pub fn checksum(&self) -> String {
         let view = format!(
             "{} {}",
-            self.schema.as_struct(),
+            self.columns.schema.as_struct(),
             self.sql(Dialect::DuckDb, None).unwrap_or_default()
         );
         format!("{:08x}", crc32fast::hash(view.as_bytes()))
@@ -152,7 +148,8 @@ impl Live {
 
 /// The view's rows, as streams that can run side by side.
 async fn pieces(live: Live, scan: LiveScan) -> Result<VecDeque<BatchStream>> {
-    let projection = Projection::new(&live.schema, scan.columns.iter().copied())?;
+    let names = scan.columns.iter().filter_map(|column| live.columns.names.get(*column));
+    let projection = Projection::new(live.table(), names)?;
     let window = Window::new(&live.pin, &live.pin.unmerged, truncations(&live.pin).await?).await?;
     let window = Arc::new(Window { pruning: scan.keep.clone(), ..window });
     let (changed, mut hidden) = match live.is_behind() {
@@ -178,24 +175,27 @@ async fn overlay(
     let budget = budget_for(scan.memory_bytes);
     let fit = changes_that_fit(&window.changelog, &window.changes, projection, budget).await?;
     let changes: u64 = window.changes.iter().map(ScanFile::rows).sum();
-    let shards = Vec::from_iter(Shard::all(changes.div_ceil(fit).max(1)));
-    let run = || fold(window.clone(), projection.clone(), shards.clone(), budget);
+    let holds_values = changes <= fit;
+    let events_that_fit = (budget / BYTES_PER_CHANGE / 5 * 4).max(1) as u64;
+    let shards = if holds_values { 1 } else { changes.div_ceil(events_that_fit) };
+    let passes = Vec::from_iter(Shard::all(shards).map(|shard| Pass { shard, holds_values }));
+    let run = || fold(window.clone(), projection.clone(), passes.clone(), budget);
 
     let mut hidden = window.emptied_rows().await?;
     let (mut folds, mut whole) = (run(), None);
-    while let Some(mut folded) = folds.try_next().await? {
-        for (file, rows) in std::mem::take(&mut folded.removed) {
+    while let Some(folded) = folds.try_next().await? {
+        for (file, rows) in folded.removed {
             hidden.entry(file).or_default().extend(rows);
         }
-        whole = (folded.shard.count == 1).then(|| Arc::new(folded));
+        whole = (folded.shard.count == 1).then(|| Arc::new(folded.rows));
     }
     let changed = match whole {
-        Some(folded) => {
-            let parts = scan.partitions.min(folded.rows_to_write() / 8192).max(1);
-            (0..parts).map(|index| folded.rows(index, parts)).collect()
+        Some(rows) => {
+            let parts = scan.partitions.min(rows.count() / 8192).max(1);
+            (0..parts).map(|index| rows.part(index, parts)).collect()
         }
         // The shards do not fit in memory together, so each is folded again when its turn comes.
-        None => vec![run().map_ok(|folded| Arc::new(folded).rows(0, 1)).try_flatten().boxed()],
+        None => vec![run().map_ok(|folded| Arc::new(folded.rows).part(0, 1)).try_flatten().boxed()],
     };
     Ok((changed, hidden))
 }

@@ -3,31 +3,44 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::ArrayRef;
 use frazil_base::Result;
-use frazil_lake::columns::{OTHER_KEY, VERSION};
-use frazil_lake::schema::{arrow_type, conform_batch};
-use frazil_lake::{OpenFile, Read, ScanFile};
+use frazil_lake::batches::{bytes_held, bytes_of, columns_of};
+use frazil_lake::columns::VERSION;
+use frazil_lake::{KeyId, KeyIndex, OpenFile, Read, ScanFile};
 use futures::TryStreamExt;
 
-use crate::changes::{Changes, EventMaker, columns_of, span};
-use crate::folded::{Findings, Projection, Source};
-use crate::history::{Event, Op, Origin, Place};
-use crate::keys::{KeyId, KeyIndex, Shard};
-use crate::parallel::{bytes_held, scan};
+use crate::changes::{
+    BYTES_PER_CHANGE, Changes, EventMaker, key_index, may_have_key_changes, row_in_file, span,
+};
+use crate::fold::{Event, Op, Origin, RowId};
+use crate::folded::Findings;
+use crate::rows::{Input, Projection};
+use crate::shard::Shard;
 use crate::window::Window;
 
-/// What a change costs besides its values: its event and its old row's, and its key in the index.
-pub(crate) const BYTES_PER_CHANGE: usize = 280;
+/// A shard is not split further than this, whatever it takes.
+const MAX_SHARDS: u64 = 1 << 16;
+
+/// One reading of the changelog.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass {
+    pub shard: Shard,
+    /// Else they stay in their files until rows are made of them.
+    pub holds_values: bool,
+}
 
 pub(crate) struct Loaded {
     pub index: KeyIndex,
     pub events: Vec<Event>,
-    /// Starts with the table's files, so that a row's source is the index of its file.
-    pub sources: Vec<Source>,
+    /// Starts with the table's files, so that a row's input is the index of its file.
+    pub inputs: Vec<Input>,
     pub carries: Carries,
     pub findings: Findings,
-    bytes: usize,
+    /// Keys with a tombstone whose delete the last merge took, or passed over as a repeat.
+    pub parted_tombstones: Vec<KeyId>,
+    event_bytes: usize,
+    value_bytes: usize,
     /// Deletes less creates, among the key changes at each log position.
     open_key_changes: BTreeMap<Option<i64>, i64>,
 }
@@ -43,51 +56,58 @@ pub(crate) struct Carries {
     pub disturbed: Vec<KeyId>,
 }
 
-/// `None` if the shard takes more than `budget` bytes, and can be split.
+/// If the pass takes more than `budget` bytes, gives the smaller ones to run in its place.
 pub(crate) async fn load(
     window: &Arc<Window>,
     projection: &Projection,
-    shard: Shard,
+    pass: Pass,
     budget: usize,
-) -> Result<Option<Loaded>> {
-    let key_type = |name: &String| arrow_type(&window.changelog.column(name)?.field_type);
-    let rows_of = |file: &ScanFile| Source::File(window.table.clone(), file.clone());
+) -> Result<Result<Loaded, Vec<Pass>>> {
+    let changelog = &window.changelog;
     let mut loaded = Loaded {
-        index: KeyIndex::new(window.key.iter().map(key_type).collect::<Result<_>>()?)?,
+        index: key_index(changelog, &window.key)?,
         events: Vec::new(),
-        sources: window.rows.iter().map(rows_of).collect(),
+        inputs: Input::files(&window.table, &window.rows),
         carries: Carries::default(),
         findings: Findings::default(),
-        bytes: 0,
+        parted_tombstones: Vec::new(),
+        event_bytes: 0,
+        value_bytes: 0,
         open_key_changes: BTreeMap::new(),
     };
+    if !pass.holds_values {
+        loaded.inputs.extend(Input::files(changelog, &window.changes));
+    }
     loaded.add_merged_carries(window).await?;
 
-    let read = Changes::read(
-        &window.changelog,
-        window.key.iter().chain(projection.names_in(&window.changelog)),
-    );
+    let values = projection.names_in(changelog).filter(|_| pass.holds_values);
+    let read = Changes::read(changelog, window.key.iter().chain(values));
     let within = window.clone();
-    let only_new = move |_, batch| within.only(Origin::New, Changes::new(batch)?);
+    let only_new = move |file, batch| Ok((file, within.only(Origin::New, Changes::new(batch)?)?));
     let within = window.clone();
     let choose = move |file: &ScanFile, open: &OpenFile| Read {
         row_groups: within.row_groups(file, open),
+        row_positions: !pass.holds_values,
         ..read.clone()
     };
-    let mut batches = scan(&window.changelog, window.changes.clone(), choose, only_new);
+    let mut batches = changelog.scan(window.changes.clone(), budget / 2, choose, only_new);
     let mut first_key = None;
     let mut has_several_keys = false;
-    while let Some(changes) = batches.try_next().await? {
+    while let Some((file, changes)) = batches.try_next().await? {
         let known = loaded.events.len();
-        loaded.add_new(window, projection, shard, changes)?;
+        loaded.add_new(window, projection, pass, file, changes)?;
         let mut keys = loaded.events[known..].iter().map(|event| event.key);
         has_several_keys = has_several_keys || keys.any(|key| *first_key.get_or_insert(key) != key);
-        if loaded.bytes > budget && has_several_keys {
-            return Ok(None);
+        if loaded.event_bytes + loaded.value_bytes <= budget {
+            continue;
+        } else if loaded.value_bytes > loaded.event_bytes {
+            return Ok(Err(vec![Pass { holds_values: false, ..pass }]));
+        } else if has_several_keys && pass.shard.count < MAX_SHARDS {
+            return Ok(Err(pass.shard.halves().map(|shard| Pass { shard, ..pass }).into()));
         }
     }
     loaded.findings.awaits_other_half = loaded.open_key_changes.values().any(|open| *open > 0);
-    Ok(Some(loaded))
+    Ok(Ok(loaded))
 }
 
 impl Loaded {
@@ -96,19 +116,18 @@ impl Loaded {
             return Ok(());
         };
         let changelog = &window.changelog;
-        let other_key = changelog.schema().field_by_name(&format!("{OTHER_KEY}.{}", window.key[0]));
         let mut files = changelog.files().await?;
         files.retain(|file| {
-            span(changelog, file, VERSION).0 <= last
-                && other_key.is_none_or(|column| file.bounds(column).nulls != Some(file.rows()))
+            span(changelog, file, VERSION).0 <= last.0
+                && may_have_key_changes(changelog, file, &window.key)
         });
         let (read, within) = (Changes::read(changelog, &window.key), window.clone());
         let only_carries =
-            move |_, batch| carries_among(within.only(Origin::Merged, Changes::new(batch)?)?);
-        let mut batches = scan(changelog, files, move |_, _| read.clone(), only_carries);
+            move |_, batch| within.only(Origin::Merged, Changes::new(batch)?)?.carries();
+        let mut batches = changelog.scan(files, usize::MAX, move |_, _| read.clone(), only_carries);
         while let Some(carries) = batches.try_next().await? {
             for (row, old_key) in self.link(&window.key, &carries)?.into_iter().enumerate() {
-                let position = carries.stamp(row).log_position.unwrap_or(i64::MAX);
+                let position = carries.rank(row).log_position.unwrap_or(i64::MAX);
                 let last = self.carries.merged.entry(old_key).or_insert(position);
                 *last = position.max(*last);
             }
@@ -128,30 +147,45 @@ impl Loaded {
         &mut self,
         window: &Window,
         projection: &Projection,
-        shard: Shard,
+        Pass { shard, holds_values }: Pass,
+        file: usize,
         mut changes: Changes,
     ) -> Result<()> {
         let keys = columns_of(&changes.batch, &window.key)?;
         self.note_across_shards(&window.key, &keys, &changes)?;
         self.findings.changes_of_all_shards += changes.len() as u64;
         if shard.count > 1 {
-            changes = changes.filter(&self.index.rows_in(shard, &keys)?)?;
+            changes = changes.filter(&shard.rows(&self.index, &keys)?)?;
         }
         if let Some(pruning) = &window.pruning
             && let Some(kept) = pruning.keeps_keys(&columns_of(&changes.batch, &window.key)?)
         {
             changes = changes.filter(&kept)?;
         }
-        let keys = self.index.insert(&columns_of(&changes.batch, &window.key)?)?;
+        let keys = columns_of(&changes.batch, &window.key)?;
+        let numbers = self.index.insert(&keys)?;
         let mut maker = EventMaker::new(&changes, &projection.names, &window.key, &self.index)?;
-        let source = self.sources.len() as u32;
-        self.events.extend(keys.into_iter().enumerate().filter_map(|(row, key)| {
-            maker.event(row, key, Origin::New, Place { source, row: row as u32 })
-        }));
-        let values = conform_batch(&changes.batch, &projection.schema)?;
-        self.bytes += bytes_held(&values) + changes.len() * BYTES_PER_CHANGE;
+        let has_log = window.state.merged.is_some_and(|merged| merged.log_position.is_some());
+        for (row, key) in numbers.into_iter().enumerate() {
+            let id = match holds_values {
+                true => RowId { input: self.inputs.len() as u32, row: row as u32 },
+                false => row_in_file(&changes.batch, window.rows.len() + file, row)?,
+            };
+            let Some(event) = maker.event(row, key, Origin::New, id) else { continue };
+            if has_log && event.is_bare_delete() && window.is_first(changes.origin(row)) {
+                self.parted_tombstones.push(key);
+            }
+            self.events.push(event);
+        }
+        self.event_bytes += changes.len() * BYTES_PER_CHANGE;
         self.findings.changes += changes.len() as u64;
-        self.sources.push(Source::Batch(values));
+        if holds_values {
+            let held = projection.hold(&changes.batch)?;
+            self.value_bytes += bytes_held(&held.batch);
+            self.inputs.push(Input::Batch(held));
+        } else {
+            self.event_bytes += keys.iter().map(|column| 2 * bytes_of(column)).sum::<usize>();
+        }
         Ok(())
     }
 
@@ -162,11 +196,11 @@ impl Loaded {
         keys: &[ArrayRef],
         changes: &Changes,
     ) -> Result<()> {
-        let stamps = (0..changes.len()).map(|row| changes.stamp(row));
-        self.findings.highest = stamps.chain(self.findings.highest).reduce(|a, b| a.covering(b));
+        let ranks = (0..changes.len()).map(|row| changes.rank(row));
+        self.findings.highest = ranks.chain(self.findings.highest).reduce(|a, b| a.covering(b));
         if !self.carries.merged.is_empty() {
             for (row, key) in self.index.find(keys)? {
-                let position = changes.stamp(row).log_position;
+                let position = changes.rank(row).log_position;
                 if self.carries.merged.get(&key).is_some_and(|last| position <= Some(*last)) {
                     self.carries.disturbed.push(key);
                 }
@@ -177,17 +211,12 @@ impl Loaded {
         }
         for row in (0..changes.len()).filter(|row| changes.is_key_change(*row)) {
             let is_first_half = changes.op(row) == Some(Op::Delete) && !changes.is_carry(row);
-            let open = self.open_key_changes.entry(changes.stamp(row).log_position).or_default();
+            let open = self.open_key_changes.entry(changes.rank(row).log_position).or_default();
             *open += if is_first_half { 1 } else { -1 };
         }
-        let carries = carries_among(Changes::new(changes.batch.clone())?)?;
-        let versions = (0..carries.len()).map(|row| carries.stamp(row).version);
+        let carries = changes.carries()?;
+        let versions = (0..carries.len()).map(|row| carries.rank(row).version);
         self.findings.last_carry = versions.max().max(self.findings.last_carry);
         self.link(key, &carries).map(drop)
     }
-}
-
-fn carries_among(changes: Changes) -> Result<Changes> {
-    let wanted: Vec<_> = (0..changes.len()).map(|row| changes.is_carry(row)).collect();
-    changes.filter(&BooleanArray::from(wanted))
 }

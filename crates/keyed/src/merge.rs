@@ -9,24 +9,26 @@ use std::sync::Arc;
 use frazil_base::{Error, Result};
 use frazil_lake::catalog::TableName;
 use frazil_lake::{
-    Alteration, Cursor, NewFile, Operation, PortableFile, Position, Rewrite, Rewriting, Table,
+    Alteration, Cursor, NewFile, Operation, PortableFile, Position, Removal, Rewrite, Rewriting,
+    Table,
 };
-use futures::future::{BoxFuture, try_join_all};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use crate::fold::{budget_for, changes_that_fit, fold};
-use crate::folded::{Findings, Folded, Projection};
-use crate::keys::Shard;
+use crate::fold::Truncations;
+use crate::folded::Findings;
+use crate::load::Pass;
+use crate::passes::{budget_for, changes_that_fit, fold};
 use crate::pin::{INPUT, Pin, catching_up, following, merged_cursor};
+use crate::rows::{NewRows, Projection};
+use crate::shard::Shard;
 use crate::state::InPosition;
-use crate::truncate::Truncations;
 use crate::window::{Window, await_other_half, truncations};
 
 /// What one writer may hold: a row group and an unfinished file, within its share of the limit.
 const MEMORY_PER_WRITER: usize = 400 << 20;
 const ROWS_PER_WRITER: usize = 100_000;
-const DELETE_FILES_AT_ONCE: usize = 8;
 
 pub struct Merge {
     window: Arc<Window>,
@@ -83,7 +85,7 @@ impl Merge {
             return Box::pin(Self::plan(altered, memory_bytes, workers)).await;
         }
 
-        let (projection, budget) = (all_columns(&pin)?, budget_for(memory_bytes));
+        let (projection, budget) = (Projection::all(&pin.table)?, budget_for(memory_bytes));
         let fit =
             changes_that_fit(&pin.changelog, &pin.unmerged.files, &projection, budget).await?;
         let mut part = pin.unmerged.first(fit.saturating_mul(workers.max(1) as u64)).await?;
@@ -199,7 +201,7 @@ impl MergeTask {
         }
         let part = pin.unmerged.ending_at(&self.to);
         let window = Window::new(&pin, &part, self.truncations.clone()).await?;
-        self.run_in(Arc::new(window), all_columns(&pin)?).await.map(Some)
+        self.run_in(Arc::new(window), Projection::all(&pin.table)?).await.map(Some)
     }
 
     async fn run_in(&self, window: Arc<Window>, projection: Projection) -> Result<MergeOutput> {
@@ -207,20 +209,25 @@ impl MergeTask {
         let is_first_task = self.shard.index == 0;
         let mut removed =
             if is_first_task { window.emptied_rows().await? } else { BTreeMap::new() };
-        let mut shards =
-            fold(window.clone(), projection, vec![self.shard], budget_for(self.memory_bytes));
-        let mut files = Vec::new();
-        while let Some(mut folded) = shards.try_next().await? {
-            for (file, rows) in std::mem::take(&mut folded.removed) {
+        let pass = Pass { shard: self.shard, holds_values: true };
+        let mut passes =
+            fold(window.clone(), projection, vec![pass], budget_for(self.memory_bytes));
+        let (table, mut files) = (&window.table, Vec::new());
+        while let Some(folded) = passes.try_next().await? {
+            for (file, rows) in folded.removed {
                 removed.entry(file).or_default().extend(rows);
             }
-            output.rows_written += folded.rows_to_write() as u64;
-            output.findings.absorb(std::mem::take(&mut folded.findings));
-            files.extend(write_rows(&window.table, Arc::new(folded), self.memory_bytes).await?);
+            output.rows_written += folded.rows.count() as u64;
+            output.findings.absorb(folded.findings);
+            files.extend(write_rows(table, Arc::new(folded.rows), self.memory_bytes).await?);
         }
         output.rows_removed = removed.values().map(|rows| rows.len() as u64).sum();
-        output.touched = removed.keys().map(|file| window.rows[*file].path().to_owned()).collect();
-        files.extend(write_deletes(&window, removed).await?);
+        let of_file =
+            |(file, rows): (usize, _)| (window.rows[file].clone(), rows, Removal::AddDeleteFile);
+        let removed = Vec::from_iter(removed.into_iter().map(of_file));
+        let deletes = table.remove_rows(removed, &mut table.writer()).await?;
+        output.touched = deletes.depends_on.iter().map(|file| file.path().to_owned()).collect();
+        files.extend(deletes.added);
         output.files =
             files.iter().map(|file| file.to_portable(&window.table)).collect::<Result<_>>()?;
         Ok(output)
@@ -237,21 +244,15 @@ impl MergeOutput {
     }
 }
 
-fn all_columns(pin: &Pin) -> Result<Projection> {
-    let schema = pin.schema()?;
-    Projection::new(&schema, 0..schema.as_struct().fields().len())
-}
-
 async fn write_rows(
     table: &Table,
-    folded: Arc<Folded>,
+    rows: Arc<NewRows>,
     memory_bytes: usize,
 ) -> Result<Vec<NewFile>> {
-    let worthwhile =
-        (folded.rows_to_write() / ROWS_PER_WRITER).min(memory_bytes / MEMORY_PER_WRITER);
+    let worthwhile = (rows.count() / ROWS_PER_WRITER).min(memory_bytes / MEMORY_PER_WRITER);
     let writers = worthwhile.clamp(1, table.env().parallelism());
     let write_part = |index| {
-        let (mut rows, mut writer) = (folded.rows(index, writers), table.writer());
+        let (mut rows, mut writer) = (rows.part(index, writers), table.writer());
         table.env().spawn(async move {
             while let Some(batch) = rows.try_next().await? {
                 writer.write(&batch).await?;
@@ -261,15 +262,4 @@ async fn write_rows(
     };
     let parts: Vec<_> = (0..writers).map(write_part).collect();
     Ok(try_join_all(parts).await?.concat())
-}
-
-async fn write_deletes(
-    window: &Window,
-    removed: BTreeMap<usize, Vec<u64>>,
-) -> Result<Vec<NewFile>> {
-    let write_one = |(file, rows): (usize, Vec<u64>)| -> BoxFuture<'static, Result<NewFile>> {
-        let (table, file) = (window.table.clone(), window.rows[file].clone());
-        window.table.env().spawn(async move { table.write_position_deletes(&file, rows).await })
-    };
-    stream::iter(removed).map(write_one).buffered(DELETE_FILES_AT_ONCE).boxed().try_collect().await
 }

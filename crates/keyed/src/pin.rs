@@ -2,13 +2,10 @@
 //!
 //! The table is loaded first, so the changelog always covers the table's position.
 
-use std::sync::Arc;
-
-use frazil_base::{Context, Error, ErrorKind, Result};
+use frazil_base::{Error, ErrorKind, Result};
 use frazil_lake::catalog::TableName;
 use frazil_lake::columns::{CHANGELOG_SUFFIX, ROW_HASH, VERSION, is_bookkeeping};
 use frazil_lake::{Alteration, Appended, Cursor, Table, TableKind};
-use iceberg::spec::{NestedField, Schema};
 
 /// The name of the changelog among a keyed table's inputs.
 pub(crate) const INPUT: &str = "changelog";
@@ -64,13 +61,6 @@ impl Pin {
             _ => error,
         })?;
         Ok(Self { table, changelog, key, unmerged })
-    }
-
-    /// The table's columns, all optional.
-    pub fn schema(&self) -> Result<Schema> {
-        let fields = self.table.schema().as_struct().fields().iter();
-        let optional = fields.map(|f| Arc::new(NestedField { required: false, ..(**f).clone() }));
-        Schema::builder().with_fields(optional).build().or_internal("the live view's columns")
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use frazil_lake::catalog::TableName;
 use frazil_lake::columns::{CHANGELOG_SUFFIX, SHARD, is_bookkeeping};
 
-use crate::stamp::{NEAR_VERSIONS, PARTITION_SLOTS};
+use crate::fold::{NEAR_VERSIONS, PARTITION_SLOTS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use frazil_base::Result;
 use frazil_base::stored::Stored;
+use frazil_base::{Result, Version};
 use frazil_lake::{Position, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::stamp::Stamp;
-use crate::truncate::Truncations;
+use crate::fold::{Rank, Truncations};
 
 /// Every snapshot repeats the list, so it stays short.
 const LISTED_ROWS: usize = 50;
@@ -36,12 +35,12 @@ pub trait InPosition: Stored + Default + PartialEq {
 #[serde(default)]
 pub(crate) struct FoldState {
     /// Covers every merged change, so that a merge can tell when none of them matters to it.
-    pub merged: Option<Stamp>,
+    pub merged: Option<Rank>,
     /// Changes that arrive late are tested against these.
     #[serde(flatten)]
     pub truncations: Truncations,
     /// The highest version of a merged key change that took values from its old key.
-    pub last_carry: Option<i64>,
+    pub last_carry: Option<Version>,
     pub unknown: UnknownValues,
     /// Where rows are counted: the deletes that have found no row.
     pub unmatched_deletes: i64,
@@ -61,17 +60,17 @@ impl InPosition for FoldState {
 /// A row is named by its `_version`, which keeps users' keys out of the table's metadata.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct UnknownValues {
-    rows: Vec<(i64, Vec<String>)>,
+    rows: Vec<(Version, Vec<String>)>,
     /// Rows past the end of the list. They are not followed, so this count never falls.
     unlisted: u64,
 }
 
 impl UnknownValues {
-    pub fn by_version(&self) -> BTreeMap<i64, &[String]> {
-        self.rows.iter().map(|(version, columns)| (*version, columns.as_slice())).collect()
+    pub fn by_version(&self) -> BTreeMap<Version, Vec<String>> {
+        self.rows.iter().cloned().collect()
     }
 
-    pub fn add(&mut self, version: i64, columns: Vec<String>) {
+    pub fn add(&mut self, version: Version, columns: Vec<String>) {
         match self.rows.len() < LISTED_ROWS {
             true => self.rows.push((version, columns)),
             false => self.unlisted += 1,
@@ -83,7 +82,7 @@ impl UnknownValues {
         more.rows.into_iter().for_each(|(version, columns)| self.add(version, columns));
     }
 
-    pub fn forget(&mut self, versions: &[i64]) {
+    pub fn forget(&mut self, versions: &[Version]) {
         self.rows.retain(|(version, _)| !versions.contains(version));
     }
 }

@@ -4,21 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use frazil_base::{Error, Offset, Result, SnapshotId};
+use frazil_base::{Error, Offset, Result, SnapshotId, Version};
 use frazil_lake::columns::{LOG_POSITION, PARTITION, SHARD, VERSION};
 use frazil_lake::{
     Appended, Cursor, OpenFile, Read, ScanFile, Table, each_offset, id_of, offset_of,
 };
 use futures::TryStreamExt;
 
-use crate::changes::{Changes, place_in_file, shards_in, span};
+use crate::changes::{Changes, row_in_file, shards_in, span};
 use crate::dropped::DroppedChanges;
-use crate::history::Origin;
-use crate::parallel::scan;
+use crate::fold::{NEAR_VERSIONS, Origin, Truncation, Truncations};
 use crate::pin::{Pin, how_to_rebuild, merged_cursor};
-use crate::stamp::NEAR_VERSIONS;
 use crate::state::{FoldState, InPosition};
-use crate::truncate::{Truncation, Truncations};
 
 const DAY_MS: i64 = 86_400_000;
 const HOLD_PREFIX: &str = "key changes, day ";
@@ -50,7 +47,7 @@ pub(crate) struct Window {
     pub part: Appended,
     pub state: FoldState,
     /// The highest version that retention has dropped.
-    pub horizon: i64,
+    pub horizon: Version,
     /// The fold need not name the rows to remove from the parts that this rules out, nor be right
     /// about the keys that it rules out.
     pub pruning: Option<Arc<dyn Pruning>>,
@@ -72,14 +69,14 @@ impl Window {
             changes: part.files.clone(),
             part: part.clone(),
             state: FoldState { truncations, ..kept },
-            horizon: dropped.highest.map_or(i64::MIN, |stamp| stamp.version),
+            horizon: dropped.horizon(),
             pruning: None,
             emptied,
             table,
             changelog,
         };
         if window.from.table.is_some()
-            && window.emptied.all().any(|it| spares_dropped(&window.changelog, &dropped, it))
+            && window.emptied.all().any(|it| dropped.may_follow(&window.changelog, it))
         {
             let name = window.table.name();
             return Err(Error::needs_repair(format_args!(
@@ -100,10 +97,10 @@ impl Window {
     }
 
     fn may_follow(&self, file: &ScanFile, truncation: &Truncation) -> bool {
-        let (stamp, partition) = (truncation.stamp, i64::from(truncation.partition));
+        let (rank, partition) = (truncation.rank, i64::from(truncation.partition));
         let span = |column| span(&self.changelog, file, column);
-        span(VERSION).1 > stamp.version.saturating_sub(NEAR_VERSIONS)
-            || match stamp.log_position {
+        span(VERSION).1 > rank.version.0.saturating_sub(NEAR_VERSIONS)
+            || match rank.log_position {
                 Some(at) => span(LOG_POSITION).1 >= at,
                 None => span(PARTITION) != (partition, partition),
             }
@@ -112,6 +109,11 @@ impl Window {
     /// Whether every row of the table goes.
     pub fn starts_over(&self) -> bool {
         self.emptied.whole.is_some()
+    }
+
+    /// Whether a record is the first of its partition that is not merged.
+    pub fn is_first(&self, (source, partition, offset): (&str, i32, Offset)) -> bool {
+        offset == offset_of(&self.from.offsets, source, partition)
     }
 
     fn empties_any(&self) -> bool {
@@ -131,13 +133,13 @@ impl Window {
             return Ok(emptied);
         }
         let window = self.clone();
-        let places_in = move |file, rows: RecordBatch| {
+        let ids_in = move |file, rows: RecordBatch| {
             let found = (0..rows.num_rows()).filter(|row| window.is_emptied(&rows, *row));
-            found.map(|row| place_in_file(&rows, file, row)).collect::<Result<Vec<_>>>()
+            found.map(|row| row_in_file(&rows, file, row)).collect::<Result<Vec<_>>>()
         };
         let read = |_: &_, _: &_| Read { row_positions: true, ..Read::columns([SHARD]) };
-        for place in scan(&self.table, self.rows.clone(), read, places_in).try_concat().await? {
-            emptied.entry(place.source as usize).or_default().push(place.row.into());
+        for id in self.table.scan(self.rows.clone(), usize::MAX, read, ids_in).try_concat().await? {
+            emptied.entry(id.input as usize).or_default().push(id.row.into());
         }
         Ok(emptied)
     }
@@ -149,23 +151,22 @@ impl Window {
 
     /// How the fold sees each row. `None` is a row past the end, or one that a TRUNCATE removed.
     pub fn standings(&self, changes: &Changes) -> Vec<Option<Origin>> {
-        let mut known = (None, 0..0);
+        let mut known = (None, Offset(0)..Offset(0));
         let standing = |row: usize| {
-            let (source, partition) = (changes.sources.value(row), changes.partitions.value(row));
+            let (source, partition, offset) = changes.origin(row);
             if known.0 != Some((source, partition)) {
                 let offset = |cursor: &Cursor| offset_of(&cursor.offsets, source, partition);
-                known = (Some((source, partition)), offset(&self.from).0..offset(&self.to).0);
+                known = (Some((source, partition)), offset(&self.from)..offset(&self.to));
             }
-            let (offset, shard) = (Offset(changes.offsets.value(row)), changes.shard(row));
+            let shard = changes.shard(row);
             let is_out = changes.offsets.is_null(row)
-                || offset >= Offset(known.1.end)
+                || offset >= known.1.end
                 || self
                     .state
                     .truncations
                     .over(shard)
-                    .any(|it| it.removes(source, changes.stamp(row)));
-            let is_merged =
-                offset < Offset(known.1.start) && self.emptied.over(shard).next().is_none();
+                    .any(|it| it.removes(source, changes.rank(row)));
+            let is_merged = offset < known.1.start && self.emptied.over(shard).next().is_none();
             (!is_out).then_some(if is_merged { Origin::Merged } else { Origin::New })
         };
         (0..changes.len()).map(standing).collect()
@@ -173,29 +174,11 @@ impl Window {
 
     /// The changes of one standing, without TRUNCATEs.
     pub fn only(&self, origin: Origin, changes: Changes) -> Result<Changes> {
-        self.check_order(&changes)?;
+        check_order(&self.table, &self.state.truncations, &changes)?;
         let standings = self.standings(&changes).into_iter().enumerate();
         let wanted = standings.map(|(row, is)| is == Some(origin) && changes.op(row).is_some());
         let wanted = BooleanArray::from(wanted.collect::<Vec<_>>());
         changes.filter(&wanted)
-    }
-
-    /// Ingest stops at a TRUNCATE with no log position only if it has seen other partitions.
-    fn check_order(&self, changes: &Changes) -> Result<()> {
-        let Some(truncation) = &self.state.truncations.whole else { return Ok(()) };
-        let is_unplaced = |row: usize| {
-            let (source, partition) = (changes.sources.value(row), changes.partitions.value(row));
-            truncation.cannot_place(source, partition, changes.stamp(row).version)
-        };
-        if !(0..changes.len()).any(is_unplaced) {
-            return Ok(());
-        }
-        Err(Error::needs_repair(format_args!(
-            "table {} had a TRUNCATE with no position in the source's log, so it is unknown which \
-             changes of other partitions it removes. Use a topic with one partition, {}",
-            self.table.name(),
-            how_to_rebuild(self.table.name())
-        )))
     }
 
     /// The oldest version of the table since which the changelog has every change.
@@ -222,10 +205,26 @@ impl Window {
     }
 }
 
-/// Whether retention may have dropped a change that came after a TRUNCATE.
-fn spares_dropped(changelog: &Table, dropped: &DroppedChanges, truncation: &Truncation) -> bool {
-    let is_same_source = changelog.position().floor.contains_key(&truncation.source);
-    dropped.highest.is_some_and(|highest| truncation.stamp.precedes(highest, is_same_source))
+/// Ingest stops at a TRUNCATE with no log position only if it has seen other partitions.
+pub(crate) fn check_order(
+    table: &Table,
+    truncations: &Truncations,
+    changes: &Changes,
+) -> Result<()> {
+    let Some(truncation) = &truncations.whole else { return Ok(()) };
+    let is_unplaced = |row: usize| {
+        let (source, partition, _) = changes.origin(row);
+        truncation.cannot_place(source, partition, changes.rank(row).version)
+    };
+    if !(0..changes.len()).any(is_unplaced) {
+        return Ok(());
+    }
+    Err(Error::needs_repair(format_args!(
+        "table {} had a TRUNCATE with no position in the source's log, so it is unknown which \
+         changes of other partitions it removes. Use a topic with one partition, {}",
+        table.name(),
+        how_to_rebuild(table.name())
+    )))
 }
 
 /// The last TRUNCATEs, with those among all unmerged changes.
@@ -237,29 +236,22 @@ pub(crate) async fn truncations(pin: &Pin) -> Result<Truncations> {
     let from = merged_cursor(&pin.table).offsets;
     let truncations_in = move |_, batch| {
         let changes = Changes::new(batch)?;
-        let at = |row: usize| {
-            let (source, partition) = (changes.sources.value(row), changes.partitions.value(row));
-            let first_unmerged = offset_of(&from, source, partition);
-            let truncation =
-                Truncation { source: source.to_owned(), partition, stamp: changes.stamp(row) };
-            let shard = changes.shard(row).map(str::to_owned);
-            (Offset(changes.offsets.value(row)) >= first_unmerged).then_some((shard, truncation))
+        let is_unmerged = |(row, _, _): &(usize, _, _)| {
+            let (source, partition, offset) = changes.origin(*row);
+            offset >= offset_of(&from, source, partition)
         };
-        let rows = (0..changes.len()).filter(|row| changes.op(*row).is_none());
-        Ok(rows.filter_map(at).collect::<Vec<_>>())
+        Ok(Vec::from_iter(changes.truncations().filter(is_unmerged)))
     };
     let read = Changes::read(&pin.changelog, []);
-    let found = scan(&pin.changelog, files, move |_, _| read.clone(), truncations_in);
+    let found = pin.changelog.scan(files, usize::MAX, move |_, _| read.clone(), truncations_in);
     let mut found = found.try_concat().await?;
-    found.sort_by_key(|(_, truncation)| truncation.stamp.version);
+    found.sort_by_key(|(_, _, truncation)| truncation.rank.version);
 
     let mut all = FoldState::load(pin.table.position())?.truncations;
     let dropped = DroppedChanges::load(pin.changelog.position())?;
-    for (shard, next) in found {
-        let is_repeat = all.last(shard.as_deref()).is_some_and(|last| next.repeats(last));
-        if !is_repeat || !spares_dropped(&pin.changelog, &dropped, &next) {
-            all.add(shard, next);
-        }
+    for (_, shard, next) in found {
+        let may_repeat = !dropped.may_follow(&pin.changelog, &next);
+        all.add(shard, next, may_repeat);
     }
     Ok(all)
 }

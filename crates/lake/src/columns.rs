@@ -27,6 +27,10 @@ pub const SHARD: &str = "_shard";
 /// The key where the source has none. Equal rows share it.
 pub const ROW_HASH: &str = "_row_hash";
 
+/// The span of time in which a version of a keyed row was the row. It is open while the end is NULL.
+pub const VALID_FROM: &str = "_valid_from";
+pub const VALID_TO: &str = "_valid_to";
+
 /// A row's place in its file. A read adds it on request; it is never stored.
 pub const ROW_POSITION: &str = "_pos";
 

@@ -1,6 +1,7 @@
 //! Storage, catalogs, commits, scans and the two change readers.
 
 mod ancestry;
+pub mod batches;
 pub mod catalog;
 pub mod columns;
 mod commit;
@@ -35,10 +36,10 @@ pub use position::{
 };
 pub use recovery::Mended;
 pub use scan::{
-    Appended, BatchStream, Bounds, DeleteFile, Difference, OpenFile, Read, ScanFile, Slice,
-    encode_rows,
+    Appended, BatchStream, Bounds, DeleteFile, Difference, KeyId, KeyIndex, Locator, OpenFile,
+    Read, ScanFile, Slice, SortedKeys, encode_rows,
 };
 pub use schema::Alteration;
 pub use settings::TableKind;
 pub use table::Table;
-pub use write::{DataWriter, NewFile, PortableFile};
+pub use write::{DataWriter, NewFile, PortableFile, Removal};

@@ -3,6 +3,7 @@
 mod engine;
 mod error;
 pub mod output;
+mod physical;
 pub mod scan;
 mod sort;
 mod sql;

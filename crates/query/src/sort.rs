@@ -20,15 +20,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 const FAILED: &str = "cannot sort rows";
-/// Small, so that merging spills of wide rows stays within the limit.
+/// Small, so that merging spills stays within the limit.
 const BATCH_ROWS: usize = 2048;
 
 /// Orders `rows` by the columns at the given indexes. With none, they stay as they are.
+/// `batch_rows` is what [`frazil_lake::Table::rows_per_batch`] says of them.
 pub fn sorted(
     rows: BatchStream,
     schema: &SchemaRef,
     by: &[(usize, SortOptions)],
     memory_bytes: usize,
+    batch_rows: Option<usize>,
 ) -> Result<BatchStream> {
     let column = |&(index, options): &(usize, SortOptions)| {
         PhysicalSortExpr::new(Arc::new(Column::new(schema.field(index).name(), index)), options)
@@ -38,7 +40,7 @@ pub fn sorted(
     let input = StreamingTableExec::try_new(schema.clone(), vec![input], None, [], false, None);
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).build_arc();
     let config = SessionConfig::new()
-        .with_batch_size(BATCH_ROWS)
+        .with_batch_size(batch_rows.unwrap_or(BATCH_ROWS))
         .with_sort_spill_reservation_bytes(memory_bytes / 4);
     let context = TaskContext::default()
         .with_session_config(config)

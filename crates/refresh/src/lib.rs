@@ -6,6 +6,7 @@
 
 mod changes;
 mod execute;
+mod history;
 mod order;
 mod plan;
 mod refresher;

@@ -9,6 +9,7 @@ use frazil_lake::{Lake, Table};
 use frazil_query::{Limits, QueryEngine};
 
 use crate::execute::Executor;
+use crate::history;
 use crate::order::with_upstream;
 use crate::plan::ViewPlan;
 use crate::stage::{Ran, StageRun};
@@ -209,6 +210,10 @@ impl Refresher {
         }
         if report.outcome == Outcome::Full {
             tables.drop_unused_helpers(&plan.stages).await?;
+            // Retention in an input causes a full refresh, so that is when versions fall free.
+            if let Err(error) = history::trim(&plan.stages, &known, &executor).await {
+                tracing::warn!(view = %view.table, %error, "cannot trim the view's history");
+            }
             if let (Strategy::Full, reason) = plan.explain() {
                 report.reason = Some(reason);
             }

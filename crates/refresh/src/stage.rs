@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::Outcome;
 use crate::changes::{self, has_changed};
 use crate::execute::Executor;
+use crate::history;
 use crate::plan::{Stage, Work, inputs};
 use crate::store::Edit;
 use crate::update::Update;
@@ -133,7 +134,11 @@ impl StageRun<'_> {
             known: self.known,
             executor: self.executor,
         };
-        let reason = match need(self.stage, self.table, self.known).await? {
+        let need = need(self.stage, self.table, self.known).await?;
+        if full || matches!(need, Need::Follow(_) | Need::Recompute(_)) {
+            history::check_reach(self.stage, self.known, self.executor).await?;
+        }
+        let reason = match need {
             _ if full && self.stage.plan().is_some() => "on request".to_owned(),
             Need::NewerInputs => return Ok(None),
             Need::Nothing => {
@@ -162,7 +167,7 @@ impl StageRun<'_> {
     ) -> Result<Edit> {
         if let (Work::History(versions), [(_, _, cursor)]) = (&self.stage.work, changed.as_slice())
         {
-            return update.extend_history(versions, cursor).await;
+            return history::extend(update.lookup(), &versions.rows, cursor).await;
         }
         let (mut all, joined) = (BTreeMap::new(), self.stage.plan().map(inputs::joined));
         for (name, table, cursor) in changed {

@@ -2,25 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use datafusion::logical_expr::LogicalPlan;
-use frazil_base::{Context, Error, Result};
+use frazil_base::{Error, Result};
 use frazil_definitions::TableRef;
-use frazil_lake::columns::{OP, OTHER_KEY, SHARD};
 use frazil_lake::schema::{conform_batch, is_numeric};
-use frazil_lake::{BatchStream, Cursor, Read, Table};
+use frazil_lake::{BatchStream, Table};
 use frazil_query::OrQueryError;
-use frazil_query::scan::Versions;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::changes::Changes;
 use crate::execute::Executor;
+use crate::history;
 use crate::plan::delta::{self, Delta};
 use crate::plan::grouping::Grouping;
 use crate::plan::{Stage, Work, build, inputs};
-use crate::store::rows::{Bag, cancel, renamed};
-use crate::store::{Edit, Found, Lookup, covering};
+use crate::store::rows::{cancel, renamed};
+use crate::store::{Edit, Lookup};
 
 pub(crate) struct Update<'a> {
     pub stage: &'a Stage,
@@ -36,7 +35,9 @@ fn stream_of(batches: Vec<RecordBatch>) -> BatchStream {
 impl Update<'_> {
     pub async fn recompute(&self) -> Result<Edit> {
         let rows = match &self.stage.work {
-            Work::History(versions) => return self.restart_history(versions).await,
+            Work::History(versions) => {
+                return history::restart(self.table, versions, self.executor).await;
+            }
             Work::Rows(plan) | Work::Recompute { plan, .. } => self.bound(plan)?,
             Work::Groups(grouping) => {
                 let groups = grouping.groups_of(self.bound(&grouping.input)?);
@@ -72,8 +73,8 @@ impl Update<'_> {
         batches.map(move |batch| renamed(&batch?, &names)).boxed()
     }
 
-    fn lookup(&self, key: Vec<String>) -> Lookup<'_> {
-        Lookup { table: self.table, executor: self.executor, columns: self.names(), key }
+    pub fn lookup(&self) -> Lookup<'_> {
+        Lookup { table: self.table, executor: self.executor, columns: self.names() }
     }
 
     async fn batches(&self, plan: Option<&LogicalPlan>) -> Result<BatchStream> {
@@ -93,11 +94,11 @@ impl Update<'_> {
     async fn follow_rows(&self, delta: Delta) -> Result<Edit> {
         if delta.removed.is_none() {
             let added = self.named(self.batches(delta.added.as_ref()).await?);
-            return Edit::changing(self.table, Found::default(), added).await;
+            return Edit::changing(self.table, Vec::new(), added).await;
         }
         let added = self.as_stored(delta.added.as_ref()).await?;
         let (added, removed) = cancel(&added, &self.as_stored(delta.removed.as_ref()).await?)?;
-        let found = self.lookup(self.names()).each_of(&removed).await?;
+        let found = self.lookup().each_of(&removed).await?;
         Edit::changing(self.table, found, stream_of(added)).await
     }
 
@@ -121,13 +122,13 @@ impl Update<'_> {
         let change = self.executor.hold(self.batches(change.as_ref()).await?).await?;
 
         let keys = change.iter().map(|batch| batch.columns()[..grouping.keys].to_vec());
-        let lookup = self.lookup(grouping.names[..grouping.keys].to_vec());
+        let (lookup, keys) = (self.lookup(), Vec::from_iter(keys));
         let found = match grouping.keys {
             0 if !change.is_empty() => lookup.everything().await?,
-            _ => lookup.with_keys(keys.collect()).await?,
+            _ => lookup.with_keys(&grouping.names[..grouping.keys], &keys).await?,
         };
         let groups = self.merge(grouping, &found.rows, &change).await?;
-        Edit::changing(self.table, found, self.named(stream_of(groups))).await
+        Edit::changing(self.table, found.places, self.named(stream_of(groups))).await
     }
 
     async fn merge(
@@ -154,7 +155,7 @@ impl Update<'_> {
         let has_bounds = |key: &usize| !is_numeric(grouping.input.schema().field(*key));
         let bounds = (0..grouping.keys).filter(has_bounds).filter_map(|key| {
             let values: Vec<_> = stale.iter().map(|batch| batch.column(key)).collect();
-            covering(&build::column_name(key), &values)
+            build::covering(&build::column_name(key), &values)
         });
         if let Some(stale) = build::rows("stale", &stale).or_query_error()? {
             let input = build::filtered(self.bound(&grouping.input)?, bounds);
@@ -164,52 +165,4 @@ impl Update<'_> {
         }
         Ok(groups)
     }
-
-    /// Adds all that the keyed table and its changelog hold to what the history has already.
-    async fn restart_history(&self, versions: &Versions) -> Result<Edit> {
-        let mut cursors = self.table.position().inputs.values();
-        let is_same_log = cursors.any(|cursor| cursor.table == Some(versions.changelog.uuid()));
-        let earlier = is_same_log.then(|| self.table.clone());
-        Edit::replacing_all(self.table, versions.read(earlier, self.executor.held_bytes)).await
-    }
-
-    pub async fn extend_history(&self, versions: &Versions, cursor: &Cursor) -> Result<Edit> {
-        let appended = versions.changelog.appended_since(cursor).await?;
-        let mut changes = self.executor.hold(appended.read(Read::default())).await?;
-        let key = versions.keyed.key();
-        let truncates = |batch: &RecordBatch| {
-            let ops = batch.column_by_name(OP).and_then(|ops| ops.as_string_opt::<i32>());
-            ops.is_some_and(|ops| ops.iter().any(|op| op == Some("t")))
-        };
-        let found = match changes.iter().any(truncates) {
-            true => self.lookup(Vec::new()).everything().await?,
-            false => self.lookup(key.clone()).with_keys(touched_keys(&changes, &key)?).await?,
-        };
-        changes.extend(found.rows.iter().cloned());
-        let new = [conform_batch(&versions.work_out(&changes)?, self.table.schema())?];
-        let (added, removed) = cancel(&new, &found.rows)?;
-        let found = found.only(Bag::of_rows(&removed)?)?;
-        Edit::changing(self.table, found, stream_of(added)).await
-    }
-}
-
-/// The keys of `changes`, those at the other end of key changes, and the NULL keys of truncations.
-fn touched_keys(changes: &[RecordBatch], key: &[String]) -> Result<Vec<Vec<ArrayRef>>> {
-    let mut keys = Vec::new();
-    for batch in changes {
-        let own =
-            key.iter().map(|name| Ok(batch.column(batch.schema_ref().index_of(name)?).clone()));
-        let own: Result<Vec<ArrayRef>, arrow::error::ArrowError> = own.collect();
-        let own = own.or_internal("a changelog lacks its key")?;
-        let moved = batch.column_by_name(OTHER_KEY).and_then(|keys| keys.as_struct_opt());
-        let other = key.iter().map(|name| moved?.column_by_name(name).cloned());
-        keys.extend(other.collect::<Option<Vec<_>>>());
-        keys.push(own.iter().map(|column| new_null_array(column.data_type(), 1)).collect());
-        if let Some((shards, rest)) = own.split_last().filter(|_| key.ends_with(&[SHARD.into()])) {
-            let nulls = rest.iter().map(|column| new_null_array(column.data_type(), shards.len()));
-            keys.push(nulls.chain([shards.clone()]).collect());
-        }
-        keys.push(own);
-    }
-    Ok(keys)
 }

@@ -7,8 +7,8 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use frazil_base::{Context, Error, Result};
 use frazil_lake::columns::OP;
-use frazil_lake::{BatchStream, Table};
-use futures::StreamExt;
+use frazil_lake::{BatchStream, Read, ScanFile, Table};
+use futures::{StreamExt, TryFutureExt};
 
 /// For sorting or folding one step.
 pub(crate) const MEMORY_BYTES: usize = 256 << 20;
@@ -78,14 +78,20 @@ pub(crate) fn with_ops(rows: &RecordBatch, ops: impl Iterator<Item = Op>) -> Res
         .or_internal("cannot mark changes")
 }
 
-/// Orders `rows` by the columns at `indexes`, rising.
+/// Orders `rows`, which come from `files`, by the columns at `indexes`, rising.
 pub(crate) fn sorted(
     rows: BatchStream,
+    (table, files): (&Table, Vec<ScanFile>),
     schema: &SchemaRef,
     indexes: &[usize],
-) -> Result<BatchStream> {
+) -> BatchStream {
     let by: Vec<_> = indexes.iter().map(|index| (*index, SortOptions::default())).collect();
-    frazil_query::sorted(rows, schema, &by, MEMORY_BYTES)
+    let (table, schema) = (table.clone(), schema.clone());
+    let sorted = async move {
+        let batch_rows = table.rows_per_batch(&files, &Read::default()).await?;
+        frazil_query::sorted(rows, &schema, &by, MEMORY_BYTES, batch_rows)
+    };
+    sorted.try_flatten_stream().boxed()
 }
 
 pub(crate) fn all_as(op: Op, rows: BatchStream) -> BatchStream {

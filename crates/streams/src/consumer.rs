@@ -13,7 +13,7 @@ use frazil_lake::{Cursor, Lake, TableKind, each_offset, offset_of};
 use serde::Serialize;
 
 use crate::records::{self, Record, load};
-use crate::{Place, Reader, Start, Step, retyped};
+use crate::{ChangeReader, Start, Step, StreamPosition, retyped};
 
 /// A consumer that is caught up stores its place this often, which renews its hold.
 const RENEW_MS: i64 = 60_000;
@@ -21,7 +21,7 @@ const RENEW_MS: i64 = 60_000;
 pub struct Consumer {
     lake: Lake,
     table: TableName,
-    reader: Reader,
+    reader: ChangeReader,
     record: Record,
     uri: String,
 }
@@ -51,7 +51,7 @@ impl Consumer {
         if name.trim().is_empty() || name.contains(char::is_control) {
             return Err(Error::invalid(format_args!("{name:?} cannot name a consumer")));
         }
-        let reader = Reader::open(lake, table, retract).await?;
+        let reader = ChangeReader::open(lake, table, retract).await?;
         let Some((uri, record)) = records::of_table(lake, table).await?.remove(name) else {
             let uri = records::new_uri(lake, table, name);
             return Self::begin(table, reader, uri, name, start, retract).await;
@@ -69,7 +69,7 @@ impl Consumer {
 
     async fn begin(
         table: &TableName,
-        reader: Reader,
+        reader: ChangeReader,
         uri: String,
         name: &str,
         start: Start,
@@ -93,7 +93,7 @@ impl Consumer {
     /// The changes after the stored place, again and again until [`Self::advance`].
     pub async fn step(&mut self) -> Result<Step> {
         let step = self.read_step().await.map_err(|error| self.advise(error))?;
-        let compares = !self.reader.by_position() || self.record.place == Place::Snapshot;
+        let compares = !self.reader.by_position() || self.record.place == StreamPosition::Snapshot;
         if compares && step.end.snapshot.is_some() && !self.is_at(&step.end) {
             self.reader.table.hold(&end_hold(&self.record.name), &step.end).await?;
             self.change(self.record.place.clone(), Some(step.end.clone())).await?;
@@ -114,14 +114,14 @@ impl Consumer {
             return Ok(());
         }
         let had_begun = self.record.begun.is_some();
-        self.change(Place::After(end), None).await?;
+        self.change(StreamPosition::After(end), None).await?;
         if had_begun {
             self.reader.table.release(&end_hold(&self.record.name)).await?;
         }
         Ok(())
     }
 
-    async fn change(&mut self, place: Place, begun: Option<Cursor>) -> Result<()> {
+    async fn change(&mut self, place: StreamPosition, begun: Option<Cursor>) -> Result<()> {
         let stored = load(&self.lake, &self.uri).await?;
         if stored.is_none_or(|stored| stored.place != self.record.place) {
             return Err(Error::needs_repair(format_args!(
@@ -137,15 +137,15 @@ impl Consumer {
     }
 
     fn is_at(&self, cursor: &Cursor) -> bool {
-        matches!(&self.record.place, Place::After(own) if own == cursor)
+        matches!(&self.record.place, StreamPosition::After(own) if own == cursor)
     }
 
     async fn store(&self) -> Result<()> {
         self.lake.storage().put(&self.uri, self.record.to_json()?.into()).await?;
         let (table, name) = (&self.reader.table, &self.record.name);
         match &self.record.place {
-            Place::After(cursor) => table.hold(&hold(&self.table, name), cursor).await,
-            Place::Snapshot => table.release(&hold(&self.table, name)).await,
+            StreamPosition::After(cursor) => table.hold(&hold(&self.table, name), cursor).await,
+            StreamPosition::Snapshot => table.release(&hold(&self.table, name)).await,
         }
     }
 
@@ -164,7 +164,7 @@ pub async fn list_consumers(lake: &Lake, table: &TableName) -> Result<Vec<Consum
     lake.existing_table(table).await?;
     let mut consumers = Vec::new();
     for (_, record) in records::of_table(lake, table).await?.into_values() {
-        let reader = Reader::open(lake, table, record.retract).await?;
+        let reader = ChangeReader::open(lake, table, record.retract).await?;
         let lag = match lag(&reader, &record.place).await {
             Err(error) if error.kind() == ErrorKind::HistoryLost => None,
             lag => Some(lag?),
@@ -182,7 +182,7 @@ pub async fn list_consumers(lake: &Lake, table: &TableName) -> Result<Vec<Consum
     Ok(consumers)
 }
 
-async fn lag(reader: &Reader, place: &Place) -> Result<i64> {
+async fn lag(reader: &ChangeReader, place: &StreamPosition) -> Result<i64> {
     let (table, cursor) = (&reader.table, reader.cursor_of(place));
     let end = table.cursor();
     if !reader.by_position() {
@@ -202,14 +202,14 @@ pub async fn reset_consumer(
     start: Start,
 ) -> Result<()> {
     let (uri, Record { retract, .. }) = existing(lake, table, name).await?;
-    let reader = Reader::open(lake, table, retract).await?;
+    let reader = ChangeReader::open(lake, table, retract).await?;
     Consumer::begin(table, reader, uri, name, start, retract).await.map(drop)
 }
 
 pub async fn drop_consumer(lake: &Lake, table: &TableName, name: &str) -> Result<()> {
     let (uri, Record { retract, .. }) = existing(lake, table, name).await?;
     if lake.table(table).await?.is_some() {
-        let reader = Reader::open(lake, table, retract).await?;
+        let reader = ChangeReader::open(lake, table, retract).await?;
         reader.table.release(&hold(table, name)).await?;
         reader.table.release(&end_hold(name)).await?;
     }

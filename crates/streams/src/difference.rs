@@ -28,8 +28,9 @@ pub(crate) async fn changes(table: &Table, since: &Cursor, retract: bool) -> Res
     let key: Vec<_> =
         table.key().iter().map(index).collect::<Result<_, _>>().or_internal(table.name())?;
     // By the name of the operation, a key's delete comes just before its insert.
-    let rows =
-        sorted(rows, &schema_with_ops(table.arrow_schema()), &[key.as_slice(), &[0]].concat())?;
+    let files = difference.removed.iter().chain(&difference.added).map(|slice| slice.file.clone());
+    let (schema, order) = (schema_with_ops(table.arrow_schema()), [key.as_slice(), &[0]].concat());
+    let rows = sorted(rows, (table, files.collect()), &schema, &order);
     Ok(keep_pairs_together(rows).map(move |rows| pair(rows?, &key, retract)).boxed())
 }
 

@@ -1,7 +1,7 @@
 //! Tables read as streams of changes.
 //!
-//! A stream advances in [`Step`]s. Each is a stream of Arrow batches and the [`Place`] after them.
-//! [`Reader`] makes steps, [`Consumer`] keeps a place in the lake, [`print_changes`] writes JSON
+//! A stream advances in [`Step`]s. Each is a stream of Arrow batches and the [`StreamPosition`] after them.
+//! [`ChangeReader`] makes steps, [`Consumer`] keeps a place in the lake, [`print_changes`] writes JSON
 //! lines, and [`read_page`] serves a client that keeps its own place.
 
 mod change;
@@ -23,5 +23,5 @@ pub use consumer::{Consumer, ConsumerStatus, drop_consumer, list_consumers, rese
 pub use json::Format;
 pub use page::{Page, PageRequest, read_page};
 pub use print::{PrintOptions, print_changes};
-pub use reader::{Place, Reader, Step};
+pub use reader::{ChangeReader, Step, StreamPosition};
 pub use start::Start;

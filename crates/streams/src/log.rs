@@ -15,7 +15,8 @@ pub(crate) fn changes(appended: &Appended) -> Result<BatchStream> {
     let in_order_of = |names: &[&str]| {
         let index = |name: &&str| table.arrow_schema().index_of(name).or_internal(table.name());
         let indexes = names.iter().map(index).collect::<Result<Vec<_>>>()?;
-        sorted(appended.read(Read::default()), table.arrow_schema(), &indexes)
+        let (rows, files) = (appended.read(Read::default()), appended.files.clone());
+        Ok::<_, Error>(sorted(rows, (table, files), table.arrow_schema(), &indexes))
     };
     Ok(match table.kind() {
         TableKind::Changelog => {
@@ -64,7 +65,7 @@ fn lower_to_first_since(micros: i64, origins: &RecordBatch, offsets: &mut Offset
         origins.column_by_name(INGESTED_AT)?.as_primitive_opt::<TimestampMicrosecondType>()?;
     for row in (0..times.len()).filter(|row| times.value(*row) >= micros) {
         let next = offsets.get_mut(sources.value(row))?.get_mut(&partitions.value(row))?;
-        *next = Offset(row_offsets.value(row).min((*next).0));
+        *next = Offset(row_offsets.value(row)).min(*next);
     }
     Some(())
 }

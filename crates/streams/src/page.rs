@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::json::Lines;
 use crate::reader::pinned;
-use crate::{Format, Op, Place, Reader, Start, Step};
+use crate::{ChangeReader, Format, Op, Start, Step, StreamPosition};
 
 #[derive(Clone, Debug)]
 pub struct PageRequest {
@@ -41,7 +41,7 @@ pub struct Page {
 struct Token {
     table: TableName,
     retract: bool,
-    place: Place,
+    place: StreamPosition,
     unfinished: Option<Unfinished>,
 }
 
@@ -74,7 +74,7 @@ impl Token {
 pub async fn read_page(lake: &Lake, table: &TableName, request: &PageRequest) -> Result<Page> {
     let token = request.cursor.as_deref().map(|text| Token::decode(text, table)).transpose()?;
     let retract = token.as_ref().map_or(request.retract, |token| token.retract);
-    let reader = Reader::open(lake, table, retract).await?;
+    let reader = ChangeReader::open(lake, table, retract).await?;
     let (place, unfinished) = match token {
         Some(token) => (token.place, token.unfinished),
         None => (reader.place_of(request.from).await?, None),
@@ -83,7 +83,7 @@ pub async fn read_page(lake: &Lake, table: &TableName, request: &PageRequest) ->
     let mut step = match (&place, &reader.keyed, end) {
         // A changelog's snapshots expire within minutes, so pages cannot pin the live rows.
         // They give the merged rows, and then the changes that are not merged.
-        (Place::Snapshot, Some(keyed), _) => {
+        (StreamPosition::Snapshot, Some(keyed), _) => {
             let keyed = pinned(keyed, end.and_then(|end| end.snapshot))?;
             Step { is_last: false, ..reader.difference(&keyed, &place).await? }
         }
@@ -95,13 +95,13 @@ pub async fn read_page(lake: &Lake, table: &TableName, request: &PageRequest) ->
     let more = sent.is_some() || !step.is_last;
     let (place, unfinished) = match sent {
         Some(sent) => (place, Some(Unfinished { end: step.end, sent })),
-        None if place == Place::Snapshot && reader.keyed.is_some() => {
+        None if place == StreamPosition::Snapshot && reader.keyed.is_some() => {
             let merged = frazil_keyed::merged_cursor(&step.origin.table);
             // Naming the changelog makes retention an error, also before the first merge.
             let table = merged.table.or(Some(reader.table.uuid()));
-            (Place::After(Cursor { table, ..merged }), None)
+            (StreamPosition::After(Cursor { table, ..merged }), None)
         }
-        None => (Place::After(step.end), None),
+        None => (StreamPosition::After(step.end), None),
     };
     let cursor = Token { table: table.clone(), retract, place, unfinished }.encode()?;
     Ok(Page { changes, cursor, more })

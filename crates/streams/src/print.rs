@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use futures::future::{Either, select};
 
 use crate::json::Lines;
-use crate::{Consumer, Format, Place, Reader, Start, Step};
+use crate::{ChangeReader, Consumer, Format, Start, Step, StreamPosition};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// After a request to stop, the step under way has this long to finish, and so not be repeated.
@@ -68,7 +68,7 @@ enum Progress {
 
 enum Feed {
     Named(Box<Consumer>),
-    Anonymous(Reader, Place),
+    Anonymous(ChangeReader, StreamPosition),
 }
 
 impl Feed {
@@ -79,7 +79,7 @@ impl Feed {
                 Consumer::open(lake, table, name, from, retract).await?,
             )));
         }
-        let reader = Reader::open(lake, table, retract).await?;
+        let reader = ChangeReader::open(lake, table, retract).await?;
         let place = reader.place_of(from).await?;
         Ok(Self::Anonymous(reader, place))
     }
@@ -94,7 +94,7 @@ impl Feed {
     async fn advance(&mut self, end: Cursor) -> Result<()> {
         match self {
             Self::Named(consumer) => consumer.advance(end).await?,
-            Self::Anonymous(_, place) => *place = Place::After(end),
+            Self::Anonymous(_, place) => *place = StreamPosition::After(end),
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ const STEP_ROWS: u64 = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum StreamPosition {
     /// Before the current rows, whichever those are when they are read.
     Snapshot,
     After(Cursor),
@@ -34,14 +34,14 @@ pub struct Step {
 }
 
 /// One version of a table, and the way in which its changes are read.
-pub struct Reader {
+pub struct ChangeReader {
     /// The table that cursors point into: the changelog, where `keyed` is set.
     pub(crate) table: Table,
     pub(crate) keyed: Option<Table>,
     retract: bool,
 }
 
-impl Reader {
+impl ChangeReader {
     pub async fn open(lake: &Lake, name: &TableName, retract: bool) -> Result<Self> {
         let table = lake.existing_table(name).await?;
         match (table.kind(), retract) {
@@ -68,30 +68,34 @@ impl Reader {
         self.table.kind().is_log()
     }
 
-    pub async fn place_of(&self, start: Start) -> Result<Place> {
+    pub async fn place_of(&self, start: Start) -> Result<StreamPosition> {
         let table = &self.table;
         Ok(match start {
-            Start::Latest => Place::After(table.cursor()),
-            Start::Snapshot if self.keyed.is_some() => Place::Snapshot,
+            Start::Latest => StreamPosition::After(table.cursor()),
+            Start::Snapshot if self.keyed.is_some() => StreamPosition::Snapshot,
             // A fixed place, so that retention cannot move the start under a reader.
             Start::Snapshot | Start::Earliest if self.by_position() => {
-                Place::After(table.earliest_cursor())
+                StreamPosition::After(table.earliest_cursor())
             }
-            Start::Time(ms) if self.by_position() => Place::After(log::cursor_at(table, ms).await?),
-            Start::Time(ms) if !began_after(table, ms) => Place::After(table.at_time(ms)?.cursor()),
-            Start::Snapshot | Start::Earliest | Start::Time(_) => Place::Snapshot,
+            Start::Time(ms) if self.by_position() => {
+                StreamPosition::After(log::cursor_at(table, ms).await?)
+            }
+            Start::Time(ms) if !began_after(table, ms) => {
+                StreamPosition::After(table.at_time(ms)?.cursor())
+            }
+            Start::Snapshot | Start::Earliest | Start::Time(_) => StreamPosition::Snapshot,
         })
     }
 
     /// The changes that follow `place`. It has no rows if there are none.
-    pub async fn step(&self, place: &Place) -> Result<Step> {
+    pub async fn step(&self, place: &StreamPosition) -> Result<Step> {
         match (place, &self.keyed) {
-            (Place::Snapshot, Some(keyed)) => live_rows(keyed).await,
+            (StreamPosition::Snapshot, Some(keyed)) => live_rows(keyed).await,
             _ => self.step_of_about(STEP_ROWS, place).await,
         }
     }
 
-    pub(crate) async fn step_of_about(&self, rows: u64, place: &Place) -> Result<Step> {
+    pub(crate) async fn step_of_about(&self, rows: u64, place: &StreamPosition) -> Result<Step> {
         if !self.by_position() {
             return self.difference(&self.table, place).await;
         }
@@ -106,8 +110,8 @@ impl Reader {
 
     /// The step from `place` that once ended at `end`, with its changes in the same order. Live rows
     /// cannot be pinned: they come as they are now, and then every change since `end`.
-    pub(crate) async fn step_again(&self, place: &Place, end: &Cursor) -> Result<Step> {
-        if let (Place::Snapshot, Some(keyed)) = (place, &self.keyed) {
+    pub(crate) async fn step_again(&self, place: &StreamPosition, end: &Cursor) -> Result<Step> {
+        if let (StreamPosition::Snapshot, Some(keyed)) = (place, &self.keyed) {
             return Ok(Step { end: end.clone(), is_last: false, ..live_rows(keyed).await? });
         }
         if !self.by_position() {
@@ -123,23 +127,26 @@ impl Reader {
         })
     }
 
-    pub(crate) async fn difference(&self, table: &Table, place: &Place) -> Result<Step> {
+    pub(crate) async fn difference(&self, table: &Table, place: &StreamPosition) -> Result<Step> {
         let since = match place {
-            Place::Snapshot => &Cursor::default(),
-            Place::After(cursor) => cursor,
+            StreamPosition::Snapshot => &Cursor::default(),
+            StreamPosition::After(cursor) => cursor,
         };
         Ok(Step {
             changes: difference::changes(table, since, self.retract).await?,
-            origin: Origin { table: table.clone(), is_snapshot: *place == Place::Snapshot },
+            origin: Origin {
+                table: table.clone(),
+                is_snapshot: *place == StreamPosition::Snapshot,
+            },
             end: table.cursor(),
             is_last: true,
         })
     }
 
-    pub(crate) fn cursor_of(&self, place: &Place) -> Cursor {
+    pub(crate) fn cursor_of(&self, place: &StreamPosition) -> Cursor {
         match place {
-            Place::Snapshot => self.table.earliest_cursor(),
-            Place::After(cursor) => cursor.clone(),
+            StreamPosition::Snapshot => self.table.earliest_cursor(),
+            StreamPosition::After(cursor) => cursor.clone(),
         }
     }
 }

@@ -13,7 +13,7 @@ use frazil_lake::storage::path_segment;
 use frazil_lake::{Cursor, Lake, TableKind};
 use serde::{Deserialize, Serialize};
 
-use crate::Place;
+use crate::StreamPosition;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -21,7 +21,7 @@ pub(crate) struct Record {
     /// Empty for the default catalog. A record that does not say may be of any.
     pub catalog: Option<String>,
     pub retract: bool,
-    pub place: Place,
+    pub place: StreamPosition,
     /// The end of a step that has begun, and must end there when it is repeated.
     pub begun: Option<Cursor>,
     pub updated_ms: i64,
@@ -53,8 +53,8 @@ pub(crate) async fn of_table(
     for object in lake.storage().list(&folder(lake, name)).await? {
         let Some(record) = load(lake, &object.uri).await? else { continue };
         let cursor = match &record.place {
-            Place::After(cursor) => Some(cursor),
-            Place::Snapshot => record.begun.as_ref(),
+            StreamPosition::After(cursor) => Some(cursor),
+            StreamPosition::Snapshot => record.begun.as_ref(),
         };
         if read.iter().any(|table| cursor.is_some_and(|it| it.table == Some(table.uuid()))) {
             own.insert(record.name.clone(), (object.uri, record));

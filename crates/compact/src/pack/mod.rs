@@ -7,27 +7,28 @@ use std::time::Duration;
 
 use arrow::compute::SortOptions;
 use frazil_base::Result;
-use frazil_keyed::parallel::scan;
-use frazil_lake::{NewFile, Operation, Read, Rewrite, Rewriting, ScanFile, Table};
+use frazil_lake::{NewFile, Operation, Read, Removal, Rewrite, Rewriting, ScanFile, Table};
 use frazil_query::sorted;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use iceberg::spec::{NullOrder, SortDirection, SortField, Transform};
 use tokio::time::Instant;
 
+use self::plan::Job;
 pub(crate) use self::plan::plan;
-use self::plan::{Job, own_deletes};
 use crate::Options;
 use crate::report::{TableReport, count};
 
 /// What a job's readers and its writer hold.
 const MEMORY_PER_JOB: usize = 256 << 20;
 const MIN_SORT_BYTES: usize = 64 << 20;
+/// Where a batch holds fewer, keys are so small a part of a file that their order spares nothing.
+const SORTED_BY_KEY_FROM_ROWS: usize = 64;
 /// Finished work is committed this often, so that a run that is killed loses little.
 const COMMIT_EVERY: Duration = Duration::from_secs(30);
 
 struct Done {
     job: Job,
-    written: Vec<NewFile>,
+    rewrite: Rewrite,
 }
 
 pub(crate) async fn run(
@@ -68,14 +69,17 @@ pub(crate) async fn run(
 }
 
 async fn perform(table: Table, job: Job, sort_bytes: usize) -> Result<Done> {
-    let written = match &job {
-        Job::Rewrite(files) => rewrite(&table, files.clone(), sort_bytes).await?,
+    let rewrite = match &job {
+        Job::Rewrite(files) => {
+            let added = rewrite(&table, files.clone(), sort_bytes).await?;
+            Rewrite { added, removed: files.clone(), ..Rewrite::new(Operation::Replace) }
+        }
         Job::JoinDeletes(file) => {
-            let positions = table.deleted_positions(file).await?;
-            vec![table.write_position_deletes(file, positions).await?]
+            let none_more = vec![(file.clone(), Vec::new(), Removal::JoinDeleteFiles)];
+            table.remove_rows(none_more, &mut table.writer()).await?
         }
     };
-    Ok(Done { job, written })
+    Ok(Done { job, rewrite })
 }
 
 async fn rewrite(
@@ -85,10 +89,12 @@ async fn rewrite(
 ) -> Result<Vec<NewFile>> {
     let declared = declared_order(table);
     let mut writer = if declared.is_some() { table.writer().sorted() } else { table.writer() };
-    let needs_sort = declared.is_some() || !line_up_by_key(table, &mut files);
+    let batch_rows = table.rows_per_batch(&files, &Read::default()).await?;
+    let is_worth_sorting = batch_rows.is_none_or(|rows| rows >= SORTED_BY_KEY_FROM_ROWS);
+    let needs_sort = declared.is_some() || !line_up_by_key(table, &mut files) && is_worth_sorting;
     let order = if needs_sort { order_of(table) } else { Vec::new() };
-    let rows = scan(table, files, |_, _| Read::default(), |_, batch| Ok(batch));
-    let mut rows = sorted(rows, table.arrow_schema(), &order, sort_bytes)?;
+    let rows = table.scan(files, sort_bytes, |_, _| Read::default(), |_, batch| Ok(batch));
+    let mut rows = sorted(rows, table.arrow_schema(), &order, sort_bytes, batch_rows)?;
     while let Some(batch) = rows.try_next().await? {
         writer.write(&batch).await?;
     }
@@ -133,16 +139,7 @@ fn declared_order(table: &Table) -> Option<Vec<(usize, SortOptions)>> {
 async fn commit(mut table: Table, mut done: Vec<Done>, report: &mut TableReport) -> Result<Table> {
     while !done.is_empty() {
         let mut rewrite = Rewrite::new(Operation::Replace);
-        for Done { job, written } in &done {
-            rewrite.added.extend(written.iter().cloned());
-            match job {
-                Job::Rewrite(files) => rewrite.removed.extend(files.iter().cloned()),
-                Job::JoinDeletes(file) => {
-                    rewrite.removed_deletes.extend(own_deletes(file).map(str::to_owned));
-                    rewrite.depends_on.push(file.clone());
-                }
-            }
-        }
+        done.iter().for_each(|done| rewrite.include(&done.rewrite));
         table = match table.rewrite(&rewrite, |_| true).await? {
             Rewriting::Committed(table) => {
                 done.iter().for_each(|done| tally(&done.job, report));
@@ -167,6 +164,6 @@ async fn commit(mut table: Table, mut done: Vec<Done>, report: &mut TableReport)
 fn tally(job: &Job, report: &mut TableReport) {
     match job {
         Job::Rewrite(files) => report.rewritten_files += files.len() as u64,
-        Job::JoinDeletes(file) => report.joined_delete_files += own_deletes(file).count() as u64,
+        Job::JoinDeletes(file) => report.joined_delete_files += file.own_deletes().count() as u64,
     }
 }

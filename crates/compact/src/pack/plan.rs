@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use frazil_base::Result;
 use frazil_keyed::merged_cursor;
-use frazil_lake::{ScanFile, Table};
+use frazil_lake::{Removal, ScanFile, Table};
 
 use crate::retention::ingested_ms;
 
@@ -17,7 +17,6 @@ const WORTH_PACKING: usize = 8;
 const QUIET_MS: i64 = 3_600_000;
 /// A file is rewritten once this many hundredths of its rows are deleted.
 const DELETED_PERCENT: u64 = 30;
-const WORTH_JOINING: usize = 4;
 /// Several files are sorted as one, so that their bounds do not overlap.
 const FILES_SORTED_TOGETHER: u64 = 8;
 /// Files that cannot be told apart by size are still too many for one job.
@@ -133,8 +132,8 @@ impl Rules<'_> {
         let rewrite =
             |bin: Vec<Candidate>| Job::Rewrite(bin.iter().map(|c| c.file.clone()).collect());
         let staying = others.into_iter().chain(alone.into_iter().flatten());
-        let joins =
-            staying.filter(|candidate| own_deletes(candidate.file).count() >= WORTH_JOINING);
+        let joins = staying
+            .filter(|candidate| candidate.file.own_deletes().count() >= Removal::WORTH_JOINING);
         let joins = joins.map(|candidate| Job::JoinDeletes(candidate.file.clone()));
         bins.into_iter().map(rewrite).chain(joins).collect()
     }
@@ -168,10 +167,4 @@ fn lowest_tier(small: &[Candidate]) -> usize {
         smaller_bytes += candidate.file.bytes();
     }
     count
-}
-
-/// The paths of the delete files that cover no other data file.
-pub(super) fn own_deletes(file: &ScanFile) -> impl Iterator<Item = &str> {
-    let own = file.deletes.iter().filter(|delete| delete.only_target().is_some());
-    own.map(|delete| delete.file().file_path())
 }

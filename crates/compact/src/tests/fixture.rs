@@ -7,14 +7,15 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListBuilder, RecordBatch, StringArray,
-    StringBuilder, StructArray, TimestampMicrosecondArray,
+    Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListBuilder, RecordBatch,
+    StringArray, StringBuilder, StructArray, TimestampMicrosecondArray,
 };
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use async_trait::async_trait;
 use bytes::Bytes;
 use frazil_base::{Clock, Env, Ids, Offset, Result};
-use frazil_keyed::{Live, LiveScan, Pruning};
+use frazil_keyed::{Live, LiveScan, Pruning, RowVersions};
 use frazil_lake::catalog::{MemoryCatalog, NewTable, TableName};
 use frazil_lake::columns::*;
 use frazil_lake::settings::key_property;
@@ -312,6 +313,21 @@ impl Shop {
         rows
     }
 
+    /// The versions whose span has no end.
+    pub async fn current_versions(&self, memory_bytes: usize) -> Rows {
+        let versions = RowVersions::new(&self.table().await, self.log().await).unwrap();
+        let current = |all: RecordBatch| {
+            let ops = all[OP].as_string::<i32>().iter().enumerate();
+            let is_current =
+                ops.map(|(row, op)| all[VALID_TO].is_null(row) && !matches!(op, Some("d" | "t")));
+            filter_record_batch(&all, &Vec::from_iter(is_current).into()).unwrap()
+        };
+        collect(
+            versions.read(versions.schema().clone(), None, memory_bytes).map_ok(current).boxed(),
+        )
+        .await
+    }
+
     async fn scan_live(&self, memory_bytes: usize, keep: Option<Arc<dyn Pruning>>) -> Rows {
         let live = Live::open(self.table().await).await.unwrap();
         let scan = LiveScan { columns: vec![0, 1, 2], partitions: 2, memory_bytes, keep };
@@ -381,7 +397,7 @@ fn batch_of(
         unchanged.append_option(change.lacks_body().then_some([Some("body")]));
     }
     let (other_ids, count) = (longs(|change| change.other_key), changes.len());
-    let has_other_key = arrow::array::Array::nulls(&other_ids).cloned();
+    let has_other_key = other_ids.nulls().cloned();
     let key = Fields::from(vec![Field::new("id", DataType::Int64, true)]);
     let columns: [(_, ArrayRef); 13] = [
         ("id", Arc::new(longs(|change| change.id))),

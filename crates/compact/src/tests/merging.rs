@@ -2,8 +2,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_base::{Deadline, ErrorKind};
+use frazil_keyed::{Live, LiveScan};
 use frazil_lake::Operation;
+use frazil_lake::Read;
 use frazil_lake::catalog::TableName;
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 use super::fixture::{Change, HOUR_MS, Shop, rows};
@@ -190,4 +193,51 @@ async fn a_changelog_stands_for_its_table_and_other_engines_tables_are_refused()
     let foreign = Shop::appended(|table| table.properties.clear()).await;
     let error = compact(&foreign.lake, &foreign.name, &options).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);
+}
+
+#[tokio::test(start_paused = true)]
+async fn wide_rows_pass_through_in_batches_and_row_groups_of_bounded_bytes() {
+    const MEGABYTE: usize = 1 << 20;
+    let shop = Shop::keyed(0).await;
+    let body = |id: i64| format!("{id:04}").repeat(MEGABYTE / 4);
+    let creates = (0..64).map(|id| Change::create(id + 1, id, "new", &body(id)));
+    let updates = (0..64).map(|id| Change::update(id + 100, id, "paid"));
+    shop.ingest(0, &Vec::from_iter(creates.chain(updates))).await;
+
+    let live = Live::open(shop.table().await).await.unwrap();
+    let scan =
+        LiveScan { columns: vec![0, 1, 2], partitions: 1, memory_bytes: 8 * MEGABYTE, keep: None };
+    let batches: Vec<_> = live.scan(scan).remove(0).try_collect().await.unwrap();
+    assert!(batches.iter().all(|batch| batch.num_rows() <= 8));
+    shop.compact_with(&Options { memory_bytes: 8 * MEGABYTE, ..Options::default() }).await;
+    let expected = (0..64).map(|id| (id, ("paid".to_owned(), Some(body(id)))));
+    assert!(shop.stored().await.into_iter().eq(expected));
+
+    let (table, log) = (shop.table().await, shop.log().await);
+    let first = log.open(&log.files().await.unwrap()[0]).await.unwrap().row_groups().remove(0);
+    assert!(first.end <= 32, "{first:?}");
+    let files = table.files().await.unwrap();
+    assert_eq!(table.rows_per_batch(&files, &Read::default()).await.unwrap(), Some(7));
+    assert_eq!(table.rows_per_batch(&files, &Read::columns(["status"])).await.unwrap(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_tombstone_of_a_repeated_delete_removes_nothing_after_a_merge_between_them() {
+    let shop = Shop::keyed(0).await;
+    let (delete, again) = (Change::delete(1, 1), |version, change| Change { version, ..change });
+    shop.ingest(0, &[delete.clone(), Change::create(2, 1, "new", "b"), again(3, delete.clone())])
+        .await;
+    shop.compact().await;
+    shop.ingest(0, &[Change { log_position: None, ..again(4, delete) }]).await;
+    assert_eq!(shop.live().await, rows(&[(1, "new", "b")]));
+    shop.compact().await;
+    assert_eq!(shop.stored().await, rows(&[(1, "new", "b")]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_change_onto_a_row_whose_truncate_is_late_brings_its_own_value() {
+    let shop = Shop::keyed(0).await;
+    let creates = [Change::create(1, 1, "new", "truncated"), Change::create(3, 2, "new", "moved")];
+    shop.ingest(1, &[creates, Change::move_key(4, 2, 1, "new")].concat()).await;
+    assert_eq!(shop.live().await, rows(&[(1, "new", "moved")]));
 }

@@ -167,6 +167,7 @@ async fn deliver(source: &mut Source, shop: &Shop, seed: u64) {
             let statuses = live.iter().map(|(id, (status, _))| (*id, status.clone()));
             assert_eq!(BTreeMap::from_iter(statuses), statuses_after(arrived), "seed {seed}");
         }
+        assert_eq!(shop.current_versions(memory_bytes).await, live, "seed {seed}: the versions");
         let mut of_one_status = live.clone();
         of_one_status.retain(|_, (status, _)| status == "status 0");
         assert_eq!(shop.live_with_status("status 0").await, of_one_status, "seed {seed}: pruned");

@@ -109,7 +109,7 @@ async fn a_sort_larger_than_its_memory_spills() {
         RecordBatch::try_from_iter([("n", Arc::new(values) as _)]).unwrap()
     };
     let rows = stream::iter((0..ROWS).step_by(2_000).map(batch_from).map(Ok)).boxed();
-    let rows = sorted(rows, &batch_from(0).schema(), &[(0, SortOptions::default())], 1 << 20);
+    let rows = sorted(rows, &batch_from(0).schema(), &[(0, SortOptions::default())], 1 << 20, None);
     let batches: Vec<_> = rows.unwrap().try_collect().await.unwrap();
     let values =
         batches.iter().flat_map(|batch| batch["n"].as_primitive::<Int64Type>().values().to_vec());

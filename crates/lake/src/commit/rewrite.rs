@@ -33,6 +33,14 @@ impl Rewrite {
         let (added, removed, depends_on) = (Vec::new(), Vec::new(), Vec::new());
         Self { operation, added, removed, removed_deletes: Vec::new(), depends_on }
     }
+
+    /// Adds the files of `other`, which must concern other data files.
+    pub fn include(&mut self, other: &Self) {
+        self.added.extend_from_slice(&other.added);
+        self.removed.extend_from_slice(&other.removed);
+        self.removed_deletes.extend_from_slice(&other.removed_deletes);
+        self.depends_on.extend_from_slice(&other.depends_on);
+    }
 }
 
 /// Each holds the newest version of the table that was seen.

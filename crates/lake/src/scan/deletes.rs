@@ -8,19 +8,13 @@ use arrow::datatypes::Int64Type;
 use bytes::Bytes;
 use frazil_base::{Context, Error, Result};
 use futures::future::try_join_all;
-use iceberg::spec::{
-    DataFile, Datum, NestedField, PrimitiveLiteral, PrimitiveType, Schema, SchemaRef,
-};
+use iceberg::spec::{NestedField, PrimitiveType, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use tokio::sync::OnceCell;
 
-use super::ScanFile;
+use super::file::{DeleteFile, PATH_FIELD_ID, ScanFile};
 use crate::Table;
-use crate::manifests::Entry;
-use crate::partition_values::are_equal;
 
-const PATH_FIELD_ID: i32 = 2_147_483_546;
 const POSITION_FIELD_ID: i32 = 2_147_483_545;
 
 pub(crate) fn delete_schema() -> Result<SchemaRef> {
@@ -30,47 +24,7 @@ pub(crate) fn delete_schema() -> Result<SchemaRef> {
     schema.or_internal("the schema of delete files").map(Arc::new)
 }
 
-#[derive(Debug)]
-pub struct DeleteFile {
-    entry: Arc<Entry>,
-    /// Kept only where several data files share this one, so that it is read once.
-    shared: OnceCell<HashMap<String, Vec<u64>>>,
-}
-
 impl DeleteFile {
-    pub(super) fn new(entry: Arc<Entry>) -> Self {
-        Self { entry, shared: OnceCell::new() }
-    }
-
-    pub fn file(&self) -> &DataFile {
-        &self.entry.file
-    }
-
-    /// The data file that it covers, if it covers just one.
-    pub fn only_target(&self) -> Option<String> {
-        let bounded = self.path_bounds().filter(|(lower, upper)| lower == upper);
-        self.file().referenced_data_file().or_else(|| bounded.map(|(path, _)| path.to_owned()))
-    }
-
-    pub(super) fn may_apply_to(&self, data: &Entry) -> bool {
-        let path = data.file.file_path();
-        let same_partition = self.entry.spec_id == data.spec_id
-            && are_equal(self.file().partition(), data.file.partition());
-        self.entry.sequence >= data.sequence
-            && (same_partition || self.only_target().is_some())
-            && self.path_bounds().is_none_or(|(lower, upper)| (lower..=upper).contains(&path))
-    }
-
-    fn path_bounds(&self) -> Option<(&str, &str)> {
-        fn path(bounds: &HashMap<i32, Datum>) -> Option<&str> {
-            match bounds.get(&PATH_FIELD_ID)?.literal() {
-                PrimitiveLiteral::String(path) => Some(path),
-                _ => None,
-            }
-        }
-        path(self.file().lower_bounds()).zip(path(self.file().upper_bounds()))
-    }
-
     async fn positions_in(&self, table: &Table, path: &str) -> Result<Vec<u64>> {
         let load = || async {
             let (uri, only_target) = (self.file().file_path(), self.only_target());

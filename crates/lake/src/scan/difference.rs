@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
-use arrow::datatypes::{DataType, Field, UInt64Type};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
-use arrow::row::{RowConverter, SortField};
 use frazil_base::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{BatchStream, Read, ScanFile};
+use super::{BatchStream, Read, ScanFile, encode_rows};
 use crate::{Cursor, Table};
 
 /// Some rows of a file: those listed, or else all that are not deleted.
@@ -155,46 +154,6 @@ fn fingerprint(mut batch: RecordBatch, slice: u32) -> Result<Vec<Fingerprint>, A
         (digest, slice, *position as u32)
     };
     Ok(rows.iter().zip(positions.as_primitive::<UInt64Type>().values()).map(describe).collect())
-}
-
-/// Rows as bytes that are equal exactly where the values are, among columns of the same types.
-pub fn encode_rows(columns: &[ArrayRef]) -> Result<arrow::row::Rows, ArrowError> {
-    let columns = columns.iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
-    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
-    RowConverter::new(fields)?.convert_columns(&columns)
-}
-
-/// Arrow's row format has no maps, so they become lists of pairs.
-fn comparable(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let nulls = column.nulls().cloned();
-    let (offsets, items): (_, ArrayRef) = match column.data_type() {
-        DataType::Map(..) => {
-            (column.as_map().offsets(), Arc::new(column.as_map().entries().clone()))
-        }
-        DataType::List(_) => (column.as_list().offsets(), column.as_list::<i32>().values().clone()),
-        DataType::Struct(_) => {
-            let children = column
-                .as_struct()
-                .columns()
-                .iter()
-                .map(comparable)
-                .collect::<Result<Vec<_>, _>>()?;
-            let fields = children
-                .iter()
-                .map(|child| Field::new("", child.data_type().clone(), true))
-                .collect();
-            return Ok(Arc::new(StructArray::try_new_with_length(
-                fields,
-                children,
-                nulls,
-                column.len(),
-            )?));
-        }
-        _ => return Ok(column.clone()),
-    };
-    let items = comparable(&items)?;
-    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-    Ok(Arc::new(ListArray::try_new(field, offsets.clone(), items, nulls)?))
 }
 
 /// The rows of `own` left over when each of `others` has cancelled one equal row.

@@ -4,64 +4,33 @@ mod appended;
 mod bounds;
 mod deletes;
 mod difference;
+mod file;
+mod keys;
+mod locate;
+mod parallel;
 mod reader;
+mod width;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use frazil_base::{Error, ErrorKind, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{DataContentType, DataFile, ManifestContentType, ManifestFile, SnapshotRef};
+use iceberg::spec::{DataContentType, ManifestContentType, ManifestFile, SnapshotRef};
 
 pub use self::appended::Appended;
 pub use self::bounds::Bounds;
-pub use self::deletes::DeleteFile;
 pub(crate) use self::deletes::{delete_schema, parse as parse_deletes};
-pub use self::difference::{Difference, Slice, encode_rows};
+pub use self::difference::{Difference, Slice};
+pub use self::file::{DeleteFile, ScanFile};
+pub use self::keys::{KeyId, KeyIndex, SortedKeys, encode_rows};
+pub use self::locate::Locator;
 pub use self::reader::{BatchStream, OpenFile, Read};
+pub(crate) use self::width::width_suffix;
 use crate::Table;
 use crate::manifests::Entry;
 
 const MANIFESTS_AT_ONCE: usize = 16;
-
-/// A live data file, with the delete files that may apply to it.
-#[derive(Clone, Debug)]
-pub struct ScanFile {
-    pub(crate) entry: Arc<Entry>,
-    pub deletes: Vec<Arc<DeleteFile>>,
-}
-
-impl ScanFile {
-    pub fn file(&self) -> &DataFile {
-        &self.entry.file
-    }
-
-    pub fn path(&self) -> &str {
-        self.entry.file.file_path()
-    }
-
-    pub fn spec_id(&self) -> i32 {
-        self.entry.spec_id
-    }
-
-    /// The data sequence number. Packing gives a file the highest of its inputs.
-    pub fn sequence(&self) -> i64 {
-        self.entry.sequence
-    }
-
-    /// Counts deleted rows too.
-    pub fn rows(&self) -> u64 {
-        self.entry.file.record_count()
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.entry.file.file_size_in_bytes()
-    }
-
-    pub fn delete_paths(&self) -> BTreeSet<&str> {
-        self.deletes.iter().map(|delete| delete.file().file_path()).collect()
-    }
-}
 
 impl Table {
     /// Every live data file, oldest first.

@@ -22,6 +22,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::{Bounds, ScanFile};
+use crate::batches::BATCH_BYTES;
 use crate::fills::Fill;
 use crate::renames::with_present_names;
 use crate::schema::{Matching, arrow_field, conform_columns};
@@ -31,7 +32,6 @@ use crate::{Table, columns};
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 8 << 20;
 /// A file this small is fetched in one request, and a gap this small is read through.
 const ONE_REQUEST_BYTES: u64 = 512 << 10;
 
@@ -58,7 +58,7 @@ impl Read {
 #[derive(Clone)]
 pub struct OpenFile {
     table: Table,
-    source: Source,
+    source: ParquetObject,
     footer: ArrowReaderMetadata,
     deleted: Arc<[u64]>,
 }
@@ -71,7 +71,7 @@ impl Table {
                 true => Some(storage.get_existing(&uri).await?),
                 false => None,
             };
-            let mut source = Source { storage, uri, size: file.bytes(), whole };
+            let mut source = ParquetObject { storage, uri, size: file.bytes(), whole };
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let footer = ArrowReaderMetadata::load_async(&mut source, options).await;
             Ok((source, footer.or_internal(format_args!("cannot read {}", file.path()))?))
@@ -111,6 +111,10 @@ impl Table {
 }
 
 impl OpenFile {
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
     /// The row positions of each row group.
     pub fn row_groups(&self) -> Vec<Range<u64>> {
         let mut end = 0;
@@ -133,7 +137,7 @@ impl OpenFile {
         groups.map(|group| self.group_bounds(group, column)).collect()
     }
 
-    pub(super) fn group_bounds(&self, group: usize, column: &NestedField) -> Bounds {
+    pub fn group_bounds(&self, group: usize, column: &NestedField) -> Bounds {
         let leaf = self.footer.parquet_schema().columns().iter().position(|leaf| {
             let info = leaf.self_type().get_basic_info();
             info.has_id() && info.id() == column.id && leaf.max_rep_level() == 0
@@ -159,17 +163,16 @@ impl OpenFile {
 
     pub fn read(&self, read: &Read) -> Result<BatchStream> {
         let wanted = self.table.wanted(read)?;
-        let stored = self.footer.schema().fields();
-        let roots = wanted.iter().filter_map(|field| Matching::Id.find(stored, field));
         let fills = self.fills(&wanted);
-        let roots = roots.chain(fills.iter().flat_map(|(_, fill)| fill.sources(stored)));
+        let projection = self.projection(&wanted);
         let plan = Plan::new(&self.row_groups(), read);
+        let row_bytes = self.widest_group(&projection, plan.groups.iter().copied());
         let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
             self.source.clone(),
             self.footer.clone(),
         )
-        .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots))
-        .with_batch_size(self.batch_rows())
+        .with_projection(projection)
+        .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS))
         .with_row_groups(plan.groups);
         if let Some(selection) = plan.selection {
             builder = builder.with_row_selection(selection);
@@ -208,10 +211,30 @@ impl OpenFile {
         Some((index, self.table.former_names())).filter(|(_, names)| !names.is_empty())
     }
 
-    fn batch_rows(&self) -> usize {
-        let groups = self.footer.metadata().row_groups().iter();
-        let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
-        (BATCH_BYTES / widest.unwrap_or(0).max(1) as usize).clamp(1, BATCH_ROWS)
+    fn projection(&self, wanted: &[NestedFieldRef]) -> ProjectionMask {
+        let (stored, fills) = (self.footer.schema().fields(), self.fills(wanted));
+        let roots = wanted.iter().filter_map(|field| Matching::Id.find(stored, field));
+        let roots = roots.chain(fills.iter().flat_map(|(_, fill)| fill.sources(stored)));
+        ProjectionMask::roots(self.footer.parquet_schema(), roots)
+    }
+
+    /// The bytes of a row that `read` gives, on average in the row group where that is most.
+    pub(super) fn row_bytes(&self, read: &Read) -> Result<usize> {
+        let projection = self.projection(&self.table.wanted(read)?);
+        Ok(self.widest_group(&projection, 0..self.footer.metadata().num_row_groups()))
+    }
+
+    fn widest_group(&self, leaves: &ProjectionMask, groups: impl Iterator<Item = usize>) -> usize {
+        let row_bytes = |group| {
+            let group = self.footer.metadata().row_group(group);
+            let read = group.columns().iter().enumerate().filter(|it| leaves.leaf_included(it.0));
+            // A dictionary stores once what a batch has in every row.
+            let decoded = read.map(|(_, chunk)| {
+                chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0))
+            });
+            decoded.sum::<i64>() / group.num_rows().max(1)
+        };
+        groups.map(row_bytes).fold(1, i64::max) as usize
     }
 }
 
@@ -333,14 +356,14 @@ impl Finisher {
 }
 
 #[derive(Clone)]
-struct Source {
+struct ParquetObject {
     storage: Arc<dyn Storage>,
     uri: String,
     size: u64,
     whole: Option<Bytes>,
 }
 
-impl Source {
+impl ParquetObject {
     async fn fetch(&self, range: Range<u64>) -> parquet::errors::Result<Bytes> {
         let content = match &self.whole {
             Some(whole) if range.end <= whole.len() as u64 => {
@@ -359,7 +382,7 @@ impl Source {
     }
 }
 
-impl AsyncFileReader for Source {
+impl AsyncFileReader for ParquetObject {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
         self.fetch(range).boxed()
     }

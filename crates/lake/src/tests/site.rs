@@ -227,8 +227,8 @@ pub async fn packing(table: &Table) -> Rewrite {
 /// Deletes rows of the oldest file.
 pub async fn deleting(table: &Table, positions: &[u64]) -> Rewrite {
     let file = table.files().await.unwrap().remove(0);
-    let added = vec![table.write_position_deletes(&file, positions.to_vec()).await.unwrap()];
-    Rewrite { added, depends_on: vec![file], ..Rewrite::new(Operation::Overwrite) }
+    let rows = vec![(file, positions.to_vec(), crate::Removal::AddDeleteFile)];
+    table.remove_rows(rows, &mut table.writer()).await.unwrap()
 }
 
 pub async fn read_all(table: &Table) -> Vec<RecordBatch> {

@@ -1,26 +1,90 @@
-//! Position delete files. Each covers one data file, so that readers open only what they need.
+//! Takes rows out of data files. A position delete file covers one data file, so that readers open
+//! only what they need.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch, StringArray};
 use frazil_base::{Context, Result};
-use iceberg::spec::{DataContentType, Struct};
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::{DataContentType, Operation, Struct};
 
-use super::NewFile;
 use super::encoding::FileEncoder;
+use super::{DataWriter, NewFile};
 use crate::scan::delete_schema;
-use crate::{ScanFile, Table, schema};
+use crate::{Read, Rewrite, ScanFile, Table, schema};
+
+const DELETE_FILES_AT_ONCE: usize = 8;
+/// A file this small is written anew without its removed rows, which costs less than a delete file.
+const REWRITE_UP_TO_ROWS: u64 = 20_000;
+
+/// How a data file loses rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    /// The one way in which several tasks of a commit can take rows from the same file.
+    AddDeleteFile,
+    /// One delete file takes the place of those that the file has.
+    JoinDeleteFiles,
+    CopyOnWrite,
+}
+
+impl Removal {
+    /// A file's delete files are worth joining when there are this many.
+    pub const WORTH_JOINING: usize = 4;
+
+    /// The way that costs writer and readers least, when `file` loses that many rows.
+    pub fn cheapest(file: &ScanFile, rows: usize) -> Self {
+        let deleted: u64 = file.deletes.iter().map(|it| it.file().record_count()).sum();
+        let is_small = file.rows() <= REWRITE_UP_TO_ROWS && !file.has_wide_rows();
+        if is_small || 2 * (deleted + rows as u64) > file.rows() {
+            Self::CopyOnWrite
+        } else if file.own_deletes().count() >= Self::WORTH_JOINING {
+            Self::JoinDeleteFiles
+        } else {
+            Self::AddDeleteFile
+        }
+    }
+}
 
 impl Table {
-    /// Writes a file that deletes the rows of `target` at `positions`, which must not be empty.
-    pub async fn write_position_deletes(
+    /// The rewrite that takes the rows at some positions out of each file. Rows that are copied go
+    /// to `writer`, whose files the caller adds.
+    pub async fn remove_rows(
         &self,
-        target: &ScanFile,
-        positions: Vec<u64>,
-    ) -> Result<NewFile> {
-        let deleted = BTreeMap::from([(target.path().to_owned(), positions)]);
-        self.write_deletes(deleted, target.spec_id(), target.file().partition().clone()).await
+        rows: Vec<(ScanFile, Vec<u64>, Removal)>,
+        writer: &mut DataWriter,
+    ) -> Result<Rewrite> {
+        let (mut rewrite, mut deletes) = (Rewrite::new(Operation::Overwrite), Vec::new());
+        for (file, positions, removal) in rows {
+            if removal == Removal::CopyOnWrite {
+                let mut staying =
+                    self.open(&file).await?.without(&positions).read(&Read::default())?;
+                while let Some(batch) = staying.try_next().await? {
+                    writer.write(&batch).await?;
+                }
+                rewrite.removed.push(file);
+                continue;
+            }
+            if removal == Removal::JoinDeleteFiles {
+                rewrite.removed_deletes.extend(file.own_deletes().map(str::to_owned));
+            }
+            rewrite.depends_on.push(file.clone());
+            deletes.push((file, positions, removal));
+        }
+        let table = self.clone();
+        let write = move |(file, mut positions, removal): (ScanFile, Vec<u64>, Removal)| {
+            let own = table.clone();
+            table.env().spawn(async move {
+                if removal == Removal::JoinDeleteFiles {
+                    positions.extend(own.deleted_positions(&file).await?);
+                }
+                let deleted = BTreeMap::from([(file.path().to_owned(), positions)]);
+                own.write_deletes(deleted, file.spec_id(), file.file().partition().clone()).await
+            })
+        };
+        let written = stream::iter(deletes).map(write).buffered(DELETE_FILES_AT_ONCE).boxed();
+        rewrite.added = written.try_collect().await?;
+        Ok(rewrite)
     }
 
     /// `deleted` has the positions of each data file.

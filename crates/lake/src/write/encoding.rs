@@ -22,7 +22,9 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{Type as ParquetType, TypePtr};
 
-use super::{NewFile, bytes_of, metrics};
+use super::{NewFile, metrics};
+use crate::batches::bytes_of;
+use crate::scan::width_suffix;
 use crate::{Table, settings};
 
 const FAILED: &str = "cannot encode Parquet";
@@ -36,10 +38,12 @@ pub(super) struct FileEncoder {
     column_writers: ArrowRowGroupWriterFactory,
     nan_counts: HashMap<i32, u64>,
     /// The last row group, until it is settled.
-    lanes: Vec<Computing<Vec<EncodedColumn>>>,
+    encoding: Vec<Computing<Vec<EncodedColumn>>>,
     /// Sizes of rows as they were in memory.
     unsettled_bytes: usize,
     settled_bytes: usize,
+    /// On average, in the row group where that is most.
+    row_bytes: usize,
 }
 
 /// The index of a top-level column, and the chunk of each of its leaves.
@@ -89,7 +93,8 @@ impl FileEncoder {
             file,
             column_writers,
             nan_counts: HashMap::new(),
-            lanes: Vec::new(),
+            encoding: Vec::new(),
+            row_bytes: 0,
             unsettled_bytes: 0,
             settled_bytes: 0,
         })
@@ -118,29 +123,32 @@ impl FileEncoder {
         env: &Env,
         batches: Vec<RecordBatch>,
     ) -> Result<()> {
-        let bytes = batches.iter().flat_map(RecordBatch::columns).map(|c| bytes_of(c)).sum();
-        let lanes = spread(self.column_work(batches)?, env.parallelism());
-        let encode = |lane: Vec<ColumnWork>| {
+        let bytes: usize = batches.iter().flat_map(RecordBatch::columns).map(|c| bytes_of(c)).sum();
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        self.row_bytes = self.row_bytes.max(bytes / rows.max(1));
+        let shares = spread(self.column_work(batches)?, env.parallelism());
+        let encode = |share: Vec<ColumnWork>| {
             env.compute(|| {
-                lane.into_iter()
+                share
+                    .into_iter()
                     .map(encode_column)
                     .collect::<Result<Vec<_>, _>>()
                     .or_internal(FAILED)
             })
         };
-        // Started before the last group is awaited, so that no core idles while its slowest lane ends.
-        let lanes = lanes.into_iter().map(encode).collect();
+        // Started before the last group is awaited, so that no core idles while its slowest share ends.
+        let shares = shares.into_iter().map(encode).collect();
         self.settle().await?;
-        (self.lanes, self.unsettled_bytes) = (lanes, bytes);
+        (self.encoding, self.unsettled_bytes) = (shares, bytes);
         Ok(())
     }
 
     /// Waits until the last row group is in the file.
     pub(super) async fn settle(&mut self) -> Result<()> {
-        if self.lanes.is_empty() {
+        if self.encoding.is_empty() {
             return Ok(());
         }
-        let encoded = try_join_all(std::mem::take(&mut self.lanes)).await?;
+        let encoded = try_join_all(std::mem::take(&mut self.encoding)).await?;
         self.settled_bytes += std::mem::take(&mut self.unsettled_bytes);
         let mut columns: Vec<_> = encoded.into_iter().flatten().collect();
         columns.sort_by_key(|(index, _)| *index);
@@ -154,7 +162,7 @@ impl FileEncoder {
 
     fn column_work(&mut self, batches: Vec<RecordBatch>) -> Result<Vec<ColumnWork>> {
         let Some(first) = batches.first() else { return Ok(Vec::new()) };
-        let group = self.file.flushed_row_groups().len() + usize::from(!self.lanes.is_empty());
+        let group = self.file.flushed_row_groups().len() + usize::from(!self.encoding.is_empty());
         let writers = self.column_writers.create_column_writers(group);
         let mut work: Vec<_> = (first.schema_ref().fields().iter().enumerate())
             .map(|(index, field)| ColumnWork {
@@ -185,7 +193,10 @@ impl FileEncoder {
         self.settle().await?;
         let footer = self.file.finish().or_internal(FAILED)?;
         let content = std::mem::take(self.file.inner_mut());
-        let suffix = if self.content == DataContentType::Data { "" } else { "-deletes" };
+        let suffix = match self.content {
+            DataContentType::Data => width_suffix(self.row_bytes),
+            _ => "-deletes".to_owned(),
+        };
         let uri = table.uri(format_args!("data/{}{suffix}.parquet", table.env().uuid()));
 
         let mut file = DataFileBuilder::default();
@@ -207,21 +218,21 @@ impl FileEncoder {
     }
 }
 
-/// Deals the columns, largest first, to the lane that has least.
+/// Deals the columns, largest first, to the share that has least.
 fn spread(columns: Vec<ColumnWork>, threads: usize) -> Vec<Vec<ColumnWork>> {
     let size = |column: &ColumnWork| column.arrays.iter().map(|a| bytes_of(a)).sum::<usize>();
     let mut sized: Vec<_> = columns.into_iter().map(|column| (size(&column), column)).collect();
     sized.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
     let total: usize = sized.iter().map(|(bytes, _)| bytes).sum();
     let count = if total < PARALLEL_BYTES { 1 } else { threads };
-    let mut lanes: Vec<_> = (0..count).map(|_| (0, Vec::new())).collect();
+    let mut shares: Vec<_> = (0..count).map(|_| (0, Vec::new())).collect();
     for (bytes, column) in sized {
-        if let Some((load, lane)) = lanes.iter_mut().min_by_key(|(load, _)| *load) {
+        if let Some((load, share)) = shares.iter_mut().min_by_key(|(load, _)| *load) {
             *load += bytes;
-            lane.push(column);
+            share.push(column);
         }
     }
-    lanes.into_iter().map(|(_, lane)| lane).collect()
+    shares.into_iter().map(|(_, share)| share).collect()
 }
 
 fn encode_column(mut work: ColumnWork) -> Result<EncodedColumn, ParquetError> {

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use frazil_base::{Error, Result, SnapshotId};
 use frazil_definitions::{Scope, TableRef, did_you_mean};
-use frazil_keyed::{Live, following};
+use frazil_keyed::{Live, RowVersions};
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
 use frazil_lake::{Table, TableKind};
 use futures::FutureExt;
@@ -213,7 +213,7 @@ impl<'a> Resolver<'a> {
         let changelog = self.load(&name.with_suffix(CHANGELOG_SUFFIX)).await?;
         let changelog = changelog.filter(|_| keyed.kind() == TableKind::Keyed);
         let changelog = changelog.ok_or_else(|| not_keyed(&keyed))?;
-        let versions = Versions::new(name.clone(), following(&keyed, &changelog)?, changelog);
+        let versions = Versions { name: name.clone(), rows: RowVersions::new(&keyed, changelog)? };
         Versions::rows_of(scan(qualifier(name), Arc::new(versions))?)
     }
 }

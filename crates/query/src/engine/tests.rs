@@ -199,8 +199,8 @@ async fn a_file_shared_among_cores_gives_each_live_row_once() {
     let table = world.insert("t", None, &numbers(1, 600_000)).await;
     let file = &table.files().await.unwrap()[0];
     assert_eq!(table.open(file).await.unwrap().row_groups().len(), 2);
-    let added = vec![table.write_position_deletes(file, vec![0, 599_999]).await.unwrap()];
-    commit(&table, Rewrite { added, ..Rewrite::new(Operation::Delete) }).await;
+    let rows = vec![(file.clone(), vec![0, 599_999], frazil_lake::Removal::AddDeleteFile)];
+    commit(&table, table.remove_rows(rows, &mut table.writer()).await.unwrap()).await;
     assert_eq!(world.rows("SELECT count(*) FROM t").await, ["599998"]);
     assert_eq!(world.rows("SELECT sum(n) FROM t").await, ["179999699999"]);
 }

@@ -15,7 +15,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use frazil_lake::BatchStream;
+use frazil_lake::{BatchStream, Read, ScanFile, Table};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
@@ -32,7 +32,22 @@ pub(super) fn working_memory(session: &dyn Session) -> usize {
     }
 }
 
-pub(super) struct ScanExec {
+/// How many rows of `columns` a batch may have, if those of some files are wide.
+pub(super) async fn rows_per_batch(
+    files: &[(&Table, &[ScanFile])],
+    columns: &SchemaRef,
+) -> Result<Option<usize>> {
+    let mut limits = Vec::new();
+    for (table, files) in files {
+        let names = columns.fields().iter().map(|field| field.name());
+        let read = Read::columns(names.filter(|name| table.column(name).is_ok()));
+        limits.extend(table.rows_per_batch(files, &read).await.map_err(external)?);
+    }
+    Ok(limits.into_iter().min())
+}
+
+pub(crate) struct ScanExec {
+    pub batch_rows: Option<usize>,
     description: String,
     rows: Precision<usize>,
     properties: Arc<PlanProperties>,
@@ -47,6 +62,7 @@ impl ScanExec {
         description: String,
         schema: SchemaRef,
         rows: Precision<usize>,
+        batch_rows: Option<usize>,
         open: impl Fn() -> Vec<BatchStream> + Send + Sync + 'static,
     ) -> Arc<dyn ExecutionPlan> {
         let waiting: Vec<_> = open().into_iter().map(Some).collect();
@@ -57,7 +73,7 @@ impl ScanExec {
             Boundedness::Bounded,
         ));
         let (open, waiting) = (Box::new(open), Mutex::new(waiting));
-        Arc::new(Self { description, rows, properties, open, waiting })
+        Arc::new(Self { batch_rows, description, rows, properties, open, waiting })
     }
 }
 

@@ -19,7 +19,7 @@ use frazil_keyed::{Live, LiveScan, Pruning};
 use frazil_lake::{OpenFile, ScanFile};
 
 use super::Pruner;
-use super::exec::{ScanExec, working_memory};
+use super::exec::{ScanExec, rows_per_batch, working_memory};
 use super::table::partition_count;
 use crate::error::external;
 
@@ -70,8 +70,10 @@ impl TableProvider for LiveRows {
             keep: Some(Arc::new(Wanted { pruner, keys: KeyFilter::new(&live, filters, session) })),
         };
         let schema = datafusion::common::project_schema(&all, projection)?;
-        let rows = Precision::Inexact(rows as usize);
-        Ok(ScanExec::plan(description, schema, rows, move || live.scan(scan.clone())))
+        let read = [(live.table(), files.as_slice()), (live.changelog(), live.unmerged_files())];
+        let (rows, batch_rows) =
+            (Precision::Inexact(rows as usize), rows_per_batch(&read, &schema).await?);
+        Ok(ScanExec::plan(description, schema, rows, batch_rows, move || live.scan(scan.clone())))
     }
 }
 

@@ -13,6 +13,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+pub(crate) use exec::ScanExec;
 use frazil_base::Result;
 pub use live::LiveRows;
 pub use pruning::Pruner;

@@ -16,7 +16,7 @@ use frazil_lake::{Appended, BatchStream, Read, Slice, Table};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Pruner;
-use super::exec::ScanExec;
+use super::exec::{ScanExec, rows_per_batch};
 use crate::error::external;
 
 /// Fewer rows than this are not worth another core. They also come in the order of their commits.
@@ -161,9 +161,11 @@ impl TableProvider for TableRows {
             && !matches!(self.selection, Selection::Appended(_))
             && slices.iter().all(|slice| slice.file.deletes.is_empty());
         let count = if is_exact { Precision::Exact } else { Precision::Inexact };
+        let files = Vec::from_iter(slices.iter().map(|slice| slice.file.clone()));
+        let batch_rows = rows_per_batch(&[(&self.table, &files)], &schema).await?;
         let partitions = spread(slices, rows, partition_count(rows, session));
         let this = Arc::new(self.clone());
-        Ok(ScanExec::plan(description, schema, count(rows as usize), move || {
+        Ok(ScanExec::plan(description, schema, count(rows as usize), batch_rows, move || {
             let stream = |tasks| this.clone().stream(tasks, read.clone(), pruner.clone());
             partitions.iter().cloned().map(stream).collect()
         }))

@@ -35,6 +35,7 @@ pub(crate) fn context_with(env: &Env, runtime: Arc<RuntimeEnv>) -> SessionContex
         .with_runtime_env(runtime)
         .with_expr_planners(vec![Arc::new(types::Operands)])
         .with_default_features()
+        .with_physical_optimizer_rules(crate::physical::rules())
         .with_type_planner(Arc::new(types::SqlTypes));
     state.scalar_functions().get_or_insert_default().extend(functions::all());
     let analyzer = state.analyzer().get_or_insert_default();

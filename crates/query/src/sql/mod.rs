@@ -41,9 +41,9 @@ use datafusion::sql::parser::{ExplainStatement, Statement as Plannable};
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use frazil_base::{Error, Result};
+pub(crate) use frazil_lake::columns::{VALID_FROM, VALID_TO};
 pub(crate) use growth::limit_growth;
 pub use table_use::{AsOf, TableUse};
-pub(crate) use table_use::{VALID_FROM, VALID_TO};
 
 use crate::error::{OrQueryError, missing_column, query_error};
 use crate::scan::scan;

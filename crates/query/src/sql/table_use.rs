@@ -2,10 +2,6 @@
 
 use datafusion::sql::sqlparser::ast::Ident;
 
-/// The columns by which a temporal join picks a version of a row. Results leave them out.
-pub(crate) const VALID_FROM: &str = "_valid_from";
-pub(crate) const VALID_TO: &str = "_valid_to";
-
 /// A place where a query reads a table or a view.
 #[derive(Clone, Debug)]
 pub struct TableUse {

@@ -11,23 +11,17 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit, when
 use frazil_lake::schema::is_numeric;
 use frazil_query::exact::{average, from_sortable, to_sortable};
 
-use super::build::{self, column};
+use super::build::{self, column, place_of};
+use super::cutter::Cutter;
 use super::grouping::{Grouping, Measure};
-use super::{Cutter, Work, inputs};
+use super::inputs;
+use super::stage::Work;
 
 #[derive(Clone, PartialEq)]
 struct Need {
     measure: Measure,
     value: Expr,
     is_distinct: bool,
-}
-
-/// The place of `item` in `items`, to which it is added if it is new.
-pub(super) fn place_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items.iter().position(|known| *known == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
 }
 
 impl Cutter<'_> {

@@ -1,15 +1,19 @@
 //! Small pieces of logical plans. Columns that Frazil makes up are named by place: `c0`, `c1`, …
 
+use std::slice;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, ident, lit,
+    Accumulator, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, ident, lit,
 };
+
+const FEW_VALUES: usize = 16;
 
 pub(crate) fn column_name(index: usize) -> String {
     format!("c{index}")
@@ -90,4 +94,64 @@ pub(crate) fn rows(name: &str, batches: &[RecordBatch]) -> Result<Option<Logical
     let source = provider_as_source(Arc::new(MemTable::try_new(schema, vec![batches])?));
     let scan = LogicalPlanBuilder::scan(name, source, None)?.build()?;
     numbered(scan.clone(), columns_of(&scan)).map(Some)
+}
+
+/// The place of `item` in `items`, to which it is added if it is new.
+pub(super) fn place_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+/// A condition on column `name` that every one of the values meets, and few others.
+pub(crate) fn covering(name: &str, pieces: &[&ArrayRef]) -> Option<Expr> {
+    let data_type = pieces.first()?.data_type();
+    if data_type.is_floating() || data_type.is_nested() {
+        return None;
+    }
+    let extreme = |mut extreme: Box<dyn Accumulator>| {
+        pieces.iter().try_for_each(|piece| extreme.update_batch(slice::from_ref(*piece))).ok()?;
+        extreme.evaluate().ok().map(lit)
+    };
+    let mut conditions: Vec<Expr> = match few_values(pieces) {
+        Some(values) => values.into_iter().map(|value| ident(name).eq(lit(value))).collect(),
+        None => {
+            let lowest = extreme(Box::new(MinAccumulator::try_new(data_type).ok()?))?;
+            let highest = extreme(Box::new(MaxAccumulator::try_new(data_type).ok()?))?;
+            vec![ident(name).gt_eq(lowest).and(ident(name).lt_eq(highest))]
+        }
+    };
+    if pieces.iter().any(|piece| piece.null_count() > 0) {
+        conditions.push(ident(name).is_null());
+    }
+    conditions.into_iter().reduce(Expr::or)
+}
+
+/// The distinct values besides NULL, if they are few. One late row then does not widen a range.
+fn few_values(pieces: &[&ArrayRef]) -> Option<Vec<ScalarValue>> {
+    let mut values = Vec::new();
+    for piece in pieces {
+        for row in (0..piece.len()).filter(|row| piece.is_valid(*row)) {
+            let value = ScalarValue::try_from_array(piece, row).ok()?;
+            match values.contains(&value) {
+                true => {}
+                false if values.len() < FEW_VALUES => values.push(value),
+                false => return None,
+            }
+        }
+    }
+    Some(values)
+}
+
+/// Columns as a table gives them back: of Iceberg's types, and all nullable.
+pub(super) fn stored_columns(columns: impl Iterator<Item = Field>) -> frazil_base::Result<Fields> {
+    let field = |column: Field| {
+        let is_uuid = *column.data_type() == DataType::FixedSizeBinary(16);
+        let uuid = is_uuid.then(|| ("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned()));
+        let metadata = column.metadata().clone().into_iter().chain(uuid).collect();
+        column.with_nullable(true).with_metadata(metadata)
+    };
+    let schema = frazil_lake::schema::from_arrow(&columns.map(field).collect())?;
+    Ok(frazil_lake::schema::to_arrow(&schema)?.fields().clone())
 }

@@ -17,8 +17,7 @@ use datafusion::logical_expr::{
 };
 use frazil_query::exact::sum;
 
-use super::aggregates::place_of;
-use super::build::{self, column, column_name};
+use super::build::{self, column, column_name, place_of};
 use super::inputs;
 
 /// A sum from which this many times its size was removed has lost 10 of its 53 bits.
@@ -130,7 +129,7 @@ impl Grouping {
 
     pub(super) fn stored_columns(&self) -> Result<Fields> {
         let columns = self.names.iter().zip(&self.types);
-        super::stored_columns(columns.map(|(name, own)| Field::new(name, own.clone(), true)))
+        build::stored_columns(columns.map(|(name, own)| Field::new(name, own.clone(), true)))
             .map_err(|it| plan_datafusion_err!("{it}"))
     }
 
@@ -308,7 +307,7 @@ fn exact_type(own: &DataType) -> Result<DataType> {
         Timestamp(TimeUnit::Nanosecond, _) | Time64(TimeUnit::Nanosecond) | Duration(_) => Int64,
         UInt64 => Decimal128(20, 0),
         Null | Decimal256(..) => return plan_err!("it groups values of type {own}"),
-        _ => match super::stored_columns([Field::new("value", own.clone(), true)].into_iter()) {
+        _ => match build::stored_columns([Field::new("value", own.clone(), true)].into_iter()) {
             Ok(fields) if !own.is_nested() || fields[0].data_type() == own => {
                 fields[0].data_type().clone()
             }

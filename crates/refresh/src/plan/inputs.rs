@@ -65,15 +65,20 @@ pub(crate) fn find<T>(
     found
 }
 
-pub(super) fn names(plan: &LogicalPlan) -> Vec<TableRef> {
-    let mut names = BTreeSet::new();
+/// The table of each scan, with repeats.
+pub(crate) fn scanned(plan: &LogicalPlan) -> Vec<TableRef> {
+    let mut names = Vec::new();
     find::<()>(plan, |node| {
         if let LogicalPlan::TableScan(scan) = node {
             names.extend(name(scan));
         }
         None
     });
-    names.into_iter().collect()
+    names
+}
+
+pub(crate) fn names(plan: &LogicalPlan) -> Vec<TableRef> {
+    BTreeSet::from_iter(scanned(plan)).into_iter().collect()
 }
 
 /// The inputs on the right of a join, whose old rows meet the changes of the left.

@@ -6,4 +6,4 @@ pub(crate) mod rows;
 pub(crate) mod tables;
 
 pub(crate) use edit::Edit;
-pub(crate) use lookup::{Found, Lookup, covering};
+pub(crate) use lookup::{Found, Lookup};

@@ -14,27 +14,14 @@ const FAILED: &str = "cannot compare rows";
 pub(crate) struct Bag(HashMap<Box<[u8]>, usize>);
 
 impl Bag {
-    pub fn of<'a>(parts: impl IntoIterator<Item = &'a [ArrayRef]>) -> Result<Self> {
+    pub fn of_rows(batches: &[RecordBatch]) -> Result<Self> {
         let mut bag = Self::default();
-        for columns in parts {
-            for row in &encode_rows(columns).or_internal(FAILED)? {
+        for batch in batches {
+            for row in &encode_rows(batch.columns()).or_internal(FAILED)? {
                 *bag.0.entry(row.data().into()).or_default() += 1;
             }
         }
         Ok(bag)
-    }
-
-    pub fn of_rows(batches: &[RecordBatch]) -> Result<Self> {
-        Self::of(batches.iter().map(RecordBatch::columns))
-    }
-
-    pub fn distinct_rows(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn contains(&self, columns: &[ArrayRef]) -> Result<BooleanArray> {
-        let rows = encode_rows(columns).or_internal(FAILED)?;
-        Ok(rows.iter().map(|row| self.0.contains_key(row.data())).collect::<Vec<_>>().into())
     }
 
     /// Takes out one equal row for each of `columns`, and says for which there was one.

@@ -147,12 +147,13 @@ async fn with_columns(table: &Table, stage: &Stage) -> Result<Option<Table>> {
         return table.stage_columns(&stage.columns).await;
     };
     // A history cannot be computed again, so it follows its changelog and keeps its rows.
-    let mut alteration = versions.changelog.alteration_for_copy(stage.columns.clone());
+    let mut alteration = versions.rows.changelog.alteration_for_copy(stage.columns.clone());
     // Plans find its columns by their places.
     alteration.reorders = true;
     let names = table.arrow_schema().fields().iter().map(|field| field.name());
     alteration.dropped = names.filter(|name| stage.columns.find(name).is_none()).cloned().collect();
-    let (id, schema) = (versions.changelog.uuid(), versions.changelog.schema().schema_id());
+    let (id, schema) =
+        (versions.rows.changelog.uuid(), versions.rows.changelog.schema().schema_id());
     let property = format!("{FOLLOWED_SCHEMA}{id}");
     alteration.properties.insert(property.clone(), Some(schema.to_string()));
     let wanted = |table: &Table| match table.setting(&property) > Some(schema) {

@@ -1,6 +1,7 @@
 //! Joins with a keyed row as it was at each event's time, and the live view.
 
 use datafusion::logical_expr::LogicalPlan;
+use frazil_definitions::TableSettings;
 use frazil_query::QueryEngine;
 use frazil_query::output::{Format, render};
 use frazil_query::scan::Versions;
@@ -117,4 +118,102 @@ async fn a_view_of_the_live_view_sees_unmerged_changes() {
     world.refresh("v").await;
     assert_eq!(world.rows("FROM v").await, ["2,a"]);
     assert_eq!(world.rows("SELECT count(*) FROM customers_live").await, ["2"]);
+}
+
+#[tokio::test]
+async fn a_change_from_before_a_truncation_that_comes_after_it_ends_no_newer_row() {
+    let world = with_events_at(&[15, 35]).await;
+    let at = |time, op, region| json!({"id": 1, "_op": op, "region": region, "_event_time": time, "_log_position": time});
+    let truncation = json!({"_op": "t", "_event_time": 20, "_log_position": 20});
+    world.log(json!([truncation, at(30, "c", "new"), at(10, "c", "old")])).await;
+    assert_eq!(world.rows("SELECT region FROM customers_live").await, ["new"]);
+    assert_eq!(world.follow("v").await, ["15,old,", "35,new,"]);
+}
+
+#[tokio::test]
+async fn a_late_value_follows_its_row_through_every_key_change() {
+    let world = with_events_at(&[45]).await;
+    let mut moves = Vec::new();
+    for (old, new, time) in [(3, 2, 30), (2, 1, 40)] {
+        let half = json!({"id": old, "_op": "d", "_other_key": {"id": new}});
+        let other = json!({"id": new, "_other_key": {"id": old}, "_unchanged": ["credit"]});
+        for mut change in [half, other] {
+            (change["_event_time"], change["_log_position"]) = (time.into(), time.into());
+            moves.push(change);
+        }
+    }
+    let departure = moves.remove(0);
+    world.log(moves.into()).await;
+    assert_eq!(world.follow("v").await, ["45,,"]);
+    world
+        .log(json!([{"id": 3, "credit": 7, "_event_time": 10, "_log_position": 10}, departure]))
+        .await;
+    assert_eq!(world.follow("v").await, ["45,,7"]);
+}
+
+#[tokio::test]
+async fn a_hot_key_is_joined_by_spans_with_the_result_of_a_plain_join() {
+    let world = World::new(0).await;
+    let change = |n: i64| json!({"id": n % 3, "credit": n, "_event_time": n / 4 * 4});
+    world.log((10..200).map(change).collect()).await;
+    let event = |n: i64| json!({"id": n, "customer": (n % 7 < 5).then_some(n % 4), "ts": (n % 9 > 0).then_some(n)});
+    world.append("events", (0..210).map(event).collect()).await;
+    for join in ["JOIN", "LEFT JOIN"] {
+        let query = |time| {
+            format!(
+                "SELECT e.id, c.credit FROM events e {join} customers FOR SYSTEM_TIME AS OF {time} c \
+                 ON e.customer = c.id AND c.credit % 5 <> e.id % 5"
+            )
+        };
+        // A time that needs both sides has no span.
+        let (by_spans, plain) = (query("e.ts"), query("CASE WHEN c.credit >= 0 THEN e.ts END"));
+        for (query, has_spans) in [(&by_spans, true), (&plain, false)] {
+            let plan = world.rows(&format!("EXPLAIN {query}")).await.concat();
+            assert_eq!(plan.contains("SpanJoin"), has_spans, "{plan}");
+        }
+        let rows = world.rows(&by_spans).await;
+        assert!(rows.len() > 50 && rows == world.rows(&plain).await, "{rows:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_history_ends_with_the_events_that_needed_it() {
+    let world = with_events_at(&[15]).await;
+    let retention = (TableSettings::RETENTION.to_owned(), Some("86400000".to_owned()));
+    world.table("events").await.set_properties([retention].into()).await.unwrap();
+    let update = |region, time| json!({"id": 1, "region": region, "_unchanged": ["credit"], "_event_time": time});
+    world
+        .change(json!([
+            {"id": 1, "region": "a", "credit": 7, "_event_time": 10},
+            {"id": 2, "region": "gone", "_event_time": 10},
+            {"id": 2, "_op": "d", "_event_time": 12},
+            update("b", 20),
+            update("c", 30),
+        ]))
+        .await;
+    world.refresh("v").await;
+    for _ in 0..3 {
+        world.pass_hours(24 * 30);
+        world.compact("customers").await;
+    }
+    let history = "SELECT region FROM v__history_default_customers WHERE _op <> 'd'";
+    world
+        .refresher()
+        .refresh(&name("v"), &Options { full: true, ..Options::default() })
+        .await
+        .unwrap();
+    assert_eq!(world.rows(history).await, ["a", "b", "c", "gone"], "no event has expired");
+
+    let event = |ts| json!([{"id": ts, "customer": 1, "ts": ts}]);
+    world.append("events", event(25)).await;
+    world.compact("events").await;
+    world.refresh("v").await;
+    assert_eq!(world.rows("SELECT count(*) FROM v__history_default_customers").await, ["2"]);
+    world.log(json!([update("d", 40)])).await;
+    world.append("events", event(45)).await;
+    assert_eq!(world.follow("v").await, ["25,b,7", "45,d,7"]);
+
+    world.append("events", event(16)).await;
+    let error = world.refresher().refresh(&name("v"), &Options::default()).await.unwrap_err();
+    assert!(error.to_string().contains("has given up the versions"), "{error}");
 }

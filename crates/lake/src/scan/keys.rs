@@ -1,52 +1,31 @@
-//! Gives each key a small number, so that the fold never looks at a key's columns.
+//! Gives each key a small number, so that no one else need look at a key's columns. NULL equals NULL.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Int32Array,
-    Int64Array, StringArray,
+    Array, ArrayRef, AsArray, Decimal128Array, FixedSizeBinaryArray, Int32Array, Int64Array,
+    ListArray, StringArray, StructArray, new_empty_array,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Field, Int64Type};
+use arrow::error::ArrowError;
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::fast::RandomState;
 use foldhash::quality;
 use frazil_base::{Context, Result};
-use frazil_lake::Bounds;
 use iceberg::spec::{Datum, PrimitiveLiteral};
-use serde::{Deserialize, Serialize};
+
+use super::Bounds;
 
 /// Keys are numbered from 0, in the order first seen.
-pub(crate) type KeyId = u32;
+pub type KeyId = u32;
 
 /// Walking two sorted lists side by side pays unless one is this many times the shorter.
 const SPARSE: usize = 8;
 
-/// One of `count` parts of all keys, split by hash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Shard {
-    pub index: u64,
-    pub count: u64,
-}
-
-impl Shard {
-    pub fn all(count: u64) -> impl DoubleEndedIterator<Item = Self> {
-        (0..count).map(move |index| Self { index, count })
-    }
-
-    pub fn halves(self) -> [Self; 2] {
-        [self.index, self.index + self.count].map(|index| Self { index, count: self.count * 2 })
-    }
-
-    fn holds(self, key: impl std::hash::Hash) -> bool {
-        self.count == 1
-            || quality::FixedState::with_seed(1).hash_one(key) % self.count == self.index
-    }
-}
-
-pub(crate) struct KeyIndex {
+pub struct KeyIndex {
     types: Vec<DataType>,
     converter: RowConverter,
     ids: Ids,
@@ -64,10 +43,13 @@ impl KeyIndex {
             [DataType::Int32 | DataType::Int64] => Ids::Integers(HashMap::default()),
             _ => Ids::Rows(HashMap::default()),
         };
+        let types =
+            types.iter().map(|it| Ok(comparable(&new_empty_array(it))?.data_type().clone()));
+        let types = types.collect::<Result<Vec<_>, ArrowError>>().or_internal("reading a key")?;
         Ok(Self { converter: converter(&types)?, types, ids })
     }
 
-    pub fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         match &self.ids {
             Ids::Integers(ids) => ids.len(),
             Ids::Rows(ids) => ids.len(),
@@ -110,30 +92,27 @@ impl KeyIndex {
         })
     }
 
-    /// For each row, whether `shard` holds its key.
-    pub fn rows_in(&self, shard: Shard, columns: &[ArrayRef]) -> Result<BooleanArray> {
-        let held: Vec<bool> = match &self.ids {
-            Ids::Integers(_) => integers(&columns[0])?.iter().map(|key| shard.holds(key)).collect(),
+    /// A hash of each row's key, which is the same in every process.
+    pub fn hashes(&self, columns: &[ArrayRef]) -> Result<Vec<u64>> {
+        Ok(match &self.ids {
+            Ids::Integers(_) => integers(&columns[0])?.iter().map(hash).collect(),
             Ids::Rows(_) => {
                 let keys = encode(&self.converter, &self.types, columns)?;
-                keys.iter().map(|key| shard.holds(key.data())).collect()
+                keys.iter().map(|key| hash(key.data())).collect()
             }
-        };
-        Ok(held.into())
+        })
     }
 
-    /// For each key number, whether `shard` holds that key.
-    pub fn keys_in(&self, shard: Shard) -> Vec<bool> {
-        let mut held = vec![false; self.len()];
+    /// The same hashes, by the number of the key.
+    pub fn hashes_by_number(&self) -> Vec<u64> {
+        let mut hashes = vec![0; self.count()];
         match &self.ids {
             Ids::Integers(ids) => {
-                ids.iter().for_each(|(key, &id)| held[id as usize] = shard.holds(*key));
+                ids.iter().for_each(|(key, &id)| hashes[id as usize] = hash(*key))
             }
-            Ids::Rows(ids) => {
-                ids.iter().for_each(|(key, &id)| held[id as usize] = shard.holds(&**key));
-            }
+            Ids::Rows(ids) => ids.iter().for_each(|(key, &id)| hashes[id as usize] = hash(&**key)),
         }
-        held
+        hashes
     }
 
     /// The keys that `wanted` accepts, in ascending order.
@@ -162,7 +141,7 @@ impl KeyIndex {
     }
 }
 
-pub(crate) struct SortedKeys {
+pub struct SortedKeys {
     values: Values,
     pub ids: Vec<KeyId>,
 }
@@ -180,7 +159,7 @@ enum Values {
 impl SortedKeys {
     /// Like [`KeyIndex::find`] for a lone integer key that rises, as it does in the files that
     /// merges write. Unlike hashing, it reads memory in order. `None` for any other batch.
-    pub fn find_in_ascending(&self, columns: &[ArrayRef]) -> Option<Vec<(usize, KeyId)>> {
+    pub(super) fn find_in_ascending(&self, columns: &[ArrayRef]) -> Option<Vec<(usize, KeyId)>> {
         let Values::Integers(keys) = &self.values else { return None };
         let column = integers(&columns[0]).ok().filter(|column| column.null_count() == 0)?;
         let rows = column.values();
@@ -209,9 +188,15 @@ impl SortedKeys {
     }
 
     /// Whether a file or a row group may hold one of the keys, by the bounds of their first column.
-    pub fn may_be_within(&self, bounds: &Bounds) -> bool {
-        if self.ids.is_empty() || bounds.nulls != Some(0) {
-            return !self.ids.is_empty();
+    pub(super) fn may_be_within(&self, bounds: &Bounds) -> bool {
+        let has_null = match &self.values {
+            Values::Integers(keys) => keys.first() == Some(&None),
+            Values::Rows { keys, .. } => keys.first().is_some_and(|key| key.starts_with(&[0])),
+        };
+        if has_null && bounds.nulls != Some(0) {
+            return true;
+        } else if self.ids.is_empty() || bounds.nulls == Some(bounds.rows) {
+            return false;
         }
         let is_within = || match &self.values {
             Values::Integers(keys) => {
@@ -250,6 +235,10 @@ fn as_array(bound: &Datum, data_type: &DataType) -> Option<ArrayRef> {
     cast(&array, data_type).ok().filter(|array| array.is_valid(0))
 }
 
+fn hash(key: impl std::hash::Hash) -> u64 {
+    quality::FixedState::with_seed(1).hash_one(key)
+}
+
 fn converter(types: &[DataType]) -> Result<RowConverter> {
     RowConverter::new(types.iter().cloned().map(SortField::new).collect())
         .or_invalid("the key has a type that cannot be compared")
@@ -262,8 +251,49 @@ fn integers(column: &ArrayRef) -> Result<Int64Array> {
 
 /// Casts first, since the table's key may be narrower than the changelog's.
 fn encode(converter: &RowConverter, types: &[DataType], columns: &[ArrayRef]) -> Result<Rows> {
-    let columns: Result<Vec<_>, _> = columns.iter().zip(types).map(|(c, to)| cast(c, to)).collect();
+    let columns = columns.iter().zip(types).map(|(column, to)| cast(&comparable(column)?, to));
+    let columns: Result<Vec<_>, _> = columns.collect();
     columns.and_then(|columns| converter.convert_columns(&columns)).or_internal("reading a key")
+}
+
+/// Rows as bytes that are equal exactly where the values are, among columns of the same types.
+pub fn encode_rows(columns: &[ArrayRef]) -> Result<Rows, ArrowError> {
+    let columns = columns.iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+    RowConverter::new(fields)?.convert_columns(&columns)
+}
+
+/// Arrow's row format has no maps, so they become lists of pairs.
+fn comparable(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let nulls = column.nulls().cloned();
+    let (offsets, items): (_, ArrayRef) = match column.data_type() {
+        DataType::Map(..) => {
+            (column.as_map().offsets(), Arc::new(column.as_map().entries().clone()))
+        }
+        DataType::List(_) => (column.as_list().offsets(), column.as_list::<i32>().values().clone()),
+        DataType::Struct(_) => {
+            let children = column
+                .as_struct()
+                .columns()
+                .iter()
+                .map(comparable)
+                .collect::<Result<Vec<_>, _>>()?;
+            let fields = children
+                .iter()
+                .map(|child| Field::new("", child.data_type().clone(), true))
+                .collect();
+            return Ok(Arc::new(StructArray::try_new_with_length(
+                fields,
+                children,
+                nulls,
+                column.len(),
+            )?));
+        }
+        _ => return Ok(column.clone()),
+    };
+    let items = comparable(&items)?;
+    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(field, offsets.clone(), items, nulls)?))
 }
 
 #[cfg(test)]
@@ -315,22 +345,5 @@ mod tests {
         };
         assert!(between("a", "d") && between("m", "z") && between("d", "d"));
         assert!(!between("da", "l") && !between("", "c") && !between("ma", "z"));
-    }
-
-    #[test]
-    fn every_key_is_in_one_shard_whether_asked_by_row_or_by_number() {
-        let numbers: Vec<i64> = (0..100).collect();
-        for columns in [vec![longs(&numbers)], vec![longs(&numbers), longs(&numbers)]] {
-            let mut index = KeyIndex::new(vec![DataType::Int64; columns.len()]).unwrap();
-            index.insert(&columns).unwrap();
-            let mut total = 0;
-            for shard in Shard::all(3).flat_map(Shard::halves) {
-                let by_row = index.rows_in(shard, &columns).unwrap();
-                assert_eq!(by_row, BooleanArray::from(index.keys_in(shard)));
-                assert!(by_row.true_count() > 5);
-                total += by_row.true_count();
-            }
-            assert_eq!(total, 100);
-        }
     }
 }

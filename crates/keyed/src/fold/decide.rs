@@ -1,11 +1,21 @@
-//! The fold itself: from the history of a key to what becomes of its row. No I/O.
+//! From the history of a key to what becomes of its row. No I/O.
 //!
 //! The newest event of a key decides whether it has a row. Each column comes from the newest
 //! event that gives it a value. So the result does not depend on the order of arrival, nor on
 //! where merges fell.
 
-use crate::history::{Event, History, Op, Origin};
-use crate::keys::KeyId;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use frazil_base::Version;
+use frazil_lake::KeyId;
+
+use super::history::{Event, History, Op, Origin, RowId};
+
+/// For some columns, the event that has the value. `None` is a value that nobody knows.
+pub(crate) type Patches<'a> = Vec<(usize, Option<&'a Event>)>;
+/// What [`trace`] found for a change and a column, so that a later walk can stop there.
+pub(super) type Traced<'a> = BTreeMap<(RowId, usize), Option<&'a Event>>;
 
 /// How much of the past a [`History`] holds.
 #[derive(Clone, Copy)]
@@ -13,16 +23,16 @@ pub(crate) enum Depth {
     /// New changes, the rows, and the merged changes that are not older than the new ones.
     Recent,
     /// Every change in the changelog. Retention has dropped some at or below `horizon`.
-    Whole { horizon: i64 },
+    Whole { horizon: Version },
 }
 
 pub(crate) enum Verdict<'a> {
     Keep,
     Remove,
-    /// The new row is `base`, but for the columns in `patches`. `None` is a value nobody knows.
+    /// The new row is `base`, but for the columns in `patches`.
     Write {
         base: &'a Event,
-        patches: Vec<(usize, Option<&'a Event>)>,
+        patches: Patches<'a>,
     },
     /// Only given at [`Depth::Recent`].
     NeedsWholeHistory,
@@ -49,7 +59,7 @@ pub(crate) fn decide<'a>(history: &'a History, events: &[&'a Event], depth: Dept
     let mut patches = Vec::with_capacity(open_columns.len());
     for &column in open_columns {
         let source = match depth {
-            Depth::Whole { horizon } => trace(history, events, column, horizon),
+            Depth::Whole { horizon } => trace(history, events, column, horizon, &Traced::new()),
             Depth::Recent => match recent_value(events, column) {
                 None => return Verdict::NeedsWholeHistory,
                 found => found,
@@ -74,40 +84,58 @@ fn recent_value<'a>(events: &[&'a Event], column: usize) -> Option<&'a Event> {
 }
 
 /// Walks back from the last of `events`, through key changes, to the one that gave `column` its value.
-fn trace<'a>(
+pub(super) fn trace<'a>(
     history: &'a History,
     events: &[&'a Event],
     column: usize,
-    horizon: i64,
+    horizon: Version,
+    traced: &Traced<'a>,
 ) -> Option<&'a Event> {
-    let mut older = events.to_vec();
-    let mut followed = std::collections::BTreeSet::new();
+    let (mut all, mut end) = (Cow::from(events), events.len());
+    let mut followed = BTreeSet::new();
     // A row holds what an earlier walk found. It stands unless this walk gets further.
     let mut stored = None;
-    while let Some(event) = older.pop() {
+    while let Some((&event, older)) = all[..end].split_last() {
+        end -= 1;
         if event.is_row() {
             if older.last().is_none_or(|change| change.version != event.version) {
                 // Nothing tells how this row came about, so its value is the answer.
                 return Some(event);
             }
             stored = stored.or(Some(event));
-        } else if stored.is_some() && event.version <= horizon {
+        } else if stored.is_some() && event.version <= horizon && event.origin != Origin::Versioned
+        {
             break;
         } else if !event.unchanged().contains(&column) {
             return (event.op != Op::Delete).then_some(event);
+        } else if let Some(found) = traced.get(&(event.id, column))
+            && (found.is_some() || stored.is_none())
+        {
+            return *found;
         } else if let Some(old_key) = event.other_key() {
-            // A key cannot be taken while it has a row, so this is the same key change again.
-            if older.last().is_some_and(|before| before.op != Op::Delete) {
+            if is_same_key_change_again(older, event) {
                 continue;
             }
-            if !followed.insert(event.place) {
+            if !followed.insert(event.id) {
                 break;
             }
-            history.of(old_key, &mut older);
-            older.truncate(events_before_move(&older, event));
+            let mut of_old_key = Vec::new();
+            history.of(old_key, &mut of_old_key);
+            (end, all) = (events_before_move(&of_old_key, event), of_old_key.into());
         }
     }
     stored
+}
+
+/// A key cannot be taken while it has a row. But a row from earlier in the log proves nothing: the
+/// TRUNCATE that removed it may still be on its way.
+fn is_same_key_change_again(older: &[&Event], arrival: &Event) -> bool {
+    let Some(before) = older.last().filter(|before| before.op != Op::Delete) else { return false };
+    let mut copies = older.iter().rev().take_while(|event| event.version == before.version);
+    !copies.any(|event| {
+        event.log == arrival.log
+            && event.log_position.is_some_and(|at| Some(at) < arrival.log_position)
+    })
 }
 
 /// How many events of the old key came before the key change whose second half is `arrival`.
@@ -122,7 +150,7 @@ fn events_before_move(of_old_key: &[&Event], arrival: &Event) -> usize {
             .or_else(|| changes().find(|(_, event)| event.log_position > Some(position))),
         None => deletes
             .filter(|(_, event)| event.other_key() == Some(arrival.key))
-            .min_by_key(|(_, event)| event.version.abs_diff(arrival.version)),
+            .min_by_key(|(_, event)| event.version.0.abs_diff(arrival.version.0)),
     };
     let before = &of_old_key[..end.map_or(of_old_key.len(), |(index, _)| index)];
     // The first half may be there twice: as a delete, and as its tombstone.

@@ -1,15 +1,25 @@
 //! What is known about some keys: their changes and their stored rows, in order of version.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::keys::KeyId;
-use crate::stamp::Stamp;
+use frazil_base::{Context, Result, Version};
+use frazil_lake::KeyId;
 
-/// A row of a file, or of a batch that is in memory. See [`crate::folded::Source`].
+use super::rank::Rank;
+
+/// A row of a file, or of a batch that is in memory. The caller numbers these inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
-    pub source: u32,
+pub(crate) struct RowId {
+    pub input: u32,
     pub row: u32,
+}
+
+impl RowId {
+    pub fn new(input: usize, position: u64) -> Result<Self> {
+        let row = u32::try_from(position).or_invalid("a data file has over 4 billion rows")?;
+        Ok(Self { input: input as u32, row })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +50,9 @@ pub(crate) enum Origin {
     New,
     /// A change that an earlier merge took.
     Merged,
-    /// A row of an older snapshot of the table.
+    /// A change that a history of versions has taken.
+    Versioned,
+    /// A row of an older snapshot of the table, or the values of such a version.
     FormerRow,
     /// A row of the table.
     Row,
@@ -58,10 +70,10 @@ pub(crate) struct Gaps {
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
     pub key: KeyId,
-    pub version: i64,
+    pub version: Version,
     pub origin: Origin,
     pub op: Op,
-    pub place: Place,
+    pub id: RowId,
     pub log: u32,
     pub log_position: Option<i64>,
     pub time_us: i64,
@@ -69,22 +81,27 @@ pub(crate) struct Event {
 }
 
 impl Event {
-    pub fn new(key: KeyId, stamp: Stamp, origin: Origin, op: Op, place: Place) -> Self {
-        let Stamp { version, log, log_position, time_us } = stamp;
-        Self { key, version, origin, op, place, log, log_position, time_us, gaps: None }
+    pub fn new(key: KeyId, rank: Rank, origin: Origin, op: Op, id: RowId) -> Self {
+        let Rank { version, log, log_position, time_us } = rank;
+        Self { key, version, origin, op, id, log, log_position, time_us, gaps: None }
     }
 
-    pub fn row(key: KeyId, version: i64, origin: Origin, place: Place) -> Self {
-        Self::new(key, Stamp { version, ..Stamp::default() }, origin, Op::Read, place)
+    pub fn row(key: KeyId, version: Version, origin: Origin, id: RowId) -> Self {
+        Self::new(key, Rank { version, ..Rank::default() }, origin, Op::Read, id)
     }
 
-    pub fn stamp(&self) -> Stamp {
+    pub fn rank(&self) -> Rank {
         let Self { version, log, log_position, time_us, .. } = *self;
-        Stamp { version, log, log_position, time_us }
+        Rank { version, log, log_position, time_us }
     }
 
     pub fn is_row(&self) -> bool {
         self.origin >= Origin::FormerRow
+    }
+
+    /// Such as the tombstone that follows a delete.
+    pub fn is_bare_delete(&self) -> bool {
+        self.op == Op::Delete && self.log_position.is_none()
     }
 
     pub fn unchanged(&self) -> &[usize] {
@@ -117,7 +134,7 @@ impl History {
         for key in starts.windows(2) {
             order[key[0] as usize..key[1] as usize].sort_unstable_by_key(|&index| {
                 let event = &events[index as usize];
-                (event.version, event.origin, event.place)
+                (event.version, event.origin, event.id)
             });
         }
         Self { events, order, starts }
@@ -146,15 +163,16 @@ impl History {
         let events = self.all_of(key);
         let row = events.clone().rfind(|event| event.origin == Origin::Row);
         let (mut last_position, mut follows_repeated_delete) = (None, false);
+        let mut places = LogPlaces::default();
         kept.clear();
         for event in events {
             // A merged change that is newer than the row was judged a repeat when it was merged.
             let was_passed_over = event.origin == Origin::Merged
                 && row.is_some_and(|row| event.version > row.version);
             let is_the_row = row.is_some_and(|row| event.version == row.version);
-            let is_bare_delete = event.op == Op::Delete && event.log_position.is_none();
+            let is_bare_delete = event.is_bare_delete();
             let is_repeat = (is_bare_delete && follows_repeated_delete)
-                || (!is_the_row && is_repeat(event, last_position, kept));
+                || (!is_the_row && places.is_repeat(event, last_position, kept));
             follows_repeated_delete = is_repeat && event.op == Op::Delete && !is_bare_delete;
             if was_passed_over || is_repeat {
                 continue;
@@ -169,30 +187,27 @@ impl History {
     }
 }
 
-/// Whether a restarted connector sent `event` again.
-///
-/// A low log position alone proves nothing: positions start anew after a failover, and
-/// concurrent transactions interleave. Nor does an equal one, which the rows of one statement
-/// share. So the same change must have been seen, and the key must have moved on since.
-fn is_repeat(event: &Event, last_position: Option<(u32, i64)>, earlier: &[&Event]) -> bool {
-    let Some((position, (log, last))) = event.log_position.zip(last_position) else { return false };
-    let is_same = |seen: &&Event| seen.op == event.op && seen.stamp().is_at(event.stamp());
-    event.op != Op::Read && event.log == log && position < last && earlier.iter().rev().any(is_same)
+/// The places in the log of a key's first `count` changes. It is filled only if a change steps back.
+#[derive(Default)]
+struct LogPlaces {
+    places: BTreeSet<(u8, u32, Option<i64>, i64)>,
+    count: usize,
 }
 
-/// For each change, whether a merge would pass it over as a repeat. A change is the number of its
-/// key, which is below `keys`, its `_op` and its stamp.
-pub fn repeats<'a>(changes: impl Iterator<Item = (u32, &'a str, Stamp)>, keys: usize) -> Vec<bool> {
-    let (mut events, mut is_repeat) = (Vec::new(), Vec::new());
-    for (row, (key, letter, stamp)) in (0..).zip(changes) {
-        let event = |op| Event::new(key, stamp, Origin::New, op, Place { source: 0, row });
-        events.extend(Op::of(letter).map(event));
-        is_repeat.push(Op::of(letter).is_some());
+impl LogPlaces {
+    /// Whether a restarted connector sent `event` again.
+    ///
+    /// A low log position alone proves nothing: positions start anew after a failover, and
+    /// concurrent transactions interleave. Nor does an equal one, which the rows of one statement
+    /// share. So the same change must have been seen, and the key must have moved on since.
+    fn is_repeat(&mut self, event: &Event, last: Option<(u32, i64)>, earlier: &[&Event]) -> bool {
+        let Some((position, (log, last))) = event.log_position.zip(last) else { return false };
+        if event.op == Op::Read || event.log != log || position >= last {
+            return false;
+        }
+        let place = |it: &Event| (it.op as u8, it.log, it.log_position, it.time_us);
+        self.places.extend(earlier[self.count..].iter().map(|it| place(it)));
+        self.count = earlier.len();
+        self.places.contains(&place(event))
     }
-    let (history, mut kept) = (History::new(keys, events), Vec::new());
-    for key in 0..keys as KeyId {
-        history.of(key, &mut kept);
-        kept.iter().for_each(|event| is_repeat[event.place.row as usize] = false);
-    }
-    is_repeat
 }
