@@ -1,7 +1,9 @@
 //! The live view as SQL, for engines that cannot run the fold.
 //!
 //! SQL cannot see the table's position, so it folds the table's rows with all of the changelog.
-//! That gives the same rows in whichever order an engine pins the two tables.
+//! That gives the same rows in whichever order an engine pins the two tables. Nor can it follow a
+//! value through any number of key changes, so it fails where it would have to.
+//! `tests/interop/test_cdc_agreement.py` holds it equal to the fold.
 
 use std::collections::BTreeMap;
 
@@ -50,6 +52,14 @@ impl Dialect {
         format!("{function}({value}, {rank})")
     }
 
+    fn fail(self) -> &'static str {
+        match self {
+            Self::Trino => "fail",
+            Self::Spark => "raise_error",
+            Self::DuckDb => "error",
+        }
+    }
+
     fn contains(self) -> &'static str {
         match self {
             Self::Trino => "contains",
@@ -72,18 +82,41 @@ pub(crate) struct LiveSql<'a> {
 }
 
 impl LiveSql<'_> {
-    /// `_kept` leaves out repeated changes and those before a TRUNCATE. `_moved` gives a
-    /// changed key what its old key held, ranked just below the change.
+    /// `_merged` is how far the table's rows prove it to have merged. `_kept` leaves out repeated
+    /// changes and those before a TRUNCATE. `_moved` gives a changed key what its old key held,
+    /// ranked just below the change.
     pub fn render(&self) -> String {
         let changelog = self.path(&self.table.with_suffix(CHANGELOG_SUFFIX));
         let table = self.path(self.table);
-        let key = self.each_key(", ", |name| name.to_owned());
-        let values = self.each_value(|_, quoted, _| quoted.to_owned());
-        let stored = self.each_value(|_, quoted, has| if has { quoted } else { "NULL" }.to_owned());
-        let new_key = self.each_key(", ", |name| format!("n.{name}"));
-        let same_as_old = self.each_key(" AND ", |name| format!("e.{name} = n._other_key.{name}"));
-        let newest_values = self.each_value(|name, quoted, _| self.newest_value(name, quoted));
+        let key = self.each_key(", ", |_, name| name.to_owned());
+        let values = self.each_value(", ", |_, quoted, _| quoted.to_owned());
+        let stored =
+            self.each_value(", ", |_, quoted, has| if has { quoted } else { "NULL" }.into());
+        let same_key = self.each_key(" AND ", |_, name| format!("c.{name} = r.{name}"));
+        let old_key = self.each_key(", ", |part, name| format!("_other_key.{name} AS _old{part}"));
+        let no_key = self.each_key(", ", |_, _| "NULL".to_owned());
+        let new_key = self.each_key(", ", |_, name| format!("n.{name}"));
+        let same_as_old = self.each_key(" AND ", |part, name| format!("e.{name} = n._old{part}"));
+        let newest_values = |unless: &str| {
+            self.each_value(",\n    ", |name, quoted, _| {
+                let rank =
+                    format!("CASE WHEN ({}){unless} THEN NULL ELSE e._rank END", self.lacks(name));
+                format!("{} AS {quoted}", self.dialect.newest(&format!("e.{quoted}"), &rank))
+            })
+        };
+        let (carried, newest) = (newest_values(" AND e._old0 IS NULL"), newest_values(""));
         let newest_op = self.dialect.newest("e._op", "e._rank");
+        let newest_gaps =
+            self.dialect.newest("e._unchanged", "CASE WHEN e._tie = 0 THEN e._rank END");
+        let has_unknown = self.each_value("\n    OR ", |name, quoted, _| {
+            format!("({}) AND e.{quoted} IS NULL", self.lacks(name))
+        });
+        let refusal = format!(
+            "a key of {0} changed, and this view cannot tell a large value that moved with it. \
+             Read {0}, or try again after its next compaction.",
+            self.table
+        );
+        let refusal = format!("{}({})", self.dialect.fail(), self.dialect.text(&refusal));
         let output: Vec<_> =
             self.columns.iter().map(|(name, _)| self.dialect.quote(name)).collect();
         let output = output.join(", ");
@@ -94,29 +127,40 @@ impl LiveSql<'_> {
             false => ("", ""),
         };
         format!(
-            "WITH _events AS (
-  SELECT {key}{values}, _version, _op, concat(_source, ' ', {log_name}) AS _in,
-    _log_position, _event_time, _unchanged, 0.0 AS _tie
-  FROM {changelog} WHERE _op <> 't'
+            "WITH _merged AS (
+  SELECT c._source AS _from, c._source_partition AS _part, max(c._offset) AS _last
+  FROM {changelog} c JOIN {table} r ON {same_key} AND c._version = r._version
+  GROUP BY c._source, c._source_partition
+), _events AS (
+  SELECT {key}{values}, _version, _op, _source, {log_name} AS _in, _log_position, _event_time,
+    _unchanged, {old_key}, _ingested_at, _offset <= _last AS _is_merged, 0.0 AS _tie
+  FROM {changelog} LEFT JOIN _merged ON _source = _from AND _source_partition = _part
+  WHERE _op <> 't'
   UNION ALL
-  SELECT {key}{stored}, _version, 'r', NULL, NULL, NULL, NULL, 0.1
+  SELECT {key}{stored}, _version, 'r', NULL, NULL, NULL, NULL, NULL, {no_key}, NULL, false, 0.1
   FROM {table}
 ), _placed AS (
-  SELECT {key}{values}, _version, _op, _unchanged,
-    CAST(_version AS DECIMAL(21, 1)) + _tie AS _rank,
-    max(_in) OVER (PARTITION BY {key}, _version) AS _log,
+  SELECT e.*, CAST(_version AS DECIMAL(21, 1)) + _tie AS _rank,
+    max(CASE WHEN _tie > 0 THEN _version END) OVER (PARTITION BY {key}) AS _row,
+    max(concat(_source, ' ', _in)) OVER (PARTITION BY {key}, _version) AS _log,
     max(_log_position) OVER (PARTITION BY {key}, _version) AS _place,
     max(_event_time) OVER (PARTITION BY {key}, _version) AS _time,
-    max(_log_position) OVER (PARTITION BY {key}, _in ORDER BY _version) AS _reached,
-    min(_version) OVER (PARTITION BY {key}, _op, _in, _log_position, _event_time) AS _first
-  FROM _events
+    coalesce(_op <> 'r'
+      AND _log_position < max(_log_position) OVER (PARTITION BY {key}, _in ORDER BY _version)
+      AND _version > min(_version) OVER (PARTITION BY {key}, _op, _in, _log_position, _event_time),
+      false) AS _is_repeat
+  FROM _events e
+), _judged AS (
+  SELECT e.*, _op = 'd' AND _place IS NULL
+    AND lag(_is_repeat AND _op = 'd') OVER (PARTITION BY {key} ORDER BY _rank) AS _ends_repeat
+  FROM _placed e
 ), _truncates AS (
   SELECT concat(_source, ' ', {log_name}) AS _log, _log_position AS _place, _event_time AS _time{shard},
     CASE WHEN {log_name} = '' AND _log_position IS NOT NULL THEN min(_version) ELSE max(_version) END AS _version
   FROM {changelog} WHERE _op = 't'
   GROUP BY _source, {grouped_log}_log_position, _event_time{shard}
 ), _kept AS (
-  SELECT e.* FROM _placed e LEFT JOIN _truncates t ON {same_shard}CASE
+  SELECT e.* FROM _judged e LEFT JOIN _truncates t ON {same_shard}CASE
     WHEN e._log = t._log AND e._place < t._place
       THEN NOT coalesce(e._version > t._version AND e._time >= t._time + INTERVAL '1' SECOND, false)
     WHEN e._log = t._log AND e._place > t._place
@@ -126,36 +170,42 @@ impl LiveSql<'_> {
       THEN e._time < t._time
     ELSE e._version < t._version END
   WHERE t._version IS NULL
-    AND NOT coalesce(e._op <> 'r' AND e._first < e._version AND e._place < e._reached, false)
+    AND NOT coalesce(e._is_repeat OR e._ends_repeat OR e._is_merged AND e._version > e._row, false)
 ), _moved AS (
-  SELECT {new_key}{newest_values}, n._version, 'r' AS _op, NULL AS _unchanged,
-    CAST(n._version AS DECIMAL(21, 1)) - 0.1 AS _rank
-  FROM {changelog} n JOIN _kept e ON {same_as_old}
-  WHERE n._op = 'c' AND n._unchanged IS NOT NULL AND e._op <> 'd'
-    AND coalesce(e._place < n._log_position, e._version < n._version)
+  SELECT {new_key}{carried}, n._version, 'r' AS _op, NULL AS _unchanged, -0.1 AS _tie,
+    max(n._rank) - 0.1 AS _rank, NULL AS _carry,
+    max(CASE WHEN e._version > e._row AND e._ingested_at > n._ingested_at THEN n._version END) AS _late
+  FROM _kept n JOIN _kept e ON {same_as_old}
+  WHERE n._unchanged IS NOT NULL AND coalesce(e._place < n._place, e._version < n._version AND e._op <> 'd')
   GROUP BY {new_key}, n._version
 ), _folded AS (
-  SELECT {key}{newest_values}, max(e._version) AS _version, {newest_op} AS _op
+  SELECT {key}{newest}, max(e._version) AS _version, {newest_op} AS _op, {newest_gaps} AS _unchanged,
+    max(e._carry) AS _carry, min(e._late) AS _late, max(CASE WHEN e._tie > 0 THEN e._version END) AS _row
   FROM (
-    SELECT {key}{values}, _version, _op, _unchanged, _rank FROM _kept
+    SELECT {key}{values}, _version, CASE WHEN _is_merged AND _row IS NULL THEN 'd' ELSE _op END AS _op,
+      _unchanged, _tie, _rank,
+      CASE WHEN _unchanged IS NOT NULL AND _old0 IS NOT NULL THEN 1 END AS _carry, NULL AS _late
+    FROM _kept
     UNION ALL
-    SELECT * FROM _moved WHERE _version IN (SELECT _version FROM _kept WHERE _op = 'c')
+    SELECT * FROM _moved
   ) e
   GROUP BY {key}
 )
-SELECT {output} FROM _folded WHERE _op <> 'd'"
+SELECT {output} FROM _folded e WHERE CASE
+  WHEN _late <= _row OR _late IS NOT NULL AND _op = 'd' OR _op <> 'd' AND _carry = 1 AND (false{has_unknown})
+  THEN {refusal}
+  ELSE _op <> 'd' END"
         )
     }
 
-    fn newest_value(&self, name: &str, quoted: &str) -> String {
+    /// Whether the change `e` leaves a column out, under any name that it has had.
+    fn lacks(&self, name: &str) -> String {
         let former = self.former_names.iter().filter(|(_, present)| *present == name);
         let names = former.map(|(former, _)| former.as_str()).chain([name]);
         let lacks = |name| {
             format!("{}(e._unchanged, {})", self.dialect.contains(), self.dialect.text(name))
         };
-        let lacks = names.map(lacks).collect::<Vec<_>>().join(" OR ");
-        let rank = format!("CASE WHEN {lacks} THEN NULL ELSE e._rank END");
-        format!("\n    {} AS {quoted}", self.dialect.newest(&format!("e.{quoted}"), &rank))
+        names.map(lacks).collect::<Vec<_>>().join(" OR ")
     }
 
     fn path(&self, table: &TableName) -> String {
@@ -163,22 +213,17 @@ SELECT {output} FROM _folded WHERE _op <> 'd'"
         parts.map(|part| self.dialect.quote(part)).collect::<Vec<_>>().join(".")
     }
 
-    fn each_key(&self, separator: &str, render: impl Fn(&str) -> String) -> String {
-        let parts = self.key.iter().map(|name| render(&self.dialect.quote(name)));
-        parts.collect::<Vec<_>>().join(separator)
+    fn each_key(&self, separator: &str, render: impl Fn(usize, &str) -> String) -> String {
+        let parts = self.key.iter().enumerate();
+        Vec::from_iter(parts.map(|(part, name)| render(part, &self.dialect.quote(name))))
+            .join(separator)
     }
 
-    /// The columns outside the key, each after a comma, since there may be none.
-    fn each_value(&self, render: impl Fn(&str, &str, bool) -> String) -> String {
+    /// The columns outside the key, each after `separator`, since there may be none.
+    fn each_value(&self, separator: &str, render: impl Fn(&str, &str, bool) -> String) -> String {
         let is_value = |name: &str| !is_bookkeeping(name) && self.key.iter().all(|key| key != name);
         let values = self.columns.iter().filter(|(name, _)| is_value(name));
         let parts = values.map(|&(name, has)| render(name, &self.dialect.quote(name), has));
-        parts
-            .map(
-                |part| {
-                    if part.starts_with('\n') { format!(",{part}") } else { format!(", {part}") }
-                },
-            )
-            .collect()
+        parts.flat_map(|part| [separator.to_owned(), part]).collect()
     }
 }

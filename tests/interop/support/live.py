@@ -1,5 +1,7 @@
 """A keyed table's live view, in Frazil and as the SQL that other engines get."""
 
+import duckdb
+
 from benches.harness.peers import duckdb_with_iceberg, iceberg_scan
 
 from .changes import comparable
@@ -14,13 +16,17 @@ def merged(lake: Lake, table: str, *options: str) -> None:
 
 
 def live_in_duckdb(lake: Lake, table: str) -> list[Row]:
-    views = lake.sql(f"SHOW CREATE VIEW shop.{table}_live")
     with duckdb_with_iceberg() as session:
-        session.execute("CREATE SCHEMA shop")
-        for name in (f"shop.{table}", f"shop.{table}_changelog"):
-            scan = iceberg_scan(lake.table(name).metadata_location)
-            session.execute(f"CREATE VIEW {name} AS FROM {scan}")
-        session.execute(next(view["statement"] for view in views if view["dialect"] == "duckdb"))
-        result = session.execute(f"FROM shop.{table}_live")
-        names = [column[0] for column in result.description]
-        return comparable(dict(zip(names, row, strict=True)) for row in result.fetchall())
+        return live_in(session, lake, table)
+
+
+def live_in(session: duckdb.DuckDBPyConnection, lake: Lake, table: str) -> list[Row]:
+    views = lake.sql(f"SHOW CREATE VIEW shop.{table}_live")
+    session.execute("CREATE SCHEMA IF NOT EXISTS shop")
+    for name in (f"shop.{table}", f"shop.{table}_changelog"):
+        scan = iceberg_scan(lake.table(name).metadata_location)
+        session.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {scan}")
+    session.execute(next(view["statement"] for view in views if view["dialect"] == "duckdb"))
+    result = session.execute(f"FROM shop.{table}_live")
+    names = [column[0] for column in result.description]
+    return comparable(dict(zip(names, row, strict=True)) for row in result.fetchall())
