@@ -5,7 +5,6 @@
 
 import os
 import random
-from dataclasses import replace
 
 import pytest
 
@@ -70,7 +69,7 @@ def test_every_type_is_right_without_schemas(lake, name, seed):
         # This cut parts a collection's first updates, which found no document, from their deletes.
         assert all("no document" in it["reason"] for it in lake.jsonl("dlq", "list", "types"))
         lake.run("dlq", "replay", "types")
-    check(lake, "types", replace(expected, infers_lists=name == "mongodb"))
+    check(lake, "types", expected)
 
 
 @pytest.mark.heavy
@@ -91,7 +90,7 @@ def test_live_debezium_ends_equal_to_its_database(lake, broker, own_processes, n
             sent[table] = len(messages)
             lake.run("ingest", table)
             if has_caught_up:
-                check(lake, table, replace(recording.tables[table], infers_lists=name == "mongodb"))
+                check(lake, table, recording.tables[table])
             elif chance.random() < 0.5:
                 lake.run("compact", f"shop.{table}")
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use jiter::{Jiter, JsonValue, Peek};
+use jiter::{Jiter, Peek};
 
 use crate::fault::{Fault, Outcome};
 
@@ -25,19 +25,6 @@ pub(crate) fn is_valid(json: &[u8]) -> bool {
 
 pub(crate) fn is_object(json: &[u8]) -> bool {
     json.trim_ascii_start().starts_with(b"{")
-}
-
-/// Whether the value holds only nulls and empty containers, and so reveals no type.
-pub(crate) fn is_hollow(json: &[u8]) -> bool {
-    fn hollow(value: &JsonValue<'_>) -> bool {
-        match value {
-            JsonValue::Null => true,
-            JsonValue::Array(items) => items.iter().all(hollow),
-            JsonValue::Object(members) => members.iter().all(|(_, value)| hollow(value)),
-            _ => false,
-        }
-    }
-    JsonValue::parse(json, true).is_ok_and(|value| hollow(&value))
 }
 
 /// Fails with a message that says what stands where an object should.

@@ -146,6 +146,8 @@ pub(crate) enum Type {
     Struct(Vec<Column>),
     List(Box<Type>),
     Map(Box<Type>, Box<Type>),
+    /// In a list or map that has held nothing but NULL. The first value replaces it.
+    Unknown,
 }
 
 impl Column {
@@ -187,6 +189,15 @@ pub(crate) fn map_entries(fields: Fields) -> FieldRef {
 
 impl Type {
     pub const UNSIGNED_LONG: Self = Self::Decimal { precision: 20, scale: 0 };
+
+    /// For an object none of whose members has had a value, since Parquet has no empty struct.
+    pub fn empty_object() -> Self {
+        Self::Map(Self::String.into(), Self::Unknown.into())
+    }
+
+    pub fn is_empty_object(&self) -> bool {
+        matches!(self, Self::Map(_, value) if **value == Self::Unknown)
+    }
 
     /// `Numeric` where Iceberg's 38 digits are too few.
     pub fn decimal(precision: i64, scale: i64) -> Self {
@@ -252,6 +263,7 @@ impl Type {
 
     pub fn arrow_type(&self) -> DataType {
         match self {
+            Self::Unknown => DataType::Null,
             Self::Boolean => DataType::Boolean,
             Self::Int => DataType::Int32,
             Self::Long => DataType::Int64,
@@ -362,6 +374,7 @@ impl Display for Type {
             Self::Struct(_) => "ROW",
             Self::List(_) => "ARRAY",
             Self::Map(..) => "MAP",
+            Self::Unknown => "UNKNOWN",
         })
     }
 }

@@ -44,6 +44,10 @@ pub const REPLAY_SUFFIX: &str = "~replay";
 /// in plain notation, or `NaN`, `Infinity` or `-Infinity`.
 pub const NUMERIC_DOC: &str = "numeric";
 
+/// The doc of a `string` field that has only been NULL, such as the element of lists that were all
+/// empty. Iceberg's format 2 has no `unknown`. A field of any type may replace it.
+pub const UNKNOWN_DOC: &str = "unknown";
+
 pub fn is_bookkeeping(name: &str) -> bool {
     ORIGIN.contains(&name) || CHANGE.contains(&name)
 }

@@ -1,5 +1,5 @@
-//! Rows that a reader got before a column of numbers was replaced by one of another type, or
-//! before a column came with a default.
+//! Rows that a reader got before a column of numbers or of empty lists was replaced by one of
+//! another type, or before a column came with a default.
 //!
 //! Invariant: a row is retracted with the values that were sent, or the reader gets an error.
 
@@ -7,7 +7,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::Field;
 use frazil_base::{Context, Error, Result};
-use frazil_lake::schema::{conform_batch, is_numeric};
+use frazil_lake::schema::{conform_batch, is_numeric, refines};
 use frazil_lake::{BatchStream, Cursor, Read, Slice, Table};
 use futures::{StreamExt, stream};
 
@@ -21,7 +21,8 @@ pub(crate) fn earlier_version(table: &Table, since: &Cursor) -> Result<Option<Ta
     };
     for field in old.schema().as_struct().fields() {
         if table.schema().field_by_id(field.id).is_none() {
-            if !is_number(&old, &field.name) || !is_number(table, &field.name) {
+            let are_numbers = is_number(&old, &field.name) && is_number(table, &field.name);
+            if !are_numbers && !is_refined(&old, table, &field.name) {
                 return Err(lost(table, &field.name, "was dropped or replaced"));
             }
             is_retyped = true;
@@ -31,6 +32,12 @@ pub(crate) fn earlier_version(table: &Table, since: &Cursor) -> Result<Option<Ta
         table.column(name).is_ok_and(|it| old.schema().field_by_id(it.id).is_none())
     };
     Ok((is_retyped || table.defaults().keys().any(is_new)).then_some(old))
+}
+
+/// A column of the same type, and another id, was dropped and added again.
+fn is_refined(old: &Table, table: &Table, column: &str) -> bool {
+    let [old, new] = [old, table].map(|it| it.arrow_schema().field_with_name(column).ok());
+    old.zip(new).is_some_and(|(old, new)| old != new && refines(new, old))
 }
 
 /// `slices` of `old`, in the columns of `table`.
@@ -46,6 +53,10 @@ fn convert(rows: &RecordBatch, old: &Table, table: &Table) -> Result<RecordBatch
     for (field, values) in old.schema().as_struct().fields().iter().zip(rows.columns()) {
         if let Some(kept) = table.schema().field_by_id(field.id) {
             columns.push((&kept.name, values.clone()));
+            continue;
+        }
+        if is_refined(old, table, &field.name) {
+            columns.push((&field.name, values.clone()));
             continue;
         }
         let to = table.arrow_schema().field_with_name(&field.name).or_internal(table.name())?;

@@ -27,8 +27,6 @@ class SourceTable:
     key: list[str]
     declarations: dict[str, str] = field(default_factory=dict)
     """What Frazil must be told of each column when records have no schema."""
-    infers_lists: bool = False
-    """Whether an empty list may come before any that gives its column a type, and so read NULL."""
 
     def declarable(self) -> "SourceTable":
         """Without the columns whose type Frazil's SQL cannot spell."""
@@ -46,7 +44,6 @@ class SourceTable:
             for row, expected in zip(ours, theirs, strict=True)
             for name in self.kinds
             if row[name] != expected[name]
-            and not (self.infers_lists and (row[name], expected[name]) == (None, []))
         ]
 
     def assert_mirrored(self, lake: Lake, table: str) -> None:

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, BooleanArray, FixedSizeBinaryArray, LargeBinaryArray, StringArray,
-    make_array,
+    ArrayData, ArrayRef, BooleanArray, FixedSizeBinaryArray, LargeBinaryArray, NullArray,
+    StringArray, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::error::ArrowError;
@@ -60,6 +60,7 @@ pub(super) enum Values {
     Numeric(Vec<u8>, Ends),
     Binary(Vec<u8>, Ends),
     Fixed(Vec<u8>, usize),
+    Unknown,
 }
 
 impl Values {
@@ -80,6 +81,7 @@ impl Values {
             Type::Binary => Self::Binary(Vec::new(), Ends::new(rows)),
             Type::Uuid => Self::Fixed(Vec::with_capacity(rows * 16), 16),
             Type::Fixed(width) => Self::Fixed(Vec::new(), width.into()),
+            Type::Unknown => Self::Unknown,
             _ => Self::Text(Vec::with_capacity(rows * 8), Ends::new(rows)),
         }
     }
@@ -117,6 +119,7 @@ impl Values {
                 value if value.len() == *width => bytes.extend(value),
                 _ => return Err(target.refuse(scalar, ": its length differs")),
             },
+            Self::Unknown => return Err(target.refuse(scalar, "")),
         }
         Ok(())
     }
@@ -133,6 +136,7 @@ impl Values {
                 ends.push_empty()
             }
             Self::Fixed(bytes, width) => bytes.resize(bytes.len() + *width, 0),
+            Self::Unknown => {}
         }
     }
 
@@ -150,6 +154,7 @@ impl Values {
                 bytes.truncate(ends.truncate(rows));
             }
             Self::Fixed(bytes, width) => bytes.truncate(rows * *width),
+            Self::Unknown => {}
         }
     }
 
@@ -160,6 +165,7 @@ impl Values {
         nulls: Option<NullBuffer>,
     ) -> Result<ArrayRef, ArrowError> {
         let buffer = match self {
+            Self::Unknown => return Ok(Arc::new(NullArray::new(rows))),
             Self::Boolean(values) => {
                 return Ok(Arc::new(BooleanArray::new(pack(&values), nulls)));
             }

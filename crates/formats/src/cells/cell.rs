@@ -350,7 +350,13 @@ fn read_entries(
     let first = keys.len();
     let mut names = Vec::new();
     if json::is_object(map) {
-        for (name, value) in json::Members::of(map)?.0 {
+        let mut members = json::Members::of(map)?.0;
+        // It stands for a struct, which may repeat a name.
+        if values.target.kind == Type::Unknown {
+            members.sort();
+            members.dedup();
+        }
+        for (name, value) in members {
             keys.push(&Scalar::Text(&name))?;
             values.read_span(value, input)?;
             names.push(name);

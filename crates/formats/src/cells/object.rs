@@ -20,7 +20,7 @@ use crate::decoder::Rules;
 use crate::fault::{Fault, Outcome, excerpt};
 use crate::json;
 use crate::schema::Source;
-use crate::shape::{self, Column, Origin, Shape, Type};
+use crate::shape::{self, Column, Shape};
 
 /// Ids used as names would otherwise grow the routes, and the report, without end.
 const MAX_SPARE_ROUTES: usize = 4096;
@@ -38,8 +38,6 @@ enum Destination {
     Column(usize),
     /// A column whose field has another letter case. The exact spelling wins over it.
     Loose(usize),
-    /// An inferred column, which takes an empty container that it cannot hold as NULL.
-    Inferred(usize),
     /// No column, and worth a report.
     Unknown,
     /// No column, on purpose.
@@ -200,11 +198,9 @@ impl<'r> Object<'r> {
         peek: Peek,
         pass: Pass,
     ) -> Outcome {
-        use Destination::{Column, Hidden, Inferred, Loose, Unknown};
+        use Destination::{Column, Hidden, Loose, Unknown};
         match (self.routes[route].destination, pass) {
-            (Column(index) | Loose(index) | Inferred(index), Pass::Key)
-                if self.lacks_key_at(index) =>
-            {
+            (Column(index) | Loose(index), Pass::Key) if self.lacks_key_at(index) => {
                 self.cells[index].truncate(self.rows);
                 self.unchanged.retain(|unchanged| *unchanged as usize != index);
                 self.read_column(index, input, peek)
@@ -215,14 +211,10 @@ impl<'r> Object<'r> {
                 self.report(route);
                 self.pass_over(route, input, peek)
             }
-            (Loose(index), _) if self.columns[index].origin == Origin::Inferred => {
-                self.read_inferred(index, input, peek)
-            }
             (Column(index) | Loose(index), _) => {
                 self.displace(index);
                 self.read_column(index, input, peek)
             }
-            (Inferred(index), _) => self.read_inferred(index, input, peek),
         }
     }
 
@@ -242,20 +234,11 @@ impl<'r> Object<'r> {
         }
     }
 
-    fn read_inferred(&mut self, index: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
-        let start = input.clone();
-        self.displace(index);
-        let Err(fault) = self.read_column(index, input, peek) else { return Ok(()) };
-        self.cells[index].truncate(self.rows);
-        *input = start;
-        if json::is_hollow(json::span(&mut input.parser, peek)?) { Ok(()) } else { Err(fault) }
-    }
-
     /// Where columns are being added, a field without one has met the limit.
     fn pass_over(&mut self, route: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
         let is_unchanged = self.is_placeholder(input.rest());
         let value = json::span(&mut input.parser, peek)?;
-        if !self.rules.evolves || is_unchanged || json::is_hollow(value) {
+        if !self.rules.evolves || is_unchanged || value == b"null" {
             return Ok(());
         }
         Err(Fault::new(format_args!(
@@ -309,10 +292,8 @@ impl<'r> Object<'r> {
         let candidates = self.column_by_folded_field.get(&name.to_lowercase());
         let candidates = candidates.map(Vec::as_slice).unwrap_or_default();
         let exact = candidates.iter().find(|index| self.columns[**index].field == name);
-        let may_refuse = |c: &Column| c.origin == Origin::Inferred && c.kind != Type::String;
         match exact.or(candidates.first()) {
             Some(&index) if exact.is_none() => Destination::Loose(index),
-            Some(&index) if may_refuse(&self.columns[index]) => Destination::Inferred(index),
             Some(&index) => Destination::Column(index),
             None if self.is_top_level && self.rules.hides(name) => Destination::Hidden,
             None => Destination::Unknown,

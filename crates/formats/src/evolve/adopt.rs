@@ -81,6 +81,11 @@ impl Adopter<'_> {
             self.path.push(excerpt(field));
             if let Some(index) = exact.or_else(loose) {
                 let Column { kind, origin, .. } = &mut columns[index];
+                if awaits(kind, source)
+                    && let Some(stated) = self.new_type(source, depth + 1)?
+                {
+                    (*kind, *origin) = (stated, Origin::Schema);
+                }
                 self.follow(kind, *origin, source, depth + 1)?;
             } else if !self.is_hidden(field, depth) {
                 // Fields without a type count too, or shared types could be walked without end.
@@ -174,6 +179,15 @@ impl Adopter<'_> {
              SELECT if that is another type; nothing is lost meanwhile",
             self.path.join(".")
         ))
+    }
+}
+
+/// Whether a column has had only empty lists or objects, which the schema's type can hold too.
+fn awaits(kind: &Type, source: &Source) -> bool {
+    match (kind, source) {
+        (Type::List(item), Source::List(source)) => awaits(item, source),
+        (Type::Map(..), Source::Struct(_) | Source::Map(..)) => kind.is_empty_object(),
+        _ => *kind == Type::Unknown,
     }
 }
 

@@ -56,24 +56,14 @@ struct Forms<'s> {
 }
 
 impl<'s> Forms<'s> {
-    fn all(seen: &'s Seen) -> Self {
+    fn of(seen: &'s Seen) -> Self {
         Self { scalars: seen.scalars, object: seen.object.as_deref(), items: seen.items.as_deref() }
-    }
-
-    /// In a field, unlike in a list, an empty container that no column takes becomes NULL.
-    fn filled(seen: &'s Seen) -> Self {
-        let Self { scalars, object, items } = Self::all(seen);
-        Self {
-            scalars,
-            object: object.filter(|o| !o.is_hollow()),
-            items: items.filter(|i| !i.is_hollow()),
-        }
     }
 
     /// Of the scalars at any depth of lists.
     fn has_large_integer(&self) -> bool {
         self.scalars.has_large_integer()
-            || self.items.is_some_and(|it| Self::all(it).has_large_integer())
+            || self.items.is_some_and(|it| Self::of(it).has_large_integer())
     }
 
     fn is_empty(&self) -> bool {
@@ -90,11 +80,8 @@ impl Fitter<'_> {
         is_top_level: bool,
     ) -> bool {
         let (mut names, mut all_fit) = (None, true);
-        for member in &object.members {
-            let forms = Forms::filled(&member.seen);
-            if forms.is_empty() {
-                continue;
-            }
+        for member in object.members_with_values() {
+            let forms = Forms::of(&member.seen);
             let loose = || columns.iter().position(|c| same_name(&c.field, &member.name));
             let known = (columns.iter().position(|column| column.field == member.name))
                 .or_else(|| loose().filter(|_| !object.clashes(member)));
@@ -122,6 +109,10 @@ impl Fitter<'_> {
     /// Extends the type to hold the forms. `is_small` is `None` for a type that values do not
     /// choose, which only gains fields.
     fn take(&mut self, kind: &mut Type, mut forms: Forms<'_>, is_small: Option<bool>) {
+        if *kind == Type::Unknown || kind.is_empty_object() && forms.object.is_some() {
+            *kind = self.new_type(forms);
+            return;
+        }
         let scalars = forms.scalars;
         forms.scalars = scalars.without(Classes::held_by(kind));
         match kind {
@@ -130,11 +121,11 @@ impl Fitter<'_> {
                 forms.object = forms.object.filter(|o| !self.nested(columns, o))
             }
             Type::List(item) if let Some(items) = forms.items.take() => {
-                self.take(item, Forms::all(items), is_small);
+                self.take(item, Forms::of(items), is_small);
             }
             Type::Map(_, value) => {
                 for member in forms.object.take().iter().flat_map(|object| &object.members) {
-                    self.take(value, Forms::filled(&member.seen), None);
+                    self.take(value, Forms::of(&member.seen), None);
                 }
             }
             _ => {}
@@ -149,9 +140,8 @@ impl Fitter<'_> {
 
     fn nested(&mut self, columns: &mut Vec<Column>, object: &SeenObject) -> bool {
         let is_new = |name: &str| !columns.iter().any(|column| same_name(&column.field, name));
-        let filled = object.members.iter().filter(|member| !member.seen.is_hollow());
-        let new =
-            filled.filter(|member| is_new(&member.name)).take(self.max_nested_fields + 1).count();
+        let new = object.members_with_values().filter(|member| is_new(&member.name));
+        let new = new.take(self.max_nested_fields + 1).count();
         let is_tame =
             !object.overflowed && (new == 0 || columns.len() + new <= self.max_nested_fields);
         is_tame && self.members(columns, object, false)
@@ -159,12 +149,17 @@ impl Fitter<'_> {
 
     fn new_type(&mut self, forms: Forms<'_>) -> Type {
         match (forms.scalars.is_empty(), forms.object, forms.items) {
+            (true, None, None) => Type::Unknown,
             (false, None, None) => forms.scalars.best_type(),
-            (true, None, Some(items)) => Type::List(self.new_type(Forms::all(items)).into()),
+            (true, None, Some(items)) => Type::List(self.new_type(Forms::of(items)).into()),
             (true, Some(object), None) => {
                 let (mut columns, room) = (Vec::new(), self.room);
-                if self.nested(&mut columns, object) && !columns.is_empty() {
-                    return Type::Struct(columns);
+                if self.nested(&mut columns, object) {
+                    return if columns.is_empty() {
+                        Type::empty_object()
+                    } else {
+                        Type::Struct(columns)
+                    };
                 }
                 self.room = room;
                 Type::String

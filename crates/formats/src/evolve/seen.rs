@@ -45,17 +45,15 @@ pub(super) struct Member {
 }
 
 impl Seen {
-    /// Whether it was only ever null or empty, and so reveals no type.
-    pub fn is_hollow(&self) -> bool {
-        self.scalars.is_empty()
-            && self.object.as_ref().is_none_or(|object| object.is_hollow())
-            && self.items.as_ref().is_none_or(|items| items.is_hollow())
+    pub fn is_null(&self) -> bool {
+        self.scalars.is_empty() && self.object.is_none() && self.items.is_none()
     }
 }
 
 impl SeenObject {
-    pub fn is_hollow(&self) -> bool {
-        !self.overflowed && self.members.iter().all(|member| member.seen.is_hollow())
+    /// Those that were not always null.
+    pub fn members_with_values(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| !member.seen.is_null())
     }
 
     /// Whether one object had this name in two letter cases, which makes them two fields.

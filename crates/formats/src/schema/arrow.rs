@@ -11,10 +11,15 @@ pub(crate) fn source(fields: &Fields) -> Source {
     Source::Struct(fields.iter().map(|field| (field.name().clone(), of_field(field))).collect())
 }
 
+/// The lake stores such a field as text, and says so in its doc.
+fn is_unknown(field: &Field) -> bool {
+    field.data_type().is_null() || field.metadata().get("doc").is_some_and(|doc| doc == "unknown")
+}
+
 fn of_field(field: &Field) -> Arc<Source> {
     use DataType::*;
     Arc::new(Source::plain(match field.data_type() {
-        Null => return Source::Any.into(),
+        _ if is_unknown(field) => return Source::Any.into(),
         Struct(fields) => return source(fields).into(),
         List(item) | LargeList(item) | FixedSizeList(item, _) => {
             return Source::List(of_field(item)).into();
@@ -23,7 +28,8 @@ fn of_field(field: &Field) -> Arc<Source> {
             if let Struct(pair) = entry.data_type()
                 && let [key, value] = &pair[..] =>
         {
-            return Source::Map(of_field(key), of_field(value)).into();
+            let map = Source::Map(of_field(key), of_field(value));
+            return if is_unknown(value) { Source::Any } else { map }.into();
         }
         Dictionary(_, values) => {
             return of_field(&field.clone().with_data_type((**values).clone()));

@@ -20,8 +20,39 @@ fn a_field_gets_its_column_once_it_shows_a_type() {
     assert_eq!(columns, "id BIGINT; a ROW<x BIGINT, y ROW<z BOOLEAN>>; b ARRAY<BIGINT>; c BIGINT");
     assert_eq!(
         rows,
-        ["1", "2|{x: 1}|[2]|3", "3|NULL|[]|NULL", "4|{x: NULL, y: {z: true}}|NULL|NULL"]
+        ["1|{}|[]", "2|{x: 1}|[2]|3", "3|NULL|[]|NULL", "4|{x: NULL, y: {z: true}}|NULL|NULL"]
     );
+}
+
+#[test]
+fn an_empty_list_or_object_is_a_value_whatever_its_column_had() {
+    for (values, kind, expected) in [
+        (["[]", "[null]"], "ARRAY<UNKNOWN>", ["[]", "[NULL]"]),
+        (["{}", r#"{"x":null,"x":null}"#], "MAP<TEXT, UNKNOWN>", ["{}", "{x: NULL}"]),
+        (["[]", "[[]]"], "ARRAY<ARRAY<UNKNOWN>>", ["[]", "[[]]"]),
+        (["[{}]", r#"[{"x":1},{}]"#], "ARRAY<ROW<x BIGINT>>", ["[{}]", "[{x: 1}, {x: NULL}]"]),
+        (["{}", r#"{"x":[]}"#], "ROW<x ARRAY<UNKNOWN>>", ["{}", "{x: []}"]),
+        (["[]", "{}"], "TEXT", ["[]", "{}"]),
+        (["{}", "[]"], "TEXT", ["{}", "[]"]),
+        (["{}", "1"], "TEXT", ["{}", "1"]),
+        (["1", "[]"], "TEXT", ["1", "[]"]),
+        (["[1]", "{}"], "TEXT", ["[1]", "{}"]),
+    ] {
+        let values = values.map(|value| format!(r#"{{"v":{value}}}"#));
+        let (columns, rows) = one_by_one(&[&values[0], &values[1]]);
+        assert_eq!((columns, rows), (format!("v {kind}"), expected.map(String::from).into()));
+    }
+}
+
+#[test]
+fn a_later_schema_types_a_list_that_was_only_ever_empty() {
+    let mut reader = source("json", "").open();
+    assert_eq!(reader.read_values(&[r#"{"v":[]}"#]), ["[]"]);
+    let field = r#"{"field":"v","type":"array","items":{"type":"int32"}}"#;
+    let value =
+        format!(r#"{{"schema":{{"type":"struct","fields":[{field}]}},"payload":{{"v":[1]}}}}"#);
+    assert_eq!(reader.read_values(&[value]), ["[1]"]);
+    assert_eq!(reader.columns(), "v ARRAY<INT>");
 }
 
 #[test]
@@ -95,6 +126,7 @@ fn a_field_past_the_column_limit_makes_a_dead_letter() {
     assert_dead(&lines[0], "max_columns");
     assert_eq!(lines[1], "1|2");
     assert_dead(&lines[2], "no room for the field `c`");
+    assert_dead(&reader.read_values(&[r#"{"c":[]}"#])[0], "no room for the field `c`");
 }
 
 #[test]

@@ -13,7 +13,7 @@ const NAMES: [&str; 7] = ["a", "A", "b", "a_text", "a.b", "_offset", "é"];
 const SCALARS: [&str; 8] =
     ["1", "-7", "1.5", "true", "9007199254740993", "18446744073709551616", "\"x\"", "\"007\""];
 
-/// Writes a random value, and notes each scalar in it.
+/// Writes a random value, and notes each scalar in it, and the bracket of each list or object.
 fn value(random: &mut StdRng, depth: u32, scalars: &mut Vec<&'static str>) -> String {
     match random.random_range(0..if depth < 3 { 8 } else { 5 }) {
         0 => "null".into(),
@@ -23,10 +23,14 @@ fn value(random: &mut StdRng, depth: u32, scalars: &mut Vec<&'static str>) -> St
             (*scalar).into()
         }
         5 => {
+            scalars.push("[");
             let items = (0..random.random_range(0..3)).map(|_| value(random, depth + 1, scalars));
             format!("[{}]", Vec::from_iter(items).join(","))
         }
-        _ => object(random, depth + 1, scalars),
+        _ => {
+            scalars.push("{");
+            object(random, depth + 1, scalars)
+        }
     }
 }
 
@@ -37,23 +41,27 @@ fn object(random: &mut StdRng, depth: u32, scalars: &mut Vec<&'static str>) -> S
     format!("{{{}}}", Vec::from_iter(members).join(","))
 }
 
-/// The scalars in one row of an array, those inside JSON text too.
+/// The scalars and opening brackets in one row of an array, those inside JSON text too.
 fn stored_scalars(array: &dyn Array, row: usize) -> Vec<&'static str> {
     match array.data_type() {
         _ if array.is_null(row) => Vec::new(),
+        DataType::Null => Vec::new(),
+        DataType::Map(..) => vec!["{"],
         DataType::Struct(_) => {
-            array.as_struct().columns().iter().flat_map(|c| stored_scalars(c, row)).collect()
+            let members = array.as_struct().columns().iter();
+            members.flat_map(|member| stored_scalars(member, row)).chain(["{"]).collect()
         }
         DataType::List(_) => {
             let items = array.as_list::<i32>().value(row);
-            (0..items.len()).flat_map(|item| stored_scalars(&items, item)).collect()
+            (0..items.len()).flat_map(|item| stored_scalars(&items, item)).chain(["["]).collect()
         }
         _ => {
             let text = arrow::util::display::array_value_to_string(array, row).unwrap();
             let words =
                 text.split([',', ':', '[', ']', '{', '}', '"']).map(|w| w.trim_end_matches(".0"));
             let known = |word| SCALARS.iter().map(|s| s.trim_matches('"')).find(|s| *s == word);
-            words.filter_map(known).collect()
+            let brackets = ["[", "{"].map(|bracket| vec![bracket; text.matches(bracket).count()]);
+            words.filter_map(known).chain(brackets.concat()).collect()
         }
     }
 }
@@ -70,7 +78,9 @@ fn only_grew(old: &Type, new: &Type) -> bool {
             names.len() == new.len() && old.len() <= new.len() && old.iter().zip(new).all(is_kept)
         }
         (Type::List(old), Type::List(new)) => only_grew(old, new),
+        (Type::Map(..), Type::Struct(_)) => old.is_empty_object(),
         (_, Type::String)
+        | (Type::Unknown, _)
         | (Type::Long, Type::Double | Type::Decimal { .. })
         | (Type::Long | Type::Double | Type::Decimal { .. }, Type::Numeric) => true,
         _ => old == new,

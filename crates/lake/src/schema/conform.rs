@@ -12,6 +12,7 @@ use frazil_base::{Context, Error, Result};
 use iceberg::spec::{NestedField, NestedFieldRef, Schema, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
+use super::convert::without_values;
 use super::{arrow_type, to_arrow};
 
 /// How a field finds its values: rows about to be written go by name, stored ones by field id.
@@ -76,7 +77,7 @@ fn conform(array: &ArrayRef, wanted: &Type, matching: Matching) -> Result<ArrayR
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let nulls = array.nulls().cloned();
     Ok(match (array.data_type(), wanted, &target) {
-        (DataType::Null, ..) => new_null_array(&target, array.len()),
+        _ if let Some(empty) = without_values(array, &target) => empty.or_invalid(MISFIT)?,
         (DataType::Struct(have), Type::Struct(parent), DataType::Struct(fields)) => {
             let (children, rows) = (array.as_struct().columns(), array.len());
             let children = conform_columns(have, children, rows, parent.fields(), matching)?;

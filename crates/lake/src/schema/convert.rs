@@ -15,7 +15,7 @@ use base64_simd::STANDARD as BASE64;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
 
 use super::evolve::holding_both;
-use crate::columns::NUMERIC_DOC;
+use crate::columns::{NUMERIC_DOC, UNKNOWN_DOC};
 
 type Converted = Result<ArrayRef, ArrowError>;
 
@@ -31,13 +31,18 @@ fn is_numeric(field: &NestedField) -> bool {
     field.doc.as_deref() == Some(NUMERIC_DOC) || element(&field.field_type)
 }
 
+fn is_unknown(field: &NestedField) -> bool {
+    field.doc.as_deref() == Some(UNKNOWN_DOC)
+}
+
 /// Iceberg sees no change where text that stood for numbers becomes any text.
 pub(super) fn stops_being_numeric(old: &NestedField, new: &NestedField) -> bool {
     match (&*old.field_type, &*new.field_type) {
         (Type::Struct(old), Type::Struct(new)) => old.fields().iter().any(|old| {
             new.field_by_name(&old.name).is_some_and(|new| stops_being_numeric(old, new))
         }),
-        _ if is_numeric(old) => !is_numeric(new),
+        (_, Type::List(new)) if is_unknown(&new.element_field) => false,
+        _ if is_numeric(old) => !is_numeric(new) && !is_unknown(new),
         (Type::List(old), Type::List(new)) => {
             stops_being_numeric(&old.element_field, &new.element_field)
         }
@@ -49,6 +54,8 @@ pub(super) fn can_convert(old: &NestedField, new: &NestedField, joins_siblings: 
     use PrimitiveType::{Decimal, Double, Float, Int, Long, String, Time};
     let can = |old: &NestedField, new: &NestedField| can_convert(old, new, joins_siblings);
     match (&*old.field_type, &*new.field_type) {
+        _ if is_unknown(old) || is_unknown(new) => is_unknown(old),
+        (Type::Map(old), Type::Struct(_)) => is_unknown(&old.value_field),
         (_, Type::Primitive(String)) if !is_numeric(new) => true,
         (Type::Primitive(old), Type::Primitive(new)) => match (old, new) {
             (Int | Long | Float | Double | Decimal { .. }, String) => true,
@@ -73,6 +80,7 @@ pub(super) fn can_convert(old: &NestedField, new: &NestedField, joins_siblings: 
 pub(crate) fn convert(old: &ArrayRef, new: &Field) -> Converted {
     let nulls = old.nulls().cloned();
     Ok(match (old.data_type(), new.data_type()) {
+        (_, wanted) if let Some(empty) = without_values(old, wanted) => empty?,
         (DataType::Struct(have), DataType::Struct(wanted)) => {
             let child = |field: &Arc<Field>| {
                 let is_part = |name: &str| {
@@ -100,6 +108,21 @@ pub(crate) fn convert(old: &ArrayRef, new: &Field) -> Converted {
         (_, DataType::Utf8) => as_text(old)?,
         (_, wanted) => strictly(old, wanted)?,
     })
+}
+
+/// NULLs fit any type, and maps that have no values any struct. `None` for other arrays.
+pub(super) fn without_values(array: &ArrayRef, wanted: &DataType) -> Option<Converted> {
+    let is_all_null = |array: &ArrayRef| array.logical_null_count() == array.len();
+    match (array.as_map_opt(), wanted) {
+        _ if is_all_null(array) => Some(Ok(new_null_array(wanted, array.len()))),
+        (Some(map), DataType::Struct(fields)) if is_all_null(map.values()) => {
+            let children = fields.iter().map(|it| new_null_array(it.data_type(), map.len()));
+            let rows =
+                StructArray::try_new(fields.clone(), children.collect(), map.nulls().cloned());
+            Some(rows.map(|rows| Arc::new(rows) as ArrayRef))
+        }
+        _ => None,
+    }
 }
 
 /// In each row, the first value that is not NULL.

@@ -8,8 +8,8 @@ use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
 };
 
-use super::{is_numeric, is_rounded, is_uuid};
-use crate::columns::NUMERIC_DOC;
+use super::{is_empty_object, is_numeric, is_rounded, is_unknown, is_uuid};
+use crate::columns::{NUMERIC_DOC, UNKNOWN_DOC};
 
 /// A schema for a new table. A top-level column that is not nullable is required.
 pub fn from_arrow(columns: &Fields) -> Result<Schema> {
@@ -72,7 +72,8 @@ impl Growth {
 
     pub fn merge(&mut self, known: &NestedFieldRef, column: &Field) -> Result<NestedFieldRef> {
         let merged = match (&*known.field_type, column.data_type()) {
-            (_, DataType::Null) => return Ok(known.clone()),
+            _ if is_unknown(column) => return Ok(known.clone()),
+            (Type::Struct(_), _) if is_empty_object(column) => return Ok(known.clone()),
             (Type::Struct(parent), DataType::Struct(children)) => {
                 Type::Struct(StructType::new(self.merge_fields(parent.fields(), children)?))
             }
@@ -94,7 +95,8 @@ impl Growth {
             (have, arriving) => return Err(misfit(have, arriving)),
         };
         let is_number = matches!(merged, Type::Primitive(PrimitiveType::Decimal { .. }));
-        let doc = doc_of(column).filter(|_| !is_number).or_else(|| known.doc.clone());
+        let kept = || known.doc.clone().filter(|doc| doc != UNKNOWN_DOC);
+        let doc = doc_of(column).filter(|_| !is_number).or_else(kept);
         Ok(Arc::new(NestedField { field_type: Box::new(merged), doc, ..(**known).clone() }))
     }
 
@@ -124,7 +126,8 @@ impl Growth {
 }
 
 fn doc_of(column: &Field) -> Option<String> {
-    is_numeric(column).then(|| NUMERIC_DOC.to_owned())
+    let unknown = is_unknown(column).then_some(UNKNOWN_DOC);
+    unknown.or(is_numeric(column).then_some(NUMERIC_DOC)).map(String::from)
 }
 
 fn misfit(have: impl std::fmt::Display, arriving: impl std::fmt::Display) -> Error {

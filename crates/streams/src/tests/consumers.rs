@@ -195,3 +195,36 @@ async fn a_consumer_outlives_a_widened_column_of_its_view_but_not_a_lost_value()
     assert_eq!(changes_as("count(*) + 1.5").await.unwrap(), "delete 2.0, insert 2.5");
     assert_eq!(changes_as("count(*)").await.unwrap_err().kind(), ErrorKind::HistoryLost);
 }
+
+#[tokio::test]
+async fn empty_lists_and_objects_stay_as_they_were_when_later_values_type_them() {
+    let mut shop = Shop::new().await;
+    let definitions = "
+        CREATE TABLE documents (PRIMARY KEY (id))
+        WITH (connector = 'kafka', connection = 'kafka', topic = 'orders', format = 'debezium_json');
+        CREATE STREAMING PIPELINE docs AS INSERT INTO shop.docs SELECT * FROM documents;";
+    Session::new(shop.lake.clone()).run(definitions).await.unwrap();
+    let definitions = Definitions::load(&shop.lake).await.unwrap();
+    shop.orders = Ingestor::open(&shop.lake, &definitions, "docs").await.unwrap();
+    let view = "CREATE MATERIALIZED VIEW IF NOT EXISTS shop.copy AS SELECT id, a, b FROM shop.docs;
+        REFRESH MATERIALIZED VIEW shop.copy";
+    let mut changes_after = async |rows: &[(i64, Value, Value)]| {
+        let update = |(id, a, b): &(i64, Value, Value)| {
+            (*id, json!({ "op": "u", "after": { "id": id, "a": a, "b": b } }))
+        };
+        shop.send("orders", rows.iter().map(update).collect()).await;
+        shop.compact("docs").await;
+        Session::new(shop.lake.clone()).run(view).await.unwrap();
+        let changes = shop.print("copy", named("a")).await;
+        let each = |it: &Value| format!("{} {} {} {}", it["_op"], it["id"], it["a"], it["b"]);
+        let mut changes = Vec::from_iter(changes.iter().map(|it| each(it).replace('"', "")));
+        changes.sort();
+        changes
+    };
+    let empty = [0, 2].map(|id| (id, json!({}), json!([])));
+    assert_eq!(changes_after(&empty).await, ["insert 0 {} []", "insert 2 {} []"]);
+    assert_eq!(
+        changes_after(&[(2, json!({ "x": 1 }), json!([7]))]).await,
+        ["delete 2 {x:null} []", "insert 2 {x:1} [7]"]
+    );
+}
