@@ -1,8 +1,8 @@
-//! Cuts a JSON file into records, without parsing them: a broken one is the decoder's to refuse.
+//! Cuts a JSON file into records, which are lines or whole values. A broken line is the decoder's to refuse.
 
 use bytes::Bytes;
 use frazil_base::{Error, Result};
-use jiter::{JiterErrorType, JsonErrorType};
+use jiter::{JiterError, JiterErrorType, JsonErrorType};
 
 use super::text::Text;
 use crate::json;
@@ -43,9 +43,9 @@ impl Splitter {
                 (Some(b'['), Layout::Undecided) => self.layout = Layout::Array,
                 (Some(b']'), Layout::Array) => self.layout = Layout::Undecided,
                 (Some(b','), _) => {}
-                (_, Layout::Array) => return self.bracketed().map(Some),
+                (_, Layout::Array) => return self.spread_value().map(Some),
                 (_, Layout::Undecided) if self.starts_spread_object()? => {
-                    return self.bracketed().map(Some);
+                    return self.spread_value().map(Some);
                 }
                 (_, Layout::Undecided) => {
                     self.layout = Layout::Lines;
@@ -85,21 +85,39 @@ impl Splitter {
 
     fn line(&mut self) -> Result<Option<Bytes>> {
         let end = self.line_end()?;
-        if end.is_none() && is_cut_off(self.text.rest()) {
+        let rest = self.text.rest();
+        if end.is_none()
+            && json::is_object(rest)
+            && value_length(rest).is_err_and(|it| is_cut_off(&it))
+        {
             self.unfinished_line = Some(self.text.line());
             return Ok(None);
         }
-        let end = end.unwrap_or(self.text.rest().len());
+        let end = end.unwrap_or(rest.len());
         Ok(Some(self.text.take_within_line(end)))
     }
 
-    fn bracketed(&mut self) -> Result<Bytes> {
+    /// An element of an array, or an object of many lines.
+    fn spread_value(&mut self) -> Result<Bytes> {
         loop {
-            if let Some(end) = value_end(self.text.rest()) {
-                return Ok(self.text.take(end));
-            }
-            if !self.text.read_more()? {
-                return Err(self.cut_off("value"));
+            let (rest, line) = (self.text.rest(), self.text.line());
+            match value_length(rest).or_else(|_| value_length(&json::without_lone_surrogates(rest)))
+            {
+                // More digits may follow a number at the end of the window.
+                Ok(length) if length < rest.len() || self.text.is_exhausted() => {
+                    return Ok(self.text.take(length));
+                }
+                Err(error) if !is_cut_off(&error) => {
+                    self.text.skip(error.index.min(rest.len()));
+                    return Err(Error::invalid(format_args!(
+                        "line {} is not valid JSON ({}), so it is unclear where the record from \
+                         line {line} ends. Correct the file",
+                        self.text.line(),
+                        error.error_type
+                    )));
+                }
+                _ if self.text.read_more()? => {}
+                _ => return Err(self.cut_off("value")),
             }
         }
     }
@@ -112,43 +130,22 @@ impl Splitter {
     }
 }
 
-/// Whether more text could still make the line valid.
-fn is_cut_off(line: &[u8]) -> bool {
-    use JsonErrorType::{
-        EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue,
-    };
-    json::is_object(line)
-        && json::parser(line).next_skip().is_err_and(|error| {
-            matches!(
-                error.error_type,
-                JiterErrorType::JsonError(
-                    EofWhileParsingList
-                        | EofWhileParsingObject
-                        | EofWhileParsingString
-                        | EofWhileParsingValue
-                )
-            )
-        })
+/// By the decoder's own parser, since `serde_json` refuses the `NaN` that Python writes.
+fn value_length(json: &[u8]) -> Result<usize, JiterError> {
+    let mut parser = json::parser(json);
+    parser.next_skip().map(|()| parser.current_index())
 }
 
-/// The length of the value at the start, by its brackets. It is never 0.
-fn value_end(json: &[u8]) -> Option<usize> {
-    let (mut depth, mut index) = (0_usize, 0);
-    loop {
-        match json.get(index)? {
-            b'"' => loop {
-                index += 1 + memchr::memchr2(b'"', b'\\', json.get(index + 1..)?)?;
-                if json[index] == b'"' {
-                    break;
-                }
-                index += 1;
-            },
-            b'{' | b'[' => depth += 1,
-            b',' | b']' if depth == 0 => return Some(index.max(1)),
-            b'}' | b']' if depth <= 1 => return Some(index + 1),
-            b'}' | b']' => depth -= 1,
-            _ => {}
-        }
-        index += 1;
-    }
+/// Whether more text could still make the value valid.
+fn is_cut_off(error: &JiterError) -> bool {
+    use JsonErrorType::*;
+    matches!(
+        error.error_type,
+        JiterErrorType::JsonError(
+            EofWhileParsingList
+                | EofWhileParsingObject
+                | EofWhileParsingString
+                | EofWhileParsingValue
+        )
+    )
 }

@@ -1,9 +1,10 @@
 //! A file's content as UTF-8, whatever its compression and byte order mark.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 
 use bytes::{Buf, Bytes};
-use encoding_rs::{Decoder, DecoderResult, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_rw::DecodingReader;
 use flate2::read::MultiGzDecoder;
 use frazil_base::{Context, Error, Result};
 
@@ -20,8 +21,6 @@ const FOREIGN: &[(&[u8], &str)] = &[
     (b"\xfd7zX", "compressed with xz. Unpack it, or use gzip"),
     (b"PAR1", "Parquet. Name it *.parquet, and backfill from it"),
     (b"Obj\x01", "an Avro container. Convert it to Parquet or JSON"),
-    (b"\xff\xfe\0\0", "UTF-32. Save it as UTF-8"),
-    (b"\0\0\xfe\xff", "UTF-32. Save it as UTF-8"),
 ];
 
 /// A whole text file, such as SQL, with `\n` between its lines.
@@ -32,12 +31,11 @@ pub fn decode_text(bytes: &[u8]) -> Result<String> {
     Ok(content.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-type Reader = Box<dyn Read + Send>;
+type Stream = Box<dyn Read + Send>;
 
 /// A window on the content. Pieces that are taken from it share its memory.
 pub(super) struct Text {
-    reader: Reader,
-    utf16: Option<Decoder>,
+    reader: Stream,
     rest: Bytes,
     /// The line on which `rest` starts.
     line: u64,
@@ -54,23 +52,19 @@ impl Text {
         if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
             return Err(Error::invalid(format_args!("the file is {what}")));
         }
-        let utf16 = match start[..] {
-            [0xff, 0xfe, ..] | [1..=0xff, 0, 1..=0xff, 0] => {
-                Some(UTF_16LE.new_decoder_with_bom_removal())
-            }
-            [0xfe, 0xff, ..] | [0, 1..=0xff, 0, 1..=0xff] => {
-                Some(UTF_16BE.new_decoder_with_bom_removal())
-            }
-            _ => None,
-        };
-        let mut text = Self {
-            reader,
-            utf16,
-            rest: Bytes::new(),
-            line: 1,
-            after_return: false,
-            is_exhausted: false,
-        };
+        // UTF-8 passes unchecked, so that a bad byte costs only its line.
+        if let Some((encoding, _)) = Encoding::for_bom(&start).filter(|it| it.0 != UTF_8) {
+            let decoder = encoding.new_decoder_with_bom_removal();
+            (start, reader) = peek(Box::new(DecodingReader::new(BufReader::new(reader), decoder)))?;
+        }
+        if start.contains(&0) {
+            return Err(Error::invalid(
+                "the file starts with zero bytes, so it may be UTF-16 without a byte order mark, \
+                 UTF-32, or no text at all. Save it as UTF-8",
+            ));
+        }
+        let rest = Bytes::new();
+        let mut text = Self { reader, rest, line: 1, after_return: false, is_exhausted: false };
         text.read_more()?;
         while text.rest.starts_with("\u{feff}".as_bytes()) {
             text.rest.advance(3);
@@ -134,25 +128,13 @@ impl Text {
         window.extend_from_slice(&self.rest);
         let mut block = (&mut self.reader).take(wanted as u64);
         self.is_exhausted = block.read_to_end(&mut window).or_invalid(UNREADABLE)? < wanted;
-        if let Some(decoder) = &mut self.utf16 {
-            let units = window.split_off(self.rest.len());
-            window.extend(from_utf16(decoder, &units, self.is_exhausted)?.bytes());
-        }
         self.rest = window.into();
         Ok(true)
     }
 }
 
-fn peek(mut reader: Reader) -> Result<(Vec<u8>, Reader)> {
+fn peek(mut reader: Stream) -> Result<(Vec<u8>, Stream)> {
     let mut start = Vec::new();
-    (&mut reader).take(4).read_to_end(&mut start).or_invalid(UNREADABLE)?;
+    (&mut reader).take(16).read_to_end(&mut start).or_invalid(UNREADABLE)?;
     Ok((start.clone(), Box::new(io::Read::chain(Cursor::new(start), reader))))
-}
-
-fn from_utf16(decoder: &mut Decoder, units: &[u8], is_last: bool) -> Result<String> {
-    let mut text = String::with_capacity(units.len() * 2 + 16);
-    match decoder.decode_to_string_without_replacement(units, &mut text, is_last) {
-        (DecoderResult::InputEmpty, _) => Ok(text),
-        _ => Err(Error::invalid("the file starts as UTF-16, but is damaged. Save it as UTF-8")),
-    }
 }

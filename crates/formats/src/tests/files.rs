@@ -26,7 +26,6 @@ fn saved(text: &str) -> Vec<Vec<u8>> {
         text.replace('\n', "\r").into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
         [gzip(&marked.as_bytes()[..9]), gzip(&marked.as_bytes()[9..])].concat(),
         marked.into(),
     ]
@@ -91,10 +90,37 @@ fn a_line_cut_anywhere_is_held_back() {
 #[test]
 fn a_file_that_cannot_be_read_names_the_cause() {
     assert_stops(json_records("[{},\n{\"a\":"), "at line 2 never ends");
+    assert_stops(json_records("[{},\n{\n\"a\":1 2},{}]"), "line 3 is not valid JSON");
     assert_stops(json_records(&b"\x28\xb5\x2f\xfd.."[..]), "zstd");
     assert_stops(json_records("id,name\n1,{a}\n"), "no JSON objects");
     assert_stops(json_records(&gzip(LINES.as_bytes())[..20]), "cannot be read");
     assert_stops(decode_text(b"SELECT\n'\xe9'"), "line 2 is not UTF-8");
+}
+
+#[test]
+fn an_encoding_that_the_file_does_not_state_is_refused() {
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let utf32 = "\u{feff}id\n1\n".chars().flat_map(|it| u32::from(it).to_le_bytes()).collect();
+    for file in [utf16(LINES), utf16("id,name\n1,a\n"), utf32] {
+        assert_stops(json_records(&file[..]), "UTF-16 without a byte order mark, UTF-32");
+        assert_stops(csv_rows(COLUMNS, &file[..]), "Save it as UTF-8");
+    }
+    let half_a_character = [utf16("\u{feff}id,name\n1,a"), vec![0x3d, 0xd8]].concat();
+    assert_stops(csv_rows(COLUMNS, half_a_character), "cannot be read");
+}
+
+/// A stored position holds a checksum of these bytes.
+#[test]
+fn records_are_the_bytes_that_were_written() {
+    let values = [r#"{"a": NaN}"#, r#"{"a":"\ud83d"}"#, "{\n \"a\": [-Infinity]\n}", "7"];
+    let read = json_records(format!("[ {}]", values.join(",\n "))).unwrap();
+    assert_eq!(Vec::from_iter(read.into_iter().map(|record| record.value.unwrap())), values);
+    let file = "a,b,c\r\n \"x\"\" \" ,\"\", 1\r\n\r\n\"y\"z,5\" ,";
+    let read = open_csv(|| Ok(Cursor::new(file)), &[], Default::default()).unwrap();
+    assert_eq!(
+        Vec::from_iter(read.map(|record| record.unwrap().value.unwrap())),
+        [r#"{"a":"x\" ","b":"","c":1}"#, r#"{"a":"yz","b":"5\" ","c":null}"#]
+    );
 }
 
 #[test]

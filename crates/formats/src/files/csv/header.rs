@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field};
 
-use super::cells::{Cell, split_row};
+use super::split::{Cell, Splitter};
 use crate::json::same_name;
 
 /// How many rows are searched for the header, which may stand below a title.
@@ -102,13 +102,13 @@ pub(super) struct Candidate {
 /// several names. Returns too where the row starts.
 pub(super) fn find_header(
     text: &[u8],
-    delimiter: u8,
+    splitter: &mut Splitter,
     is_whole: bool,
     columns: &[Field],
 ) -> Option<(Candidate, usize)> {
     let (mut best, mut start) = (None::<(Candidate, usize, usize)>, 0);
     for _ in 0..SEARCHED_ROWS {
-        let Some((cells, length)) = split_row(&text[start..], delimiter, is_whole) else { break };
+        let Some((cells, length)) = splitter.row(&text[start..], is_whole) else { break };
         let names =
             cells.iter().map(|cell| trim_heading(&cell.bytes)).filter(|name| !name.is_empty());
         let declared = names.clone().filter(|name| column_for(name, columns).is_some()).count();

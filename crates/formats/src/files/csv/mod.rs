@@ -2,22 +2,22 @@
 //!
 //! A file is read twice: only all of it can show what `1.234` or `01/02/2024` means.
 
-mod cells;
 mod conventions;
 mod dates;
 mod header;
 mod numbers;
 mod rows;
+mod split;
 mod survey;
 
 use arrow::datatypes::Field;
 use bytes::Bytes;
 use frazil_base::Result;
 
-use self::cells::Cell;
 pub use self::conventions::{Conventions, DateOrder, DecimalSeparator};
 use self::header::Content;
 use self::rows::{Row, Rows};
+use self::split::Cell;
 use self::survey::{Findings, Spelling};
 use super::text::Text;
 use crate::json::{self, Writer};

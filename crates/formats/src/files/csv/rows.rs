@@ -3,8 +3,8 @@
 use arrow::datatypes::Field;
 use frazil_base::{Error, Result};
 
-use super::cells::{Cell, split_row};
 use super::header::{BYTE_ORDER_MARK, Content, Heading, find_header};
+use super::split::{Cell, Splitter};
 use crate::fault::excerpt;
 use crate::files::text::Text;
 
@@ -14,7 +14,7 @@ const ROW_LABELS: &str = "column_1";
 
 pub(super) struct Rows {
     text: Text,
-    pub delimiter: u8,
+    pub splitter: Splitter,
     /// Whether a space follows each delimiter of the header, and so is no part of a value.
     is_spaced: bool,
     pub header: Vec<Heading>,
@@ -67,11 +67,18 @@ impl Rows {
         let is_whole = text.is_exhausted();
         // Of equal candidates the last wins, so they are tried in reverse.
         let candidates = DELIMITERS.into_iter().rev().filter_map(|delimiter| {
-            let (score, start) = find_header(text.rest(), delimiter, is_whole, columns)?;
-            Some((score, delimiter, start))
+            let mut splitter = Splitter::new(delimiter);
+            let (score, start) = find_header(text.rest(), &mut splitter, is_whole, columns)?;
+            Some((score, splitter, start))
         });
-        let Some((score, delimiter, start)) = candidates.max_by_key(|candidate| candidate.0) else {
-            return Ok(Self { text, delimiter: b',', is_spaced: false, header: Vec::new() });
+        let Some((score, mut splitter, start)) = candidates.max_by_key(|candidate| candidate.0)
+        else {
+            return Ok(Self {
+                text,
+                splitter: Splitter::new(b','),
+                is_spaced: false,
+                header: Vec::new(),
+            });
         };
         if !columns.is_empty() && score.declared == 0 {
             let names: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
@@ -81,7 +88,7 @@ impl Rows {
             )));
         }
         text.skip(start);
-        let (cells, length) = split_row(text.rest(), delimiter, is_whole).unwrap_or_default();
+        let (cells, length) = splitter.row(text.rest(), is_whole).unwrap_or_default();
         text.utf8(&text.rest()[..length])?;
         let mut header: Vec<_> = cells.iter().map(|cell| Heading::new(cell, columns)).collect();
         if let Some(first) = header.first_mut() {
@@ -97,7 +104,7 @@ impl Rows {
             )));
         }
         text.skip(length);
-        Ok(Self { text, delimiter, is_spaced, header })
+        Ok(Self { text, splitter, is_spaced, header })
     }
 
     /// Shows the next row to `visit`, and passes over blank lines. Returns false at the end.
@@ -107,7 +114,7 @@ impl Rows {
             if rest.is_empty() && is_whole {
                 return Ok(false);
             }
-            let Some((mut cells, length)) = split_row(rest, self.delimiter, is_whole) else {
+            let Some((mut cells, length)) = self.splitter.row(rest, is_whole) else {
                 if self.text.read_more()? {
                     continue;
                 }

@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 
 use frazil_base::{Error, Result};
 
-use super::cells::Cell;
 use super::header::{Content, Heading};
 use super::rows::Rows;
+use super::split::Cell;
 use super::{Conventions, DateOrder, DecimalSeparator, dates, numbers};
 use crate::fault::excerpt;
 
@@ -71,7 +71,7 @@ struct Sample {
 impl Findings {
     pub fn of(mut rows: Rows, conventions: Conventions) -> Result<Self> {
         let mut columns: Vec<_> = rows.header.iter().map(|_| Evidence::default()).collect();
-        let delimiter = rows.delimiter;
+        let delimiter = rows.splitter.delimiter;
         while rows.next(|row| {
             let cells = row.header.iter().zip(&row.cells).filter(|_| !row.equals_header());
             for (evidence, (heading, cell)) in columns.iter_mut().zip(cells) {
