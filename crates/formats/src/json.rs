@@ -175,6 +175,22 @@ pub(crate) fn same_name(left: &str, right: &str) -> bool {
     left.chars().flat_map(char::to_lowercase).eq(right.chars().flat_map(char::to_lowercase))
 }
 
+/// For fields that stored JSON leaves out.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// An object with one member that holds `bytes`, as base64 or as the text that they are.
+pub(crate) fn wrap_raw(field: &str, bytes: &[u8], is_binary: bool) -> Outcome<Vec<u8>> {
+    let mut value = Writer::default();
+    if is_binary {
+        value.base64(bytes)
+    } else {
+        value.value(utf8(bytes)?)
+    }
+    Ok(Writer::object_of([(field, &value.0[..])]))
+}
+
 /// Builds JSON text. Commas place themselves.
 #[derive(Default)]
 pub(crate) struct Writer(pub Vec<u8>);

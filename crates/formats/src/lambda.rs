@@ -52,7 +52,7 @@ impl Pending {
 }
 
 /// The topic and partition in force: the list's name, until a record states its own.
-struct Place {
+struct TopicPartition {
     topic: String,
     partition: Option<i32>,
 }
@@ -109,22 +109,23 @@ impl Event {
         let mut next = parser.next_object()?.map(str::to_owned);
         while let Some(name) = next {
             let (topic, partition) = name.rsplit_once('-').unwrap_or((&name, ""));
-            let mut place = Place { topic: topic.to_owned(), partition: partition.parse().ok() };
-            self.read_list(parser, &mut place)
+            let mut current =
+                TopicPartition { topic: topic.to_owned(), partition: partition.parse().ok() };
+            self.read_list(parser, &mut current)
                 .map_err(|fault| Fault::new(format_args!("in `{}`, {fault}", excerpt(&name))))?;
             next = parser.next_key()?.map(str::to_owned);
         }
         Ok(())
     }
 
-    fn read_list(&mut self, parser: &mut Jiter<'_>, place: &mut Place) -> Outcome {
+    fn read_list(&mut self, parser: &mut Jiter<'_>, current: &mut TopicPartition) -> Outcome {
         let mut next = parser.next_array()?;
         let mut run = (String::new(), 0);
         while next.is_some() {
-            let pending = self.read_record(parser, place)?;
-            let partition = place.partition.filter(|partition| *partition >= 0);
+            let pending = self.read_record(parser, current)?;
+            let partition = current.partition.filter(|partition| *partition >= 0);
             run.1 = partition.ok_or_else(|| Fault::new("a record has no partition"))?;
-            run.0.clone_from(&place.topic);
+            run.0.clone_from(&current.topic);
             match self.runs.get_mut(&run) {
                 Some(records) => records.push(pending),
                 None => drop(self.runs.insert(run.clone(), vec![pending])),
@@ -134,7 +135,11 @@ impl Event {
         Ok(())
     }
 
-    fn read_record(&mut self, parser: &mut Jiter<'_>, place: &mut Place) -> Outcome<Pending> {
+    fn read_record(
+        &mut self,
+        parser: &mut Jiter<'_>,
+        current: &mut TopicPartition,
+    ) -> Outcome<Pending> {
         let mut pending = Pending::default();
         let mut offset = None;
         let mut next = parser.next_object_bytes()?.map(Member::named);
@@ -142,9 +147,9 @@ impl Event {
             let record = &mut pending.record;
             match (member, parser.peek()?) {
                 (Member::Other, peek) | (_, peek @ Peek::Null) => parser.known_skip(peek)?,
-                (Member::Topic, _) => parser.next_str()?.clone_into(&mut place.topic),
+                (Member::Topic, _) => parser.next_str()?.clone_into(&mut current.topic),
                 (Member::Partition, peek) => {
-                    place.partition = integer(parser, peek)?.and_then(|n| n.try_into().ok());
+                    current.partition = integer(parser, peek)?.and_then(|n| n.try_into().ok());
                 }
                 (Member::Offset, peek) => offset = integer(parser, peek)?,
                 (Member::Timestamp, peek) => record.timestamp_ms = timestamp(parser, peek)?,

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use crate::Record;
-use crate::decoder::Rules;
 use crate::envelope::is_envelope;
 use crate::fault::Outcome;
 use crate::json::{self, Members, Writer};
-use crate::payload::Opener;
+use crate::opener::Opener;
+use crate::rules::Rules;
 use crate::settings::{Syntax, Tool};
 
 /// Not a tombstone, and valid in no format, so that a replay fails again and deletes nothing.

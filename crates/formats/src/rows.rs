@@ -8,16 +8,16 @@ use arrow::datatypes::Int64Type;
 use frazil_base::{Context, Result};
 use sha2::{Digest, Sha256};
 
-use crate::cells::{Dialect, Object, Pass};
-use crate::decoder::Rules;
+use crate::builder::{Pass, StructBuilder};
 use crate::envelope::{Envelopes, Event, Message, NEW_KEY_HEADER, OLD_KEY_HEADER};
 use crate::fault::{Fault, Outcome};
 use crate::json::Members;
-use crate::payload::{Opener, Schemas};
-use crate::profile::shard_in;
-use crate::schema::Source;
+use crate::opener::{Opener, Schemas};
+use crate::rules::Rules;
+use crate::schema::WriterType;
 use crate::settings::Tool;
-use crate::{AddedKey, LogPlace, Record, Shape};
+use crate::values::Dialect;
+use crate::{AddedKey, Change, LogPlace, Op, Record, Shape};
 
 #[derive(Clone, Debug)]
 pub struct Decoded {
@@ -38,44 +38,6 @@ pub struct Decoded {
     pub wants_survey: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
-    Create,
-    Update,
-    /// A row of a snapshot.
-    Read,
-    /// The row has only its key, unless the source has none.
-    Delete,
-    /// The row is all nulls.
-    Truncate,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
-    pub op: Op,
-    /// When the source committed it.
-    pub event_time_ms: Option<i64>,
-    /// Where rows are counted: when the connector made the record. It tells a repeat from an equal
-    /// row better than a time that Kafka may have given.
-    pub sent_ms: Option<i64>,
-    /// It orders the change against a truncate, and shows a repeat.
-    pub place: Option<LogPlace>,
-    /// The value of the shape's [`AddedKey`]. A truncate has one if it empties only that shard.
-    pub added_key: Option<String>,
-    /// Columns that keep their old value. They are NULL in the row.
-    pub unchanged: Vec<u32>,
-    /// In a key change, the row of `other_keys` with the new key (on the delete) or the old one.
-    pub other_key_row: Option<u32>,
-}
-
-impl Change {
-    pub fn new(op: Op) -> Self {
-        let (event_time_ms, sent_ms, place, added_key, unchanged, other_key_row) =
-            Default::default();
-        Self { op, event_time_ms, sent_ms, place, added_key, unchanged, other_key_row }
-    }
-}
-
 pub(crate) fn decode(
     rules: &Rules,
     schemas: &Schemas,
@@ -87,8 +49,8 @@ pub(crate) fn decode(
         shape,
         opener: Opener::new(rules, schemas),
         envelopes: Envelopes::new(rules, shape),
-        rows: Object::top_level(shape, rules, records.len()),
-        other_keys: Object::top_level(shape, rules, 0),
+        rows: StructBuilder::top_level(shape, rules, records.len()),
+        other_keys: StructBuilder::top_level(shape, rules, 0),
         changes: Vec::new(),
         bound: (None, Dialect::Standard),
         never_null: Vec::new(),
@@ -152,11 +114,11 @@ struct RowWriter<'d> {
     shape: &'d Shape,
     opener: Opener<'d>,
     envelopes: Envelopes<'d>,
-    rows: Object<'d>,
-    other_keys: Object<'d>,
+    rows: StructBuilder<'d>,
+    other_keys: StructBuilder<'d>,
     changes: Vec<Change>,
     /// What the columns expect of the next row.
-    bound: (Option<Arc<Source>>, Dialect),
+    bound: (Option<Arc<WriterType>>, Dialect),
     /// The columns in which a NULL can only be an unchanged value that has no placeholder.
     never_null: Vec<usize>,
     wants_survey: bool,
@@ -191,14 +153,14 @@ impl RowWriter<'_> {
     }
 
     #[inline]
-    fn bind(&mut self, schema: Option<&Arc<Source>>, dialect: Dialect) {
+    fn bind(&mut self, schema: Option<&Arc<WriterType>>, dialect: Dialect) {
         let (bound, bound_dialect) = &self.bound;
         if schema.map(Arc::as_ptr) != bound.as_ref().map(Arc::as_ptr) || dialect != *bound_dialect {
             self.bind_anew(schema, dialect);
         }
     }
 
-    fn bind_anew(&mut self, schema: Option<&Arc<Source>>, dialect: Dialect) {
+    fn bind_anew(&mut self, schema: Option<&Arc<WriterType>>, dialect: Dialect) {
         let habits = self.shape.profile.habits(dialect);
         self.rows.bind(schema.map(AsRef::as_ref), habits, Pass::Row);
         self.other_keys.bind(schema.map(AsRef::as_ref), habits, Pass::Key);
@@ -361,7 +323,8 @@ impl RowWriter<'_> {
         } else if !is_sharded {
             return Ok(None);
         }
-        let shard = self.opener.key(record, self.shape)?.and_then(|key| shard_in(self.rules, &key));
+        let shard =
+            self.opener.key(record, self.shape)?.and_then(|key| self.rules.shard_in(&key.json));
         shard.map(Some).ok_or_else(|| Fault::new("its key names no shard, and the others do"))
     }
 
@@ -450,7 +413,7 @@ impl RowWriter<'_> {
 }
 
 /// Adds a row with each key column from the first object that has it, and returns its index.
-fn write_key(table: &mut Object<'_>, objects: &[&[u8]]) -> Outcome<u32> {
+fn write_key(table: &mut StructBuilder<'_>, objects: &[&[u8]]) -> Outcome<u32> {
     let row = table.rows() as u32;
     objects.iter().try_for_each(|object| table.read(object, Pass::Key))?;
     table.finish_row(Pass::Key)?;

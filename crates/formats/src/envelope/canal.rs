@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Event, Message, is_included, required, required_text, truncate, unknown_operation};
+use super::message::{
+    Event, Message, is_included, required, required_text, truncate, unknown_operation,
+};
 use crate::Op;
-use crate::cells::Encoding;
 use crate::fault::Outcome;
 use crate::json::{self, Members};
-use crate::schema::Source;
+use crate::schema::WriterType;
 use crate::settings::FormatSettings;
-use crate::shape::Type;
+use crate::types::Type;
+use crate::values::Encoding;
 
 const TOOL: &str = "Canal";
 
@@ -46,44 +48,44 @@ pub(super) fn read<'a>(
 
 /// The `mysqlType` that was read last, and the schema that it gave.
 #[derive(Default)]
-pub(super) struct Types(Option<(Box<[u8]>, Arc<Source>)>);
+pub(super) struct Types(Option<(Box<[u8]>, Arc<WriterType>)>);
 
 impl Types {
-    fn schema(&mut self, json: &[u8]) -> Option<Arc<Source>> {
+    fn schema(&mut self, json: &[u8]) -> Option<Arc<WriterType>> {
         if self.0.as_ref().is_none_or(|(text, _)| **text != *json) {
             let fields = Members::of(json).ok()?.0.into_iter().map(|(name, kind)| {
                 let kind = json::text(kind).unwrap_or_default().to_lowercase();
                 (name.into_owned(), Arc::new(mysql_type(&kind)))
             });
-            self.0 = Some((json.into(), Arc::new(Source::Struct(fields.collect()))));
+            self.0 = Some((json.into(), Arc::new(WriterType::Struct(fields.collect()))));
         }
         self.0.as_ref().map(|(_, schema)| schema.clone())
     }
 }
 
 /// `time` stays text, since MySQL's runs from -838 to 838 hours.
-fn mysql_type(declaration: &str) -> Source {
+fn mysql_type(declaration: &str) -> WriterType {
     let mut words = declaration.split(['(', ',', ')', ' ']).filter(|word| !word.is_empty());
     let name = words.next().unwrap_or_default();
     let mut argument = || words.next().and_then(|word| word.parse::<i64>().ok());
     let is_unsigned = declaration.contains("unsigned");
     match name {
-        "int" | "integer" if is_unsigned => Source::plain(Type::Long),
+        "int" | "integer" if is_unsigned => WriterType::plain(Type::Long),
         "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "year" => {
-            Source::plain(Type::Int)
+            WriterType::plain(Type::Int)
         }
-        "bigint" if !is_unsigned => Source::plain(Type::Long),
-        "bigint" | "bit" => Source::plain(Type::UNSIGNED_LONG),
-        "float" => Source::plain(Type::Float),
-        "double" | "real" => Source::plain(Type::Double),
+        "bigint" if !is_unsigned => WriterType::plain(Type::Long),
+        "bigint" | "bit" => WriterType::plain(Type::UNSIGNED_LONG),
+        "float" => WriterType::plain(Type::Float),
+        "double" | "real" => WriterType::plain(Type::Double),
         "decimal" | "numeric" if let Some(precision) = argument() => {
-            Source::plain(Type::decimal(precision, argument().unwrap_or(0)))
+            WriterType::plain(Type::decimal(precision, argument().unwrap_or(0)))
         }
-        "date" => Source::Scalar(Type::Date, Encoding::MysqlDate),
-        "datetime" | "timestamp" => Source::Scalar(Type::Timestamp, Encoding::MysqlDate),
+        "date" => WriterType::Scalar(Type::Date, Encoding::MysqlDate),
+        "datetime" | "timestamp" => WriterType::Scalar(Type::Timestamp, Encoding::MysqlDate),
         _ if name.ends_with("blob") || name.ends_with("binary") => {
-            Source::Scalar(Type::Binary, Encoding::Latin1)
+            WriterType::Scalar(Type::Binary, Encoding::Latin1)
         }
-        _ => Source::TEXT,
+        _ => WriterType::TEXT,
     }
 }

@@ -1,12 +1,12 @@
 //! Debezium's envelope, and the flat rows that `ExtractNewRecordState` makes of it.
 
-use super::origin::Origin;
-use super::{Event, Message, bare_row, mongo, required, required_text, unknown_operation};
-use crate::Op;
-use crate::cells::Dialect;
+use super::message::{Event, Message, bare_row, required, required_text, unknown_operation};
+use super::source_block::SourceBlock;
 use crate::fault::Outcome;
 use crate::json::{self, Members};
 use crate::payload::Payload;
+use crate::values::Dialect;
+use crate::{Op, mongo};
 
 const TOOL: &str = "Debezium";
 
@@ -26,40 +26,6 @@ pub(crate) fn is_envelope(members: &Members<'_>) -> bool {
     }
 }
 
-/// What `add.fields` and the delete mode `rewrite` add to a flat row.
-pub(super) fn is_added_field(field: &str) -> bool {
-    const NAMES: &[&str] = &[
-        "deleted",
-        "op",
-        "ts_ms",
-        "ts_us",
-        "ts_ns",
-        "lsn",
-        "txId",
-        "sequence",
-        "snapshot",
-        "db",
-        "schema",
-        "table",
-        "name",
-        "connector",
-        "file",
-        "pos",
-        "row",
-        "gtid",
-        "scn",
-        "server_id",
-        "change_lsn",
-        "commit_lsn",
-        "event_serial_no",
-        "collection",
-        "ord",
-    ];
-    field.strip_prefix("__").is_some_and(|name| {
-        NAMES.contains(&name) || name.starts_with("source_") || name.starts_with("transaction_")
-    })
-}
-
 pub(super) fn read<'a>(payload: &'a Payload<'_>, members: &Members<'a>) -> Outcome<Message<'a>> {
     if !is_envelope(members) {
         return read_flat(payload, members);
@@ -68,12 +34,12 @@ pub(super) fn read<'a>(payload: &'a Payload<'_>, members: &Members<'a>) -> Outco
         return Ok(Message::default());
     };
     let source = members.get("source").and_then(|source| Members::of(source).ok());
-    let origin = Origin(|name: &str| source.as_ref()?.get(name));
+    let block = SourceBlock(|name: &str| source.as_ref()?.get(name));
     let mut message = Message {
-        event_time_ms: origin.integer("ts_ms").or_else(|| members.integer("ts_ms")),
+        event_time_ms: block.integer("ts_ms").or_else(|| members.integer("ts_ms")),
         sent_ms: members.integer("ts_ms"),
-        begins_snapshot: origin.begins_snapshot(),
-        ..located(&origin, Message::default())
+        begins_snapshot: block.begins_snapshot(),
+        ..located(&block, Message::default())
     };
     let (before, after) = (members.get("before"), members.get("after"));
     if message.dialect == Dialect::Mongo || after.is_some_and(|after| after.starts_with(b"\"")) {
@@ -93,10 +59,10 @@ pub(super) fn read<'a>(payload: &'a Payload<'_>, members: &Members<'a>) -> Outco
 }
 
 fn located<'a>(
-    origin: &Origin<impl Fn(&str) -> Option<&'a [u8]>>,
+    block: &SourceBlock<impl Fn(&str) -> Option<&'a [u8]>>,
     message: Message<'a>,
 ) -> Message<'a> {
-    Message { dialect: origin.dialect(), place: origin.place(), table: origin.table(), ..message }
+    Message { dialect: block.dialect(), place: block.place(), table: block.table(), ..message }
 }
 
 /// Without `__op` a row counts as an update, which is right for an insert too.
@@ -111,12 +77,12 @@ fn read_flat<'a>(payload: &'a Payload<'_>, members: &Members<'a>) -> Outcome<Mes
         let found = members.0.iter().rfind(|(field, _)| field.strip_prefix(prefix) == Some(name));
         found.map(|(_, value)| *value)
     };
-    let origin = Origin(|name: &str| added("__source_", name).or_else(|| added("__", name)));
-    let mut message = located(&origin, bare_row(op, payload));
+    let block = SourceBlock(|name: &str| added("__source_", name).or_else(|| added("__", name)));
+    let mut message = located(&block, bare_row(op, payload));
     if message.dialect == Dialect::Mongo {
         message.dialect = Dialect::FlatMongo;
     }
-    Ok(Message { event_time_ms: origin.integer("ts_ms"), ..message })
+    Ok(Message { event_time_ms: block.integer("ts_ms"), ..message })
 }
 
 /// `None` for a message that an application wrote to the log.

@@ -2,17 +2,17 @@
 
 use std::borrow::Cow;
 
-use super::{Event, Message, is_included, required, required_text, truncate, unknown_operation};
+use super::message::{
+    Event, Message, is_included, required, required_text, truncate, unknown_operation,
+};
 use crate::Op;
-use crate::cells::parse_timestamp;
 use crate::fault::Outcome;
 use crate::json::{Members, Writer};
+use crate::rules::DMS_OLD_VALUE_PREFIX;
 use crate::settings::FormatSettings;
+use crate::values::parse_timestamp;
 
 const TOOL: &str = "DMS";
-
-/// Starts the names of before-image columns.
-pub(super) const OLD_VALUE_PREFIX: &str = "BI_";
 
 pub(super) fn read<'a>(members: &Members<'a>, settings: &FormatSettings) -> Outcome<Message<'a>> {
     let metadata = Members::of(required(members, "metadata", TOOL)?)?;
@@ -47,7 +47,7 @@ pub(super) fn read<'a>(members: &Members<'a>, settings: &FormatSettings) -> Outc
 fn old_values(row: &[u8]) -> Outcome<Option<Vec<u8>>> {
     let members = Members::of(row)?.0;
     let old =
-        members.iter().filter_map(|(name, v)| Some((name.strip_prefix(OLD_VALUE_PREFIX)?, *v)));
+        members.iter().filter_map(|(name, v)| Some((name.strip_prefix(DMS_OLD_VALUE_PREFIX)?, *v)));
     let old: Vec<_> = old.collect();
     Ok((!old.is_empty()).then(|| Writer::object_of(old)))
 }

@@ -1,6 +1,6 @@
 //! Maxwell's messages.
 
-use super::{Event, Message, is_included, required, required_text, unknown_operation};
+use super::message::{Event, Message, is_included, required, required_text, unknown_operation};
 use crate::Op;
 use crate::fault::Outcome;
 use crate::json::Members;

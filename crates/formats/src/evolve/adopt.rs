@@ -6,15 +6,16 @@ use frazil_base::{Error, Result};
 
 use super::names::Names;
 use crate::Shape;
-use crate::cells::{Encoding, value_as_text};
-use crate::decoder::Rules;
+use crate::builder::value_as_text;
 use crate::fault::excerpt;
 use crate::json::same_name;
-use crate::schema::Source;
+use crate::rules::Rules;
+use crate::schema::WriterType;
 use crate::settings::Tool;
-use crate::shape::{Column, MAX_COLUMN_DEPTH, Origin, Type, count_columns};
+use crate::types::{Column, MAX_COLUMN_DEPTH, Origin, Type, count_columns};
+use crate::values::Encoding;
 
-pub(super) fn adopt(rules: &Rules, shape: &mut Shape, schema: &Source) -> Result<()> {
+pub(super) fn adopt(rules: &Rules, shape: &mut Shape, schema: &WriterType) -> Result<()> {
     let (columns, before) = (count_columns(&shape.columns), shape.columns.len());
     let room = rules.settings.max_columns.saturating_sub(columns);
     Adopter { rules, room, path: Vec::new() }.fields(&mut shape.columns, schema.fields(), 0)?;
@@ -28,7 +29,7 @@ pub(super) fn adopt(rules: &Rules, shape: &mut Shape, schema: &Source) -> Result
 }
 
 /// A database fills its old rows with a new column's default, and sends no change for them.
-fn give_defaults(rules: &Rules, shape: &mut Shape, first_new: usize, schema: &Source) {
+fn give_defaults(rules: &Rules, shape: &mut Shape, first_new: usize, schema: &WriterType) {
     let replacements = shape.replacements();
     let (doubts, history) = (&mut shape.profile.doubts, &mut shape.profile.fields);
     for column in &mut shape.columns[first_new..] {
@@ -70,7 +71,7 @@ impl Adopter<'_> {
     fn fields(
         &mut self,
         columns: &mut Vec<Column>,
-        fields: &[(String, Arc<Source>)],
+        fields: &[(String, Arc<WriterType>)],
         depth: usize,
     ) -> Result<()> {
         let mut names = None;
@@ -111,18 +112,18 @@ impl Adopter<'_> {
     }
 
     /// `None` where only values can tell.
-    fn new_type(&mut self, source: &Source, depth: usize) -> Result<Option<Type>> {
+    fn new_type(&mut self, source: &WriterType, depth: usize) -> Result<Option<Type>> {
         Ok(match source {
-            Source::Any => None,
-            Source::Scalar(kind, _) => Some(kind.clone()),
+            WriterType::Any => None,
+            WriterType::Scalar(kind, _) => Some(kind.clone()),
             _ if is_kept_as_text(source, depth) => Some(Type::String),
-            Source::Struct(fields) => {
+            WriterType::Struct(fields) => {
                 let mut columns = Vec::new();
                 self.fields(&mut columns, &fields.list, depth)?;
                 (!columns.is_empty()).then_some(Type::Struct(columns))
             }
-            Source::List(item) => self.new_type(item, depth + 1)?.map(|t| Type::List(t.into())),
-            Source::Map(key, value) => {
+            WriterType::List(item) => self.new_type(item, depth + 1)?.map(|t| Type::List(t.into())),
+            WriterType::Map(key, value) => {
                 let key = self.new_type(key, depth + 1)?.unwrap_or(Type::String);
                 let value = self.new_type(value, depth + 1)?.unwrap_or(Type::String);
                 Some(Type::Map(key.into(), value.into()))
@@ -134,29 +135,31 @@ impl Adopter<'_> {
         &mut self,
         kind: &mut Type,
         origin: Origin,
-        source: &Source,
+        source: &WriterType,
         depth: usize,
     ) -> Result<()> {
         match (kind, source) {
             // A field that became a union keeps its column, which must hold every branch.
-            (kind, Source::Struct(union)) if union.is_union && !kind.spells_out(union) => {
+            (kind, WriterType::Struct(union)) if union.is_union && !union.is_spelt_out_by(kind) => {
                 let branches = union.list.iter().filter(|_| *kind != Type::String);
                 let branches: Vec<_> = branches.map(|(_, branch)| branch).collect();
                 branches.into_iter().try_for_each(|branch| self.follow(kind, origin, branch, depth))
             }
-            (Type::Struct(columns), Source::Struct(fields)) => {
+            (Type::Struct(columns), WriterType::Struct(fields)) => {
                 self.fields(columns, &fields.list, depth)
             }
-            (Type::List(kind), Source::List(source))
-            | (Type::Map(_, kind), Source::Map(_, source)) => {
+            (Type::List(kind), WriterType::List(source))
+            | (Type::Map(_, kind), WriterType::Map(_, source)) => {
                 self.follow(kind, origin, source, depth + 1)
             }
             // The type of any other column is not the schema's to change.
             _ if origin != Origin::Schema => Ok(()),
-            (_, Source::Any)
-            | (Type::Long, Source::Scalar(Type::Time, Encoding::TimeOfDay(_)))
-            | (Type::String, Source::Struct(_) | Source::List(_) | Source::Map(..)) => Ok(()),
-            (kind, Source::Scalar(written, _)) => {
+            (_, WriterType::Any)
+            | (Type::Long, WriterType::Scalar(Type::Time, Encoding::TimeOfDay(_)))
+            | (Type::String, WriterType::Struct(_) | WriterType::List(_) | WriterType::Map(..)) => {
+                Ok(())
+            }
+            (kind, WriterType::Scalar(written, _)) => {
                 *kind =
                     kind.widened_for(written).ok_or_else(|| self.incompatible(kind, written))?;
                 Ok(())
@@ -183,15 +186,16 @@ impl Adopter<'_> {
 }
 
 /// Whether a column has had only empty lists or objects, which the schema's type can hold too.
-fn awaits(kind: &Type, source: &Source) -> bool {
+fn awaits(kind: &Type, source: &WriterType) -> bool {
     match (kind, source) {
-        (Type::List(item), Source::List(source)) => awaits(item, source),
-        (Type::Map(..), Source::Struct(_) | Source::Map(..)) => kind.is_empty_object(),
+        (Type::List(item), WriterType::List(source)) => awaits(item, source),
+        (Type::Map(..), WriterType::Struct(_) | WriterType::Map(..)) => kind.is_empty_object(),
         _ => *kind == Type::Unknown,
     }
 }
 
 /// Parquet has no empty struct.
-fn is_kept_as_text(source: &Source, depth: usize) -> bool {
-    depth >= MAX_COLUMN_DEPTH || matches!(source, Source::Struct(fields) if fields.list.is_empty())
+fn is_kept_as_text(source: &WriterType, depth: usize) -> bool {
+    depth >= MAX_COLUMN_DEPTH
+        || matches!(source, WriterType::Struct(fields) if fields.list.is_empty())
 }

@@ -4,40 +4,17 @@
 //! nested.
 
 use super::names::Names;
-use super::seen::{Seen, SeenObject};
-use crate::cells::Classes;
-use crate::decoder::Rules;
+use super::survey::{ObjectTypes, ValueTypes};
 use crate::json::same_name;
-use crate::shape::{Column, Origin, Type, count_columns};
+use crate::rules::Rules;
+use crate::types::{Column, Origin, Type, count_columns};
+use crate::values::Classes;
 
 /// A field that finds no room is left for the decoder to refuse.
-pub(super) fn fit(rules: &Rules, columns: &mut Vec<Column>, row: &SeenObject) {
+pub(super) fn fit(rules: &Rules, columns: &mut Vec<Column>, row: &ObjectTypes) {
     let limit = rules.settings.max_columns;
     let room = limit.saturating_sub(count_columns(columns));
     Fitter { rules, room, max_nested_fields: limit.div_ceil(5) }.members(columns, row, true);
-}
-
-/// Makes one column of those that take the same field.
-pub(crate) fn join_columns_of_a_field(columns: &mut Vec<Column>) {
-    fn join(kind: &mut Type, other: &Type) {
-        match (kind, other) {
-            (Type::List(item), Type::List(other)) => join(item, other),
-            (kind, _) => {
-                let mut both = Classes::within(kind, false);
-                both.add(Classes::within(other, false));
-                *kind = both.best_type();
-            }
-        }
-    }
-    for mut column in std::mem::take(columns) {
-        if let Some(nested) = column.kind.columns_mut() {
-            join_columns_of_a_field(nested);
-        }
-        match columns.iter_mut().find(|first| first.field == column.field) {
-            Some(first) => join(&mut first.kind, &column.kind),
-            None => columns.push(column),
-        }
-    }
 }
 
 struct Fitter<'r> {
@@ -51,13 +28,17 @@ struct Fitter<'r> {
 #[derive(Clone, Copy)]
 struct Forms<'s> {
     scalars: Classes,
-    object: Option<&'s SeenObject>,
-    items: Option<&'s Seen>,
+    object: Option<&'s ObjectTypes>,
+    items: Option<&'s ValueTypes>,
 }
 
 impl<'s> Forms<'s> {
-    fn of(seen: &'s Seen) -> Self {
-        Self { scalars: seen.scalars, object: seen.object.as_deref(), items: seen.items.as_deref() }
+    fn of(types: &'s ValueTypes) -> Self {
+        Self {
+            scalars: types.scalars,
+            object: types.object.as_deref(),
+            items: types.items.as_deref(),
+        }
     }
 
     /// Of the scalars at any depth of lists.
@@ -76,12 +57,12 @@ impl Fitter<'_> {
     fn members(
         &mut self,
         columns: &mut Vec<Column>,
-        object: &SeenObject,
+        object: &ObjectTypes,
         is_top_level: bool,
     ) -> bool {
         let (mut names, mut all_fit) = (None, true);
         for member in object.members_with_values() {
-            let forms = Forms::of(&member.seen);
+            let forms = Forms::of(&member.types);
             let loose = || columns.iter().position(|c| same_name(&c.field, &member.name));
             let known = (columns.iter().position(|column| column.field == member.name))
                 .or_else(|| loose().filter(|_| !object.clashes(member)));
@@ -125,7 +106,7 @@ impl Fitter<'_> {
             }
             Type::Map(_, value) => {
                 for member in forms.object.take().iter().flat_map(|object| &object.members) {
-                    self.take(value, Forms::of(&member.seen), None);
+                    self.take(value, Forms::of(&member.types), None);
                 }
             }
             _ => {}
@@ -138,7 +119,7 @@ impl Fitter<'_> {
         }
     }
 
-    fn nested(&mut self, columns: &mut Vec<Column>, object: &SeenObject) -> bool {
+    fn nested(&mut self, columns: &mut Vec<Column>, object: &ObjectTypes) -> bool {
         let is_new = |name: &str| !columns.iter().any(|column| same_name(&column.field, name));
         let new = object.members_with_values().filter(|member| is_new(&member.name));
         let new = new.take(self.max_nested_fields + 1).count();

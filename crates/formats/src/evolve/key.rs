@@ -5,19 +5,19 @@ use std::sync::Arc;
 use frazil_base::{Error, Result};
 
 use crate::Shape;
-use crate::decoder::{Rules, excluded_key};
 use crate::envelope::MAXWELL_KEY_PREFIX;
 use crate::fault::{Outcome, excerpt};
 use crate::json::{self, Members, same_name};
 use crate::payload::Payload;
-use crate::schema::Source;
+use crate::rules::{Rules, excluded_key};
+use crate::schema::WriterType;
 use crate::settings::{SHARD_FIELD, Tool};
 
 #[derive(Default)]
 pub(super) struct Keys {
     /// Each distinct list of key fields. Two are enough to show a change.
     lists: Vec<Vec<String>>,
-    last_schema: Option<Arc<Source>>,
+    last_schema: Option<Arc<WriterType>>,
     noted: usize,
 }
 

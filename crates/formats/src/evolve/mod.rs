@@ -7,24 +7,24 @@ mod adopt;
 mod infer;
 mod key;
 mod names;
-mod seen;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use frazil_base::Result;
 
-pub(crate) use self::infer::join_columns_of_a_field;
 use self::key::Keys;
-use self::seen::Survey;
-use crate::cells::Dialect;
-use crate::decoder::Rules;
+use self::survey::Survey;
 use crate::envelope::{Envelopes, Message};
 use crate::fault::Outcome;
 use crate::json::{Members, same_name};
-use crate::payload::{Opener, Payload, Schemas};
-use crate::schema::Source;
-use crate::shape::{Column, Origin, Type};
+use crate::opener::{Opener, Schemas};
+use crate::payload::Payload;
+use crate::rules::Rules;
+use crate::schema::WriterType;
+use crate::types::{Column, Origin, Type};
+use crate::values::Dialect;
 use crate::{Op, Record, Shape};
 
 /// The declared columns, with whatever else of `known` the source still takes.
@@ -94,7 +94,7 @@ pub(crate) fn widen(
 struct Findings<'r> {
     rules: &'r Rules,
     /// In the order of first use.
-    schemas: Vec<Arc<Source>>,
+    schemas: Vec<Arc<WriterType>>,
     survey: Survey<'r>,
     keys: Keys,
 }
@@ -159,7 +159,7 @@ impl<'r> Findings<'r> {
         Ok(has_row)
     }
 
-    fn note_schema(&mut self, schema: Option<&Arc<Source>>) {
+    fn note_schema(&mut self, schema: Option<&Arc<WriterType>>) {
         let is_new = |schema: &&Arc<_>| !self.schemas.iter().rev().any(|s| Arc::ptr_eq(s, schema));
         self.schemas.extend(schema.filter(is_new).cloned());
     }

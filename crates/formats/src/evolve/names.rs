@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::shape::Column;
+use crate::types::Column;
 
 /// Frazil's own columns, and the metadata columns of Iceberg.
 const RESERVED: &[&str] = &[

@@ -5,7 +5,6 @@
 
 mod doubts;
 mod fields;
-mod observe;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,14 +13,11 @@ use serde::{Deserialize, Serialize};
 use self::doubts::Doubts;
 use self::fields::FieldHistory;
 pub use self::fields::Replacement;
-pub(crate) use self::observe::{observe, shard_in};
-use crate::Shape;
-use crate::cells::{Dialect, Habits};
-use crate::envelope::mongo::IdKind;
+pub(crate) use self::fields::{Answer, kind_of_type, kind_of_value};
 use crate::fault::{Fault, Outcome, excerpt};
-use crate::payload::IntegerKeys;
+use crate::json::is_default;
 use crate::settings::DecimalHandling;
-use crate::shape::is_default;
+use crate::values::{Dialect, Habits};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,21 +25,21 @@ pub(crate) struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     pub dialect: Dialect,
     #[serde(skip_serializing_if = "is_default")]
-    generation: u64,
+    pub generation: u64,
     /// The source's tables that the topic carries, each with its shard where keys name one.
     #[serde(skip_serializing_if = "is_default")]
     pub tables: BTreeMap<String, Option<String>>,
     #[serde(skip_serializing_if = "is_default")]
-    is_sharded: bool,
+    pub is_sharded: bool,
     /// Whether every update and delete came with the whole old row. It matters where there is no key.
     #[serde(skip_serializing_if = "is_default")]
-    has_old_rows: Option<bool>,
+    pub has_old_rows: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub beginning: Beginning,
     #[serde(skip_serializing_if = "is_default")]
     pub fields: FieldHistory,
     #[serde(skip_serializing_if = "is_default")]
-    decimals: Evidence<DecimalHandling>,
+    pub decimals: Evidence<DecimalHandling>,
     #[serde(skip_serializing_if = "is_default")]
     pub integer_keys: Evidence<IntegerKeys>,
     /// For MongoDB: the kind of the first `_id`, and whether an update came with its document.
@@ -55,7 +51,7 @@ pub(crate) struct Profile {
     pub doubts: Doubts,
     /// The entries of `exclude_columns` that have met a field.
     #[serde(skip_serializing_if = "is_default")]
-    met_exclusions: BTreeSet<String>,
+    pub met_exclusions: BTreeSet<String>,
 }
 
 /// What the records that could be read in only one way said.
@@ -73,7 +69,7 @@ impl<T: Copy + PartialEq> Evidence<T> {
         if let Self::Agreed(finding) = self { Some(finding) } else { None }
     }
 
-    fn add(&mut self, finding: Option<T>) {
+    pub fn add(&mut self, finding: Option<T>) {
         *self = match (*self, finding) {
             (Self::Lacking, Some(finding)) => Self::Agreed(finding),
             (Self::Agreed(known), Some(finding)) if known != finding => Self::Mixed,
@@ -95,61 +91,27 @@ pub struct Beginning {
     pub is_midway: bool,
 }
 
-/// A part of a table's key that is none of the source's columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AddedKey {
-    Shard,
-    /// The source has no key, so a row is known by its values. Equal rows are counted.
-    RowHash,
+/// The kinds of `_id`, as far as their texts can be mistaken for each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum IdKind {
+    Text,
+    Other,
 }
 
-/// What a shape must know of the changelog that it fills.
-pub struct Destination<'a> {
-    /// Counts the resets of the source, after each of which it may be another database.
-    pub generation: u64,
-    pub has_rows: bool,
-    /// Whether nothing is to tell rows without a key apart.
-    pub keeps_changes_alone: bool,
-    /// The present name for each name that a column had.
-    pub renamed: &'a BTreeMap<String, String>,
+impl IdKind {
+    pub fn of(written: &[u8]) -> Self {
+        if written.starts_with(b"\"") { Self::Text } else { Self::Other }
+    }
 }
 
-impl Shape {
-    pub fn fit_to(&mut self, destination: &Destination<'_>) {
-        let profile = &mut self.profile;
-        if std::mem::replace(&mut profile.generation, destination.generation) != profile.generation
-        {
-            profile.tables.clear();
-        }
-        profile.beginning.is_unknown |= destination.has_rows && is_default(&profile.beginning);
-        if destination.keeps_changes_alone {
-            profile.has_old_rows = Some(false);
-        }
-        self.follow_renames(destination.renamed);
-    }
-
-    pub fn added_key(&self) -> Option<AddedKey> {
-        match self.key.is_empty() {
-            true => (self.profile.has_old_rows == Some(true)).then_some(AddedKey::RowHash),
-            false => self.profile.is_sharded.then_some(AddedKey::Shard),
-        }
-    }
-
-    /// Whether no change has shown yet what tells the source's rows apart.
-    pub fn awaits_key(&self) -> bool {
-        self.key.is_empty() && self.profile.has_old_rows.is_none()
-    }
-
-    pub fn beginning(&self) -> Beginning {
-        self.profile.beginning
-    }
-
-    /// Whether both have the same fields and key, as a table has after it was renamed.
-    pub fn is_twin_of(&self, other: &Self) -> bool {
-        let fields =
-            |shape: &Self| BTreeSet::from_iter(shape.columns.iter().map(|c| c.field.clone()));
-        self.key == other.key && fields(self) == fields(other)
-    }
+/// How a producer writes a key that is one integer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum IntegerKeys {
+    /// Big-endian, as Kafka's own serializers do.
+    Binary,
+    Printed,
 }
 
 impl Profile {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::fault::excerpt;
-use crate::schema::SchemaText;
+use crate::schema::{SchemaText, syntax_in_registry};
 use crate::settings::Credentials;
 use crate::wire::SchemaId;
 
@@ -45,7 +45,7 @@ impl Confluent {
             return Ok(None);
         }
         let (text, schema) = read_schema(&response)?;
-        let syntax = super::syntax(schema["schemaType"].as_str())?;
+        let syntax = syntax_in_registry(schema["schemaType"].as_str())?;
         Ok(Some(SchemaText {
             syntax,
             text,

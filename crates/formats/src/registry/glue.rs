@@ -4,7 +4,7 @@ use frazil_base::aws::{AwsClient, Service};
 use frazil_base::{Error, Result};
 use serde_json::json;
 
-use crate::schema::SchemaText;
+use crate::schema::{SchemaText, syntax_in_registry};
 use crate::wire::SchemaId;
 
 /// `None` if Glue has no such schema version.
@@ -17,7 +17,7 @@ pub(super) async fn fetch(client: &AwsClient, id: SchemaId) -> Result<Option<Sch
     };
     let text = answer["SchemaDefinition"].as_str();
     Ok(Some(SchemaText {
-        syntax: super::syntax(answer["DataFormat"].as_str())?,
+        syntax: syntax_in_registry(answer["DataFormat"].as_str())?,
         text: text.ok_or_else(|| Error::unavailable("Glue's answer holds no schema"))?.to_owned(),
         references: Vec::new(),
         folder: None,

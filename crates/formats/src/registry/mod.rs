@@ -11,9 +11,9 @@ use frazil_base::{Error, Result};
 use parking_lot::RwLock;
 
 use self::confluent::Confluent;
-use crate::fault::{Fault, Outcome, excerpt};
+use crate::fault::{Fault, Outcome};
 use crate::schema::WriterSchema;
-use crate::settings::{RegistrySettings, Syntax};
+use crate::settings::RegistrySettings;
 use crate::wire::SchemaId;
 
 pub(crate) struct Registry {
@@ -66,15 +66,5 @@ impl Registry {
     pub fn get(&self, id: SchemaId) -> Outcome<Arc<WriterSchema>> {
         let unknown = || Fault::new(format_args!("the registry has no schema with the id {id}"));
         self.fetched.read().get(&id).cloned().ok_or_else(unknown)
-    }
-}
-
-/// Both registries use these names, and Confluent's leaves Avro unsaid.
-fn syntax(name: Option<&str>) -> Result<Syntax> {
-    match name.unwrap_or("AVRO") {
-        "AVRO" => Ok(Syntax::Avro),
-        "JSON" => Ok(Syntax::Json),
-        "PROTOBUF" => Ok(Syntax::Protobuf),
-        other => Err(Error::invalid(format_args!("its type `{}` is unknown", excerpt(other)))),
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
 
-use super::Source;
-use crate::shape::{Column, Type};
+use super::WriterType;
+use crate::types::{Column, Type};
 
-pub(crate) fn source(fields: &Fields) -> Source {
-    Source::Struct(fields.iter().map(|field| (field.name().clone(), of_field(field))).collect())
+pub(crate) fn writer_type(fields: &Fields) -> WriterType {
+    WriterType::Struct(fields.iter().map(|field| (field.name().clone(), of_field(field))).collect())
 }
 
 /// The lake stores such a field as text, and says so in its doc.
@@ -16,20 +16,20 @@ fn is_unknown(field: &Field) -> bool {
     field.data_type().is_null() || field.metadata().get("doc").is_some_and(|doc| doc == "unknown")
 }
 
-fn of_field(field: &Field) -> Arc<Source> {
+fn of_field(field: &Field) -> Arc<WriterType> {
     use DataType::*;
-    Arc::new(Source::plain(match field.data_type() {
-        _ if is_unknown(field) => return Source::Any.into(),
-        Struct(fields) => return source(fields).into(),
+    Arc::new(WriterType::plain(match field.data_type() {
+        _ if is_unknown(field) => return WriterType::Any.into(),
+        Struct(fields) => return writer_type(fields).into(),
         List(item) | LargeList(item) | FixedSizeList(item, _) => {
-            return Source::List(of_field(item)).into();
+            return WriterType::List(of_field(item)).into();
         }
         Map(entry, _)
             if let Struct(pair) = entry.data_type()
                 && let [key, value] = &pair[..] =>
         {
-            let map = Source::Map(of_field(key), of_field(value));
-            return if is_unknown(value) { Source::Any } else { map }.into();
+            let map = WriterType::Map(of_field(key), of_field(value));
+            return if is_unknown(value) { WriterType::Any } else { map }.into();
         }
         Dictionary(_, values) => {
             return of_field(&field.clone().with_data_type((**values).clone()));

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Fields, Source, Traits};
-use crate::cells::{Encoding, Unit};
-use crate::shape::Type;
+use super::{Fields, Traits, WriterType};
+use crate::types::Type;
+use crate::values::{Encoding, Unit};
 
 /// The parameter that `column.propagate.source.type` adds.
 const SOURCE_TYPE: &str = "__debezium.source.column.type";
 
 /// `None` if the JSON is not such a schema.
-pub(crate) fn parse(json: &[u8]) -> Option<Source> {
+pub(crate) fn parse(json: &[u8]) -> Option<WriterType> {
     source(&serde_json::from_slice(json).ok()?)
 }
 
-fn source(schema: &Value) -> Option<Source> {
+fn source(schema: &Value) -> Option<WriterType> {
     let kind = schema["type"].as_str()?;
     let name = schema["name"].as_str().unwrap_or_default();
     if let Some(logical) = logical_type(name, &schema["parameters"]) {
@@ -31,15 +31,15 @@ fn source(schema: &Value) -> Option<Source> {
             let traits = |field: &Value| {
                 traits(field["optional"] == true, &field["default"], &field["parameters"])
             };
-            Source::Struct(Fields {
+            WriterType::Struct(Fields {
                 traits: listed.iter().map(traits).collect(),
                 is_relational: name.ends_with(".Value"),
                 ..listed.iter().map(field).collect::<Option<_>>()?
             })
         }
-        "array" => Source::List(inner("items")?),
-        "map" => Source::Map(inner("keys")?, inner("values")?),
-        _ => Source::plain(primitive(kind)?),
+        "array" => WriterType::List(inner("items")?),
+        "map" => WriterType::Map(inner("keys")?, inner("values")?),
+        _ => WriterType::plain(primitive(kind)?),
     })
 }
 
@@ -62,10 +62,10 @@ pub(super) fn primitive(name: &str) -> Option<Type> {
 }
 
 /// `None` where the underlying type says all, as for JSON, intervals, bits and geometry.
-pub(super) fn logical_type(name: &str, parameters: &Value) -> Option<Source> {
+pub(super) fn logical_type(name: &str, parameters: &Value) -> Option<WriterType> {
     let source_type = parameters[SOURCE_TYPE].as_str().unwrap_or_default();
     if name.is_empty() && source_type.to_uppercase().starts_with("BIGINT UNSIGNED") {
-        return Some(Source::Scalar(Type::UNSIGNED_LONG, Encoding::Unsigned));
+        return Some(WriterType::Scalar(Type::UNSIGNED_LONG, Encoding::Unsigned));
     }
     let name = (name.strip_prefix("org.apache.kafka.connect.data."))
         .or_else(|| name.strip_prefix("io.debezium.time."))
@@ -92,15 +92,15 @@ pub(super) fn logical_type(name: &str, parameters: &Value) -> Option<Source> {
         "Uuid" => (Type::Uuid, Encoding::Plain),
         _ => return None,
     };
-    Some(Source::Scalar(kind, encoding))
+    Some(WriterType::Scalar(kind, encoding))
 }
 
-fn decimal(parameters: &Value) -> Option<Source> {
+fn decimal(parameters: &Value) -> Option<WriterType> {
     let number = |name: &str| {
         let value = &parameters[name];
         value.as_i64().or_else(|| value.as_str()?.parse().ok())
     };
     let scale = number("scale")?;
     let precision = number("connect.decimal.precision").unwrap_or(38);
-    Some(Source::Scalar(Type::decimal(precision, scale), Encoding::Decimal { scale }))
+    Some(WriterType::Scalar(Type::decimal(precision, scale), Encoding::Decimal { scale }))
 }

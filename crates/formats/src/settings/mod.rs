@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 pub use names::{OPTIONS, SECRET_OPTIONS};
 
-use crate::cells::Unit;
 use crate::fault::excerpt;
 use crate::json::same_name;
+use crate::values::Unit;
 
 /// How a key or value is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

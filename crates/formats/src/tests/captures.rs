@@ -43,7 +43,7 @@ fn capture(file: &str, table: &str) -> Vec<Record> {
 type Row = BTreeMap<String, String>;
 
 /// The model of a keyed table. It remembers deleted rows, for values that move to a new key.
-fn fold(reader: &mut Reader, records: &[Record], batch_size: usize) -> Vec<Row> {
+fn fold(reader: &mut Pipeline, records: &[Record], batch_size: usize) -> Vec<Row> {
     let mut table = BTreeMap::<Vec<String>, (Row, bool)>::new();
     for batch in records.chunks(batch_size) {
         let decoded = reader.try_decode(batch).unwrap();

@@ -15,7 +15,7 @@ fn from(connector: &str, v: &str) -> Record {
     insert(&format!(r#""connector":"{connector}""#), v)
 }
 
-fn declared(kind: &str) -> Reader {
+fn declared(kind: &str) -> Pipeline {
     source("debezium_json", &format!("id INT; v {kind}")).key(&["id"]).open()
 }
 

@@ -26,7 +26,7 @@ use bytes::Bytes;
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
 
-use crate::shape::{Column, Origin, Type};
+use crate::types::{Column, Origin, Type};
 use crate::{Decoded, Decoder, FormatSettings, PRECISION_KEY, Record, Shape, SourceSpec};
 
 /// A source's definition.
@@ -133,7 +133,7 @@ impl Definition {
         Self { upsert: true, ..self }
     }
 
-    fn try_open(&self) -> Result<Reader> {
+    fn try_open(&self) -> Result<Pipeline> {
         let decoder = Decoder::new(SourceSpec {
             settings: FormatSettings::from_options(&self.options).map_err(Error::invalid)?,
             columns: self.columns.clone(),
@@ -143,21 +143,21 @@ impl Definition {
             topic: Some("t".into()),
             is_one_of_many: false,
         })?;
-        Ok(Reader { shape: decoder.declared_shape(), decoder })
+        Ok(Pipeline { shape: decoder.declared_shape(), decoder })
     }
 
-    fn open(&self) -> Reader {
+    fn open(&self) -> Pipeline {
         self.try_open().unwrap()
     }
 }
 
 /// Carries the shape from batch to batch, as a table does.
-struct Reader {
+struct Pipeline {
     decoder: Decoder,
     shape: Shape,
 }
 
-impl Reader {
+impl Pipeline {
     /// Also checks that the shape survives storage, and that a second look changes nothing.
     fn try_decode(&mut self, records: &[Record]) -> Result<Decoded> {
         if let Some(shape) = self.decoder.survey(&self.shape, records)? {

@@ -80,7 +80,7 @@ async fn start(format: &str) -> (Definition, Arc<Server>) {
     )
 }
 
-async fn read(reader: &mut Reader, records: &[Record]) -> Result<Vec<String>> {
+async fn read(reader: &mut Pipeline, records: &[Record]) -> Result<Vec<String>> {
     reader.decoder.fetch_schemas(records).await?;
     Ok(reader.read(records))
 }

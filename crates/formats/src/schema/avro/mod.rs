@@ -9,16 +9,16 @@ use std::sync::Arc;
 use frazil_base::{Context, Error, Result};
 use serde_json::Value;
 
-use super::{Fields, MAX_DEPTH, SchemaText, Source, Traits, connect};
-use crate::cells::{Encoding, Unit};
+use super::{Fields, MAX_DEPTH, SchemaText, Traits, WriterType, connect};
 use crate::fault::excerpt;
-use crate::shape::Type;
+use crate::types::Type;
+use crate::values::{Encoding, Unit};
 
 /// Nodes refer to each other by index, so a type can contain itself.
 pub(crate) struct Schema {
     nodes: Vec<Node>,
     root: usize,
-    pub source: Arc<Source>,
+    pub source: Arc<WriterType>,
 }
 
 enum Node {
@@ -69,12 +69,12 @@ impl Schema {
 struct Parser {
     nodes: Vec<Node>,
     /// One for each node. A record's is text while it is being parsed, which ends recursion.
-    sources: Vec<Arc<Source>>,
+    sources: Vec<Arc<WriterType>>,
     named: BTreeMap<String, usize>,
 }
 
 impl Parser {
-    fn add(&mut self, node: Node, source: impl Into<Arc<Source>>) -> usize {
+    fn add(&mut self, node: Node, source: impl Into<Arc<WriterType>>) -> usize {
         self.nodes.push(node);
         self.sources.push(source.into());
         self.nodes.len() - 1
@@ -99,15 +99,18 @@ impl Parser {
             }
             "array" => {
                 let item = self.parse(&schema["items"], namespace, depth + 1)?;
-                (Node::Array(item), Source::List(self.sources[item].clone()))
+                (Node::Array(item), WriterType::List(self.sources[item].clone()))
             }
             "map" => {
                 let value = self.parse(&schema["values"], namespace, depth + 1)?;
-                (Node::Map(value), Source::Map(Source::TEXT.into(), self.sources[value].clone()))
+                (
+                    Node::Map(value),
+                    WriterType::Map(WriterType::TEXT.into(), self.sources[value].clone()),
+                )
             }
             "bytes" => bytes(schema, None),
             _ if let Some((node, kind)) = primitive(kind) => {
-                (node, logical_type(schema, &kind).unwrap_or(Source::plain(kind)))
+                (node, logical_type(schema, &kind).unwrap_or(WriterType::plain(kind)))
             }
             name => {
                 let known = self.named.get(&format!("{namespace}.{name}")).or(self.named.get(name));
@@ -122,7 +125,7 @@ impl Parser {
         let name = name_of(schema)?;
         let stated = schema["namespace"].as_str().unwrap_or(outer);
         let (namespace, name) = name.rsplit_once('.').unwrap_or((stated, name));
-        let index = self.add(Node::Null, Source::TEXT);
+        let index = self.add(Node::Null, WriterType::TEXT);
         let full_name =
             if namespace.is_empty() { name.into() } else { format!("{namespace}.{name}") };
         self.named.insert(full_name, index);
@@ -132,7 +135,7 @@ impl Parser {
             "enum" => {
                 let symbols =
                     list("symbols")?.iter().map(|s| s.as_str().unwrap_or_default().into());
-                (Node::Enum(symbols.collect()), Source::TEXT)
+                (Node::Enum(symbols.collect()), WriterType::TEXT)
             }
             "fixed" => {
                 let size = schema["size"].as_u64().ok_or_else(|| invalid("`size` is missing"))?;
@@ -148,7 +151,7 @@ impl Parser {
                     fields.iter().map(|(name, i)| (name.clone(), self.sources[*i].clone()));
                 let traits = list("fields")?.iter().map(traits).collect();
                 let row = Fields { traits, is_relational: name == "Value", ..sources.collect() };
-                let source = connect_type(schema).unwrap_or(Source::Struct(row));
+                let source = connect_type(schema).unwrap_or(WriterType::Struct(row));
                 (Node::Record(fields), source)
             }
         };
@@ -177,7 +180,7 @@ impl Parser {
             return Ok(self.add(Node::Union(unnamed.collect()), only.clone()));
         }
         let union = Fields { is_union: true, ..fields.into_iter().collect() };
-        Ok(self.add(Node::Union(branches), Source::Struct(union)))
+        Ok(self.add(Node::Union(branches), WriterType::Struct(union)))
     }
 }
 
@@ -202,7 +205,7 @@ fn primitive(name: &str) -> Option<(Node, Type)> {
     })
 }
 
-fn connect_type(schema: &Value) -> Option<Source> {
+fn connect_type(schema: &Value) -> Option<WriterType> {
     let name = schema["connect.name"].as_str().unwrap_or_default();
     connect::logical_type(name, &schema["connect.parameters"])
 }
@@ -223,7 +226,7 @@ fn traits(field: &Value) -> Traits {
 
 /// Connect's name comes first, so that a table has the same types in Avro as in JSON. A logical
 /// type on the wrong base type is ignored, as the specification asks.
-fn logical_type(schema: &Value, base: &Type) -> Option<Source> {
+fn logical_type(schema: &Value, base: &Type) -> Option<WriterType> {
     if let Some(source) = connect_type(schema) {
         return Some(source);
     }
@@ -233,33 +236,41 @@ fn logical_type(schema: &Value, base: &Type) -> Option<Source> {
         Some((name, "micros")) => (name, Unit::Micros),
         Some((name, "nanos")) => (name, Unit::Nanos),
         _ if name == "date" && *base == Type::Int => {
-            return Some(Source::Scalar(Type::Date, Encoding::Days));
+            return Some(WriterType::Scalar(Type::Date, Encoding::Days));
         }
-        _ => return (name == "uuid" && *base == Type::String).then_some(Source::plain(Type::Uuid)),
+        _ => {
+            return (name == "uuid" && *base == Type::String)
+                .then_some(WriterType::plain(Type::Uuid));
+        }
     };
     Some(match (name, base) {
-        ("time", Type::Int | Type::Long) => Source::Scalar(Type::Time, Encoding::TimeOfDay(unit)),
-        ("timestamp", Type::Long) => Source::Scalar(Type::TimestampTz, Encoding::Epoch(unit)),
-        ("local-timestamp", Type::Long) => Source::Scalar(Type::Timestamp, Encoding::Epoch(unit)),
+        ("time", Type::Int | Type::Long) => {
+            WriterType::Scalar(Type::Time, Encoding::TimeOfDay(unit))
+        }
+        ("timestamp", Type::Long) => WriterType::Scalar(Type::TimestampTz, Encoding::Epoch(unit)),
+        ("local-timestamp", Type::Long) => {
+            WriterType::Scalar(Type::Timestamp, Encoding::Epoch(unit))
+        }
         _ => return None,
     })
 }
 
-fn bytes(schema: &Value, size: Option<usize>) -> (Node, Source) {
+fn bytes(schema: &Value, size: Option<usize>) -> (Node, WriterType) {
     let (meaning, source) = match (schema["logicalType"].as_str(), size) {
         _ if let Some(source) = connect_type(schema) => (Meaning::Opaque, source),
         (Some("decimal"), _) if let Some(precision) = schema["precision"].as_i64() => {
             let scale = schema["scale"].as_i64().unwrap_or(0);
-            (Meaning::Decimal { scale }, Source::plain(Type::decimal(precision, scale)))
+            (Meaning::Decimal { scale }, WriterType::plain(Type::decimal(precision, scale)))
         }
-        (Some("big-decimal"), None) => (Meaning::BigDecimal, Source::plain(Type::Numeric)),
-        (Some("uuid"), Some(16)) => (Meaning::Uuid, Source::plain(Type::Uuid)),
+        (Some("big-decimal"), None) => (Meaning::BigDecimal, WriterType::plain(Type::Numeric)),
+        (Some("uuid"), Some(16)) => (Meaning::Uuid, WriterType::plain(Type::Uuid)),
         (Some("duration"), Some(12)) => {
-            let parts = DURATION_PARTS.map(|name| (name.into(), Source::plain(Type::Long).into()));
-            (Meaning::Duration, Source::Struct(parts.into_iter().collect()))
+            let parts =
+                DURATION_PARTS.map(|name| (name.into(), WriterType::plain(Type::Long).into()));
+            (Meaning::Duration, WriterType::Struct(parts.into_iter().collect()))
         }
         // Not Iceberg's fixed type, which several engines cannot read.
-        _ => (Meaning::Opaque, Source::plain(Type::Binary)),
+        _ => (Meaning::Opaque, WriterType::plain(Type::Binary)),
     };
     (Node::Bytes(size, meaning), source)
 }

@@ -3,31 +3,31 @@
 use uuid::Uuid;
 
 use super::{DURATION_PARTS, Meaning, Node, Schema};
-use crate::cells::unscaled_to_text;
 use crate::fault::{Fault, Outcome};
 use crate::json;
 use crate::schema::Output;
+use crate::values::unscaled_to_text;
 use crate::wire::Bytes;
 
 impl Schema {
     pub fn to_json(&self, body: &[u8], limit: usize) -> Outcome<Vec<u8>> {
         let output = Output::new(body, limit);
-        let mut reader = Reader { nodes: &self.nodes, input: Bytes(body), output };
-        let read = reader.value(self.root, 0).and_then(|()| match reader.input.0.len() {
-            0 => Ok(reader.output.json.0),
+        let mut transcoder = Transcoder { nodes: &self.nodes, input: Bytes(body), output };
+        let read = transcoder.value(self.root, 0).and_then(|()| match transcoder.input.0.len() {
+            0 => Ok(transcoder.output.json.0),
             left => Err(Fault::new(format_args!("{left} bytes are left over"))),
         });
         read.map_err(|fault| Fault::new(format_args!("it does not match its Avro schema: {fault}")))
     }
 }
 
-struct Reader<'a> {
+struct Transcoder<'a> {
     nodes: &'a [Node],
     input: Bytes<'a>,
     output: Output,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Transcoder<'a> {
     fn value(&mut self, node: usize, depth: usize) -> Outcome {
         self.output.check(depth)?;
         let (nodes, input, json) = (self.nodes, &mut self.input, &mut self.output.json);
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
                 return Ok(());
             }
             if count < 0 {
-                // The block's size in bytes, for readers that skip it.
+                // The block's size in bytes, for transcoders that skip it.
                 self.input.zigzag()?;
             }
             for _ in 0..count.unsigned_abs() {

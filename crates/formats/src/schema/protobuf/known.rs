@@ -2,11 +2,11 @@
 
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
-use crate::cells::{Encoding, Unit, unscaled_to_text};
 use crate::fault::Outcome;
 use crate::json::Writer;
-use crate::schema::Source;
-use crate::shape::Type;
+use crate::schema::WriterType;
+use crate::types::Type;
+use crate::values::{Encoding, Unit, unscaled_to_text};
 
 #[derive(Clone, Copy)]
 pub(super) enum Known {
@@ -50,16 +50,16 @@ impl Known {
         })
     }
 
-    pub fn source(self) -> Source {
+    pub fn source(self) -> WriterType {
         match self {
             Self::Scalar(Compound::Timestamp) => {
-                Source::Scalar(Type::TimestampTz, Encoding::Epoch(Unit::Nanos))
+                WriterType::Scalar(Type::TimestampTz, Encoding::Epoch(Unit::Nanos))
             }
-            Self::Scalar(Compound::Duration) => Source::plain(Type::decimal(21, 9)),
-            Self::Scalar(Compound::Date) => Source::Scalar(Type::Date, Encoding::MysqlDate),
-            Self::Scalar(Compound::TimeOfDay) => Source::plain(Type::Time),
-            Self::Scalar(Compound::Decimal | Compound::Digits) => Source::plain(Type::Numeric),
-            _ => Source::TEXT,
+            Self::Scalar(Compound::Duration) => WriterType::plain(Type::decimal(21, 9)),
+            Self::Scalar(Compound::Date) => WriterType::Scalar(Type::Date, Encoding::MysqlDate),
+            Self::Scalar(Compound::TimeOfDay) => WriterType::plain(Type::Time),
+            Self::Scalar(Compound::Decimal | Compound::Digits) => WriterType::plain(Type::Numeric),
+            _ => WriterType::TEXT,
         }
     }
 }

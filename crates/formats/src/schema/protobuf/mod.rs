@@ -12,9 +12,9 @@ use frazil_base::Result;
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use self::known::Known;
-use super::{MAX_DEPTH, SchemaText, Source};
+use super::{MAX_DEPTH, SchemaText, WriterType};
 use crate::fault::{Fault, Outcome, excerpt};
-use crate::shape::Type;
+use crate::types::Type;
 
 /// How a record or an option says which of a file's messages is meant.
 pub(crate) enum Selector<'a> {
@@ -34,7 +34,7 @@ pub(crate) struct File {
 pub(crate) struct Message {
     descriptor: MessageDescriptor,
     path: Vec<usize>,
-    source: OnceLock<Arc<Source>>,
+    source: OnceLock<Arc<WriterType>>,
 }
 
 impl File {
@@ -100,45 +100,45 @@ impl Message {
         self.descriptor.full_name()
     }
 
-    pub fn source(&self) -> &Arc<Source> {
+    pub fn source(&self) -> &Arc<WriterType> {
         self.source.get_or_init(|| Sources::default().of_message(&self.descriptor, 0))
     }
 }
 
 /// By full name. A message is text while it is being described, which ends recursion.
 #[derive(Default)]
-struct Sources(BTreeMap<String, Arc<Source>>);
+struct Sources(BTreeMap<String, Arc<WriterType>>);
 
 impl Sources {
-    fn of_message(&mut self, message: &MessageDescriptor, depth: usize) -> Arc<Source> {
+    fn of_message(&mut self, message: &MessageDescriptor, depth: usize) -> Arc<WriterType> {
         if let Some(source) = self.0.get(message.full_name()) {
             return source.clone();
         }
-        self.0.insert(message.full_name().into(), Source::TEXT.into());
+        self.0.insert(message.full_name().into(), WriterType::TEXT.into());
         let source = match (Known::of(message), message.get_field(1)) {
-            _ if depth > MAX_DEPTH => Source::TEXT.into(),
+            _ if depth > MAX_DEPTH => WriterType::TEXT.into(),
             (Some(Known::Wrapper), Some(value)) => self.of_field(&value, depth),
             (Some(known), _) => known.source().into(),
             (None, _) => {
                 let fields = message.fields().map(|f| (f.name().into(), self.of_field(&f, depth)));
-                Arc::new(Source::Struct(fields.collect()))
+                Arc::new(WriterType::Struct(fields.collect()))
             }
         };
         self.0.insert(message.full_name().into(), source.clone());
         source
     }
 
-    fn of_field(&mut self, field: &FieldDescriptor, depth: usize) -> Arc<Source> {
+    fn of_field(&mut self, field: &FieldDescriptor, depth: usize) -> Arc<WriterType> {
         let item = match field.kind() {
             Kind::Message(entry) if field.is_map() => {
                 let parts = [entry.map_entry_key_field(), entry.map_entry_value_field()];
                 let [key, value] = parts.map(|part| self.of_field(&part, depth + 1));
-                return Source::Map(key, value).into();
+                return WriterType::Map(key, value).into();
             }
             Kind::Message(message) => self.of_message(&message, depth + 1),
-            kind => Source::plain(scalar_type(&kind)).into(),
+            kind => WriterType::plain(scalar_type(&kind)).into(),
         };
-        if field.is_list() { Source::List(item).into() } else { item }
+        if field.is_list() { WriterType::List(item).into() } else { item }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A record's value or key as JSON text, with its writer's schema where there is one.
+//! Turns a record's value or key into a `Payload`, whatever its format and framing.
 
 mod embedded;
 mod key;
@@ -8,46 +8,24 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use embedded::Unwrapper;
-pub(crate) use key::IntegerKeys;
 pub(crate) use schemas::Schemas;
-use schemas::{Part, Side};
+use schemas::{Part, REDACTED, Side};
 
-use crate::decoder::Rules;
 use crate::fault::{Fault, Outcome};
-use crate::json::{self, Writer};
+use crate::json;
+use crate::payload::Payload;
+use crate::rules::Rules;
 use crate::schema::protobuf::Selector;
-use crate::schema::{Source, WriterSchema};
+use crate::schema::{WriterSchema, WriterType};
 use crate::settings::Syntax;
 use crate::wire::{Bytes, Frame, SchemaId};
 use crate::{Record, SchemaHint};
 
-/// Starts the `data_format` of a dead letter that was rewritten as JSON to leave columns out.
-/// A Protobuf message's name follows.
-const REDACTED: &str = "REDACTED:";
-
 /// How much longer than a binary record its JSON may be.
 const JSON_GROWTH: usize = 8;
 
-pub(crate) struct Payload<'a> {
-    /// Not yet checked, if the record was JSON to begin with.
-    pub json: Cow<'a, [u8]>,
-    pub schema: Option<Arc<Source>>,
-    /// Whether the schema names every field that the JSON can have.
-    pub is_complete: bool,
-}
-
-impl<'a> Payload<'a> {
-    fn schemaless(json: impl Into<Cow<'a, [u8]>>) -> Self {
-        Self { json: json.into(), schema: None, is_complete: false }
-    }
-
-    fn described(json: impl Into<Cow<'a, [u8]>>, schema: &Arc<Source>) -> Self {
-        Self { json: json.into(), schema: Some(schema.clone()), is_complete: true }
-    }
-}
-
 pub(crate) enum SchemaIdentity {
-    Embedded(Arc<Source>),
+    Embedded(Arc<WriterType>),
     Registered(SchemaId),
 }
 
@@ -212,17 +190,6 @@ fn starts_with_field(body: &[u8]) -> bool {
 }
 
 /// A JSON Schema allows fields that it does not name.
-fn open_ended<'a>(json: Cow<'a, [u8]>, source: &Arc<Source>) -> Payload<'a> {
+fn open_ended<'a>(json: Cow<'a, [u8]>, source: &Arc<WriterType>) -> Payload<'a> {
     Payload { is_complete: false, ..Payload::described(json, source) }
-}
-
-/// An object with one member that holds `bytes`, as base64 or as the text that they are.
-pub(crate) fn wrap_raw(field: &str, bytes: &[u8], is_binary: bool) -> Outcome<Vec<u8>> {
-    let mut value = Writer::default();
-    if is_binary {
-        value.base64(bytes)
-    } else {
-        value.value(json::utf8(bytes)?)
-    }
-    Ok(Writer::object_of([(field, &value.0[..])]))
 }

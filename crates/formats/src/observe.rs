@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use frazil_base::Result;
 
-use super::fields::{kind_of_source, kind_of_value};
-use crate::cells::{DAY, Dialect, Encoding, Unit, decimal_handling};
-use crate::decoder::Rules;
-use crate::envelope::mongo::{self, IdKind};
 use crate::envelope::{Envelopes, Event, Message};
 use crate::exclusions::Spelling;
 use crate::fault::Outcome;
-use crate::json::{self, Members};
-use crate::payload::{Opener, Payload, Schemas};
-use crate::schema::Source;
+use crate::json::{self, Members, is_default};
+use crate::opener::{Opener, Schemas};
+use crate::payload::Payload;
+use crate::profile::{IdKind, kind_of_type, kind_of_value};
+use crate::rules::Rules;
+use crate::schema::WriterType;
 use crate::settings::Tool;
-use crate::shape::{Column, Origin, Type, is_default};
-use crate::{Op, Record, Shape};
+use crate::types::{Column, Origin, Type};
+use crate::values::logical::decimal_handling;
+use crate::values::{DAY, Dialect, Encoding, Unit};
+use crate::{Op, Record, Shape, mongo};
 
 /// More shards than any table has. A TRUNCATE of one past these is known by its name alone.
 const MAX_TABLES: usize = 4096;
@@ -50,12 +51,6 @@ pub(crate) fn observe(
     Ok(shape)
 }
 
-/// The shard that a Kafka key names.
-pub(crate) fn shard_in(rules: &Rules, key: &Payload<'_>) -> Option<String> {
-    let members = Members::of(&key.json).ok()?;
-    members.text(rules.settings.shard_field.as_deref()?).map(String::from)
-}
-
 struct Observer<'a> {
     rules: &'a Rules,
     known: &'a Shape,
@@ -65,14 +60,14 @@ struct Observer<'a> {
     spelling: Spelling<'a>,
     /// The Kafka keys so far, while these are the table's first records.
     inserted: Option<BTreeSet<Vec<u8>>>,
-    last_schema: Option<Arc<Source>>,
+    last_schema: Option<Arc<WriterType>>,
 }
 
 impl Observer<'_> {
     fn record(&mut self, record: &Record) -> Outcome {
         let key = self.rules.is_keyed.then(|| self.opener.key(record, self.known).ok()).flatten();
         let key = key.flatten();
-        let shard = key.as_ref().and_then(|key| shard_in(self.rules, key));
+        let shard = key.as_ref().and_then(|key| self.rules.shard_in(&key.json));
         self.shape.profile.is_sharded |= shard.is_some();
         let Some(payload) = self.opener.value(record)? else {
             self.integer_keys(record, None);
@@ -173,12 +168,12 @@ impl Observer<'_> {
             return;
         }
         let profile = &mut self.shape.profile;
-        let is_same = |(a, b): (&Arc<Source>, &Arc<Source>)| Arc::ptr_eq(a, b);
+        let is_same = |(a, b): (&Arc<WriterType>, &Arc<WriterType>)| Arc::ptr_eq(a, b);
         match schema.filter(|_| message.is_complete) {
             Some(_) if schema.zip(self.last_schema.as_ref()).is_some_and(is_same) => {}
             Some(schema) => {
                 let fields = schema.fields().iter().filter(|(name, _)| !rules.hides(name));
-                let fields = fields.map(|(name, source)| (name.clone(), kind_of_source(source)));
+                let fields = fields.map(|(name, source)| (name.clone(), kind_of_type(source)));
                 profile.fields.add(fields.collect(), true);
                 profile.doubts.add_schema(schema, message.dialect);
                 // A declared column is there before its field, so its old rows get no default.
@@ -201,7 +196,17 @@ impl Observer<'_> {
         self.last_schema = schema.cloned();
         profile.doubts.lacks_schema =
             schema.is_none() && rules.settings.tool == Some(Tool::Debezium);
-        profile.doubts.add_row(event, row, message.dialect, self.known);
+        let doubts = &mut profile.doubts;
+        doubts.keeps_nulls |= doubts.with_default.iter().any(|name| row.raw(name) == Some(b"null"));
+        if event.op == Op::Update && !doubts.without_placeholder.is_empty() {
+            doubts.has_full_identity |= event.old.is_some();
+        }
+        let is_long =
+            |name: &str| self.known.column_of(name).is_some_and(|it| it.kind == Type::Long);
+        let negative = row.0.iter().filter(|(name, value)| {
+            message.dialect == Dialect::Mysql && value.starts_with(b"-") && is_long(name)
+        });
+        doubts.negative.extend(negative.map(|(name, _)| name.to_string()));
         for column in &mut self.shape.columns {
             match (&column.kind, schema) {
                 (Type::Decimal { .. } | Type::Numeric, None)
@@ -215,7 +220,7 @@ impl Observer<'_> {
                     if column.origin == Origin::Schema && message.dialect == Dialect::Mysql =>
                 {
                     let is_micros = schema.field(&column.field).is_some_and(|source| {
-                        matches!(**source, Source::Scalar(_, Encoding::TimeOfDay(Unit::Micros)))
+                        matches!(**source, WriterType::Scalar(_, Encoding::TimeOfDay(Unit::Micros)))
                     });
                     let micros = row.integer(&column.field).filter(|_| is_micros);
                     if micros.is_some_and(|micros| !(0..DAY).contains(&micros)) {

@@ -2,21 +2,13 @@
 
 use std::borrow::Cow;
 
-use crate::cells::Dialect;
-use crate::json;
-
-/// A position orders changes only among those of its log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LogPlace {
-    /// `None` where the connector does not name it.
-    pub log: Option<String>,
-    pub position: i64,
-}
+use crate::values::Dialect;
+use crate::{LogPlace, json};
 
 /// Looks up the members of `source`.
-pub(super) struct Origin<F>(pub F);
+pub(super) struct SourceBlock<F>(pub F);
 
-impl<'a, F: Fn(&str) -> Option<&'a [u8]>> Origin<F> {
+impl<'a, F: Fn(&str) -> Option<&'a [u8]>> SourceBlock<F> {
     pub fn integer(&self, name: &str) -> Option<i64> {
         let json = self.0(name)?;
         lexical_core::parse(json).ok().or_else(|| json::text(json)?.parse().ok())

@@ -10,47 +10,23 @@ use arrow::util::display::array_value_to_string;
 use jiter::Peek;
 
 use super::buffer::{Ends, Values, pack};
-use super::coerce::{Scalar, Target};
-use super::encoding::{self, Encoding, Habits, Plain};
-use super::object::{Object, Pass};
-use super::{Classes, Dialect, Input};
-use crate::decoder::Rules;
+use super::input::Input;
+use super::tree::{Body, ColumnBuilder, Pass, StructBuilder};
 use crate::fault::{Fault, Outcome};
 use crate::json;
-use crate::schema::Source;
-use crate::shape::{self, Column, Type};
+use crate::rules::Rules;
+use crate::schema::WriterType;
+use crate::types::{self, Column, Type};
+use crate::values::coerce::Target;
+use crate::values::logical::{self, Plain};
+use crate::values::{Classes, Dialect, Encoding, Habits, Scalar};
 
-type Branches = Arc<[(String, Arc<Source>)]>;
-
-pub(super) struct Cells<'r> {
-    body: Body<'r>,
-    valid: Vec<bool>,
-    /// How many columns it has, with those nested in it.
-    width: usize,
-    target: Target,
-    /// For an inferred column, the values that it holds exactly.
-    accepts: Option<Classes>,
-    /// The source's type, where a database's column is wider than this one.
-    outgrown_by: Option<Type>,
-    /// Where the writer has a union and the column does not: its branches.
-    branches: Option<(Branches, Habits)>,
-    column: &'r Column,
-    rules: &'r Rules,
-}
-
-enum Body<'r> {
-    Scalar(Values),
-    Struct(Object<'r>),
-    List(Box<Cells<'r>>, Ends),
-    Map { keys: Box<Cells<'r>>, values: Box<Cells<'r>>, ends: Ends },
-}
-
-impl<'r> Cells<'r> {
+impl<'r> ColumnBuilder<'r> {
     /// `kind` is the type of `column`, or of an element in it.
     pub fn new(kind: &'r Type, column: &'r Column, rules: &'r Rules, rows: usize) -> Self {
         let inner = |kind| Box::new(Self::new(kind, column, rules, 0));
         let body = match kind {
-            Type::Struct(columns) => Body::Struct(Object::nested(columns, rules, rows)),
+            Type::Struct(columns) => Body::Struct(StructBuilder::nested(columns, rules, rows)),
             Type::List(element) => Body::List(inner(element), Ends::new(rows)),
             Type::Map(key, value) => {
                 Body::Map { keys: inner(key), values: inner(value), ends: Ends::new(rows) }
@@ -87,10 +63,10 @@ impl<'r> Cells<'r> {
     }
 
     /// Sets how the values that follow are encoded.
-    pub fn bind(&mut self, source: Option<&Source>, habits: Habits) {
+    pub fn bind(&mut self, source: Option<&WriterType>, habits: Habits) {
         self.branches = match source {
-            Some(Source::Struct(union))
-                if union.is_union && !self.target.kind.spells_out(union) =>
+            Some(WriterType::Struct(union))
+                if union.is_union && !union.is_spelt_out_by(&self.target.kind) =>
             {
                 Some((union.list.as_slice().into(), habits))
             }
@@ -98,9 +74,9 @@ impl<'r> Cells<'r> {
         };
         match (&mut self.body, source) {
             (Body::Struct(object), _) => object.bind(source, habits, Pass::Row),
-            (Body::List(items, _), Some(Source::List(item))) => items.bind(Some(item), habits),
+            (Body::List(items, _), Some(WriterType::List(item))) => items.bind(Some(item), habits),
             (Body::List(items, _), _) => items.bind(None, habits),
-            (Body::Map { keys, values, .. }, Some(Source::Map(key, value))) => {
+            (Body::Map { keys, values, .. }, Some(WriterType::Map(key, value))) => {
                 keys.bind(Some(key), habits);
                 values.bind(Some(value), habits);
             }
@@ -109,11 +85,11 @@ impl<'r> Cells<'r> {
         }
     }
 
-    fn bind_scalar(&mut self, source: Option<&Source>, habits: Habits) {
+    fn bind_scalar(&mut self, source: Option<&WriterType>, habits: Habits) {
         self.target.dialect = habits.dialect;
         let (kind, settings) = (&self.target.kind, &self.rules.settings);
         self.outgrown_by = match source {
-            Some(Source::Scalar(written, _))
+            Some(WriterType::Scalar(written, _))
                 if self.target.from_database && !kind.holds(written) =>
             {
                 Some(written.clone())
@@ -121,8 +97,8 @@ impl<'r> Cells<'r> {
             _ => None,
         };
         self.target.encoding = match source {
-            Some(Source::Scalar(_, encoding)) if *encoding != Encoding::Plain => *encoding,
-            Some(Source::Scalar(Type::Long, _))
+            Some(WriterType::Scalar(_, encoding)) if *encoding != Encoding::Plain => *encoding,
+            Some(WriterType::Scalar(Type::Long, _))
                 if *kind == Type::UNSIGNED_LONG && habits.dialect == Dialect::Mysql =>
             {
                 Encoding::Unsigned
@@ -224,7 +200,7 @@ impl<'r> Cells<'r> {
 
     #[inline(never)]
     fn push_encoded(&mut self, scalar: &Scalar<'_>) -> Outcome {
-        match encoding::decode(scalar, &self.target)? {
+        match logical::decode(scalar, &self.target)? {
             Plain::Unchanged => self.push_plain(scalar),
             Plain::Number(number) => self.push_plain(&Scalar::Number(number.as_bytes())),
             Plain::Text(text) => self.push_plain(&Scalar::Text(&text)),
@@ -302,10 +278,10 @@ impl<'r> Cells<'r> {
                 Arc::new(ListArray::try_new(field, ends.finish(), items, nulls)?)
             }
             Body::Map { keys, values, ends } => {
-                let fields = shape::map_entry_fields(&keys.target.kind, &values.target.kind);
+                let fields = types::map_entry_fields(&keys.target.kind, &values.target.kind);
                 let arrays = vec![keys.finish(path, ignored)?, values.finish(path, ignored)?];
                 let entries = StructArray::try_new(fields.clone(), arrays, None)?;
-                let field = shape::map_entries(fields);
+                let field = types::map_entries(fields);
                 Arc::new(MapArray::try_new(field, ends.finish(), entries, nulls, false)?)
             }
         })
@@ -325,14 +301,14 @@ impl<'r> Cells<'r> {
 /// What a column makes of a writer's value, as text that it would read back. `None` if there is none.
 pub(crate) fn value_as_text(
     json: &[u8],
-    source: &Source,
+    source: &WriterType,
     column: &Column,
     rules: &Rules,
 ) -> Option<String> {
-    let mut cells = Cells::new(&column.kind, column, rules, 1);
-    cells.bind(Some(source), Habits::default());
-    cells.read_span(json, &mut Input::new(json)).ok()?;
-    let value = cells.finish("", &mut BTreeSet::new()).ok().filter(|value| value.is_valid(0))?;
+    let mut builder = ColumnBuilder::new(&column.kind, column, rules, 1);
+    builder.bind(Some(source), Habits::default());
+    builder.read_span(json, &mut Input::new(json)).ok()?;
+    let value = builder.finish("", &mut BTreeSet::new()).ok().filter(|value| value.is_valid(0))?;
     match column.kind {
         Type::Uuid | Type::Binary => json::text(json).map(String::from),
         Type::Struct(_) | Type::List(_) | Type::Map(..) | Type::Fixed(_) => None,
@@ -344,8 +320,8 @@ pub(crate) fn value_as_text(
 fn read_entries(
     map: &[u8],
     input: &mut Input<'_>,
-    keys: &mut Cells<'_>,
-    values: &mut Cells<'_>,
+    keys: &mut ColumnBuilder<'_>,
+    values: &mut ColumnBuilder<'_>,
 ) -> Outcome {
     let first = keys.len();
     let mut names = Vec::new();

@@ -3,11 +3,11 @@
 use foldhash::HashMap;
 use jiter::{Jiter, Peek};
 
-use crate::cells::{Classes, Dialect, Scalar};
-use crate::decoder::Rules;
 use crate::fault::{Fault, Outcome};
 use crate::json;
-use crate::shape::MAX_COLUMN_DEPTH;
+use crate::rules::Rules;
+use crate::types::MAX_COLUMN_DEPTH;
+use crate::values::{Classes, Dialect, Scalar};
 
 /// Ids used as names would otherwise take memory without end.
 const MAX_MEMBERS: usize = 100_000;
@@ -15,14 +15,14 @@ const MAX_MEMBERS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 255;
 
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct ValueTypes {
     pub scalars: Classes,
-    pub object: Option<Box<SeenObject>>,
-    pub items: Option<Box<Seen>>,
+    pub object: Option<Box<ObjectTypes>>,
+    pub items: Option<Box<ValueTypes>>,
 }
 
 #[derive(Default)]
-pub(super) struct SeenObject {
+pub(super) struct ObjectTypes {
     /// In the order of first sight.
     pub members: Vec<Member>,
     /// Whether it had names that were not noted.
@@ -34,7 +34,7 @@ pub(super) struct SeenObject {
 
 pub(super) struct Member {
     pub name: String,
-    pub seen: Seen,
+    pub types: ValueTypes,
     written: Box<[u8]>,
     is_hidden: bool,
     /// The first member whose name differs at most in letter case. It holds the next two.
@@ -44,16 +44,16 @@ pub(super) struct Member {
     family_clashes: bool,
 }
 
-impl Seen {
+impl ValueTypes {
     pub fn is_null(&self) -> bool {
         self.scalars.is_empty() && self.object.is_none() && self.items.is_none()
     }
 }
 
-impl SeenObject {
+impl ObjectTypes {
     /// Those that were not always null.
     pub fn members_with_values(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| !member.seen.is_null())
+        self.members.iter().filter(|member| !member.types.is_null())
     }
 
     /// Whether one object had this name in two letter cases, which makes them two fields.
@@ -70,19 +70,19 @@ impl SeenObject {
 }
 
 pub(super) struct Survey<'r> {
-    root: SeenObject,
+    root: ObjectTypes,
     walker: Walker<'r>,
 }
 
 impl<'r> Survey<'r> {
     pub fn new(rules: &'r Rules) -> Self {
         Self {
-            root: SeenObject::default(),
+            root: ObjectTypes::default(),
             walker: Walker { rules, room: MAX_MEMBERS, dialect: Dialect::Standard },
         }
     }
 
-    pub fn root(&self) -> &SeenObject {
+    pub fn root(&self) -> &ObjectTypes {
         &self.root
     }
 
@@ -121,25 +121,25 @@ impl Walker<'_> {
     /// Returns how many members the object has.
     fn object(
         &mut self,
-        seen: &mut SeenObject,
+        types: &mut ObjectTypes,
         input: &mut Input<'_>,
         depth: usize,
     ) -> Outcome<usize> {
-        seen.count += 1;
+        types.count += 1;
         let (mut guess, mut count) = (0, 0);
         let mut name = input.parser.next_object_bytes()?;
         while let Some(written) = name {
-            let index = match seen.members.get(guess) {
+            let index = match types.members.get(guess) {
                 Some(member) if *member.written == *written => Some(guess),
-                _ => self.find(seen, written, depth)?,
+                _ => self.find(types, written, depth)?,
             };
             let peek = input.parser.peek()?;
             match index {
                 Some(index)
-                    if !seen.members[index].is_hidden && !self.is_placeholder(input, depth) =>
+                    if !types.members[index].is_hidden && !self.is_placeholder(input, depth) =>
                 {
-                    seen.mark(index);
-                    self.value(&mut seen.members[index].seen, input, peek, depth + 1)?;
+                    types.mark(index);
+                    self.value(&mut types.members[index].types, input, peek, depth + 1)?;
                 }
                 _ => input.parser.known_skip(peek)?,
             }
@@ -155,26 +155,26 @@ impl Walker<'_> {
 
     fn find(
         &mut self,
-        seen: &mut SeenObject,
+        types: &mut ObjectTypes,
         written: &[u8],
         depth: usize,
     ) -> Outcome<Option<usize>> {
-        if let Some(index) = seen.by_spelling.get(written) {
+        if let Some(index) = types.by_spelling.get(written) {
             return Ok(Some(*index));
         }
         let name = json::unescape(written)?.into_owned();
         if self.room == 0 || name.len() > MAX_NAME_BYTES {
-            seen.overflowed = true;
+            types.overflowed = true;
             return Ok(None);
         }
         self.room -= 1;
-        let index = seen.members.len();
-        seen.by_spelling.insert(written.into(), index);
-        seen.members.push(Member {
-            seen: Seen::default(),
+        let index = types.members.len();
+        types.by_spelling.insert(written.into(), index);
+        types.members.push(Member {
+            types: ValueTypes::default(),
             written: written.into(),
             is_hidden: depth == 0 && self.rules.hides(&name),
-            family: *seen.by_folded_name.entry(name.to_lowercase()).or_insert(index),
+            family: *types.by_folded_name.entry(name.to_lowercase()).or_insert(index),
             last: (0, index),
             family_clashes: false,
             name,
@@ -184,7 +184,7 @@ impl Walker<'_> {
 
     fn value(
         &mut self,
-        seen: &mut Seen,
+        types: &mut ValueTypes,
         input: &mut Input<'_>,
         peek: Peek,
         depth: usize,
@@ -192,23 +192,23 @@ impl Walker<'_> {
         match peek {
             Peek::Null => input.parser.known_null()?,
             Peek::Object if let Some(class) = Classes::of_object(input.rest(), self.dialect) => {
-                seen.scalars.add(class);
+                types.scalars.add(class);
                 input.parser.known_skip(peek)?;
             }
             Peek::Object if depth < MAX_COLUMN_DEPTH => {
-                self.object(seen.object.get_or_insert_default(), input, depth)?;
+                self.object(types.object.get_or_insert_default(), input, depth)?;
             }
             Peek::Array if depth < MAX_COLUMN_DEPTH => {
-                let items = seen.items.get_or_insert_default();
+                let items = types.items.get_or_insert_default();
                 let mut next = input.parser.known_array()?;
                 while let Some(peek) = next {
                     self.value(items, input, peek, depth + 1)?;
                     next = input.parser.array_step()?;
                 }
             }
-            _ => {
-                seen.scalars.add(Classes::of(&Scalar::read(&mut input.parser, peek)?, self.dialect))
-            }
+            _ => types
+                .scalars
+                .add(Classes::of(&Scalar::read(&mut input.parser, peek)?, self.dialect)),
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::json::Members;
-use crate::schema::{Source, connect};
+use crate::schema::{WriterType, connect};
 
 const REMEMBERED: usize = 16;
 
@@ -17,7 +17,7 @@ struct Known {
     /// All that precedes the payload, or the schema alone where the payload is not last.
     text: Box<[u8]>,
     is_prefix: bool,
-    source: Arc<Source>,
+    source: Arc<WriterType>,
 }
 
 /// Lasts from batch to batch.
@@ -32,7 +32,7 @@ pub(super) struct Unwrapper<'a> {
 
 pub(super) struct Unwrapped<'a> {
     pub payload: &'a [u8],
-    pub schema: Option<Arc<Source>>,
+    pub schema: Option<Arc<WriterType>>,
 }
 
 impl<'c> Unwrapper<'c> {

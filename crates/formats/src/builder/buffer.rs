@@ -9,9 +9,9 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::error::ArrowError;
 
-use super::coerce::{self, Scalar, Target};
 use crate::fault::{Fault, Outcome};
-use crate::shape::Type;
+use crate::types::Type;
+use crate::values::coerce::{self, Scalar, Target};
 
 /// Where each row of a variable-length column ends.
 pub(super) struct Ends(Vec<i32>);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use frazil_base::{Context, Error, Result};
 
-use super::{REDACTED, embedded};
+use super::embedded;
 use crate::fault::{Fault, Outcome};
 use crate::registry::Registry;
 use crate::schema::protobuf::Selector;
@@ -14,6 +14,10 @@ use crate::schema::{SchemaText, WriterSchema};
 use crate::settings::{FormatSettings, Syntax};
 use crate::wire::{Frame, Indexes, SchemaId};
 use crate::{Record, SchemaHint, files, json};
+
+/// Starts the `data_format` of a dead letter that was rewritten as JSON to leave columns out.
+/// A Protobuf message's name follows.
+pub(super) const REDACTED: &str = "REDACTED:";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {

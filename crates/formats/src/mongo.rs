@@ -6,68 +6,25 @@
 use std::borrow::Cow;
 
 use chrono::{DateTime, SecondsFormat};
-use serde::{Deserialize, Serialize};
 
-use crate::cells::{Dialect, Encoding, parse_timestamp};
 use crate::fault::{Fault, Outcome};
 use crate::json::{self, Members};
 use crate::payload::Payload;
-use crate::profile::Profile;
-use crate::schema::Source;
-use crate::shape::Type;
+use crate::profile::{IdKind, Profile};
+use crate::schema::WriterType;
+use crate::types::Type;
+use crate::values::{Dialect, Encoding, Tagged, parse_timestamp};
 
 pub(crate) const ID: &str = "_id";
 /// What Kafka keys call it.
 pub(crate) const KEY_ID: &str = "id";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Tagged {
-    Date,
-    Binary,
-    Decimal,
-}
-
-impl Tagged {
-    fn opening(self) -> &'static str {
-        match self {
-            Self::Date => r#"{"$date":""#,
-            Self::Binary => r#"{"$binary":""#,
-            Self::Decimal => r#"{"$numberDecimal":""#,
-        }
-    }
-
-    pub fn starting(json: &[u8]) -> Option<Self> {
-        let mut all = [Self::Date, Self::Binary, Self::Decimal].into_iter();
-        all.find(|tag| json.starts_with(tag.opening().as_bytes()))
-    }
-
-    pub fn content(json: &str) -> Option<&str> {
-        json.strip_prefix(Self::starting(json.as_bytes())?.opening())?.strip_suffix("\"}")
-    }
-
-    /// `string` is a JSON string.
-    fn around(self, string: &[u8]) -> Option<Vec<u8>> {
-        Some([self.opening().as_bytes(), string.strip_prefix(b"\"")?, b"}"].concat())
-    }
-}
-
-/// The kinds of `_id`, as far as their texts can be mistaken for each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum IdKind {
-    Text,
-    Other,
-}
-
-impl IdKind {
-    pub fn of(written: &[u8]) -> Self {
-        if written.starts_with(b"\"") { Self::Text } else { Self::Other }
-    }
-}
-
 /// `written` is extended JSON or, with a schema, what the flattening transform made of it.
-pub(super) fn row(written: &[u8], schema: Option<&Source>, profile: &Profile) -> Outcome<Vec<u8>> {
+pub(crate) fn row(
+    written: &[u8],
+    schema: Option<&WriterType>,
+    profile: &Profile,
+) -> Outcome<Vec<u8>> {
     Members::of(written)?.rewritten(|name, value| {
         let source = schema.and_then(|schema| schema.field(name)).map(AsRef::as_ref);
         let value = if name == ID { id(value, source, profile)? } else { plain(value, source)? };
@@ -101,7 +58,11 @@ pub(crate) fn key(key: &Payload<'_>, profile: &Profile) -> Outcome<Option<Vec<u8
 
 /// One column holds ids of all kinds, and `7` is not `"7"`. So where such ids could meet, the kind
 /// that the collection did not begin with is kept as its JSON.
-fn id<'a>(written: &'a [u8], source: Option<&Source>, profile: &Profile) -> Outcome<Cow<'a, [u8]>> {
+fn id<'a>(
+    written: &'a [u8],
+    source: Option<&WriterType>,
+    profile: &Profile,
+) -> Outcome<Cow<'a, [u8]>> {
     let value = plain(written, source)?;
     let text = json::text(&value).unwrap_or_default();
     let is_object_id = text.len() == 24 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -117,7 +78,7 @@ fn id<'a>(written: &'a [u8], source: Option<&Source>, profile: &Profile) -> Outc
     Ok(json::quoted(&spelt_out).into())
 }
 
-fn plain<'a>(json: &'a [u8], source: Option<&Source>) -> Outcome<Cow<'a, [u8]>> {
+fn plain<'a>(json: &'a [u8], source: Option<&WriterType>) -> Outcome<Cow<'a, [u8]>> {
     let rewritten = match (json.first(), source) {
         (Some(b'{'), _) => {
             let members = Members::of(json)?;
@@ -130,12 +91,12 @@ fn plain<'a>(json: &'a [u8], source: Option<&Source>) -> Outcome<Cow<'a, [u8]>> 
             }
         }
         (Some(b'['), _) => {
-            let item = if let Some(Source::List(item)) = source { Some(&**item) } else { None };
+            let item = if let Some(WriterType::List(item)) = source { Some(&**item) } else { None };
             Some(json::map_elements(json, |element| plain(element, item))?)
         }
-        (_, Some(Source::Scalar(_, Encoding::Epoch(_)))) => date(json),
-        (_, Some(Source::Scalar(Type::Binary, _))) => Tagged::Binary.around(json),
-        (Some(b'"'), Some(Source::Scalar(Type::Double, _))) => number(json),
+        (_, Some(WriterType::Scalar(_, Encoding::Epoch(_)))) => date(json),
+        (_, Some(WriterType::Scalar(Type::Binary, _))) => Tagged::Binary.around(json),
+        (Some(b'"'), Some(WriterType::Scalar(Type::Double, _))) => number(json),
         _ => None,
     };
     Ok(rewritten.map_or(json.into(), Cow::Owned))
@@ -177,7 +138,7 @@ fn date(json: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// The text of a document in an envelope.
-pub(super) fn document(string: &[u8]) -> Outcome<Vec<u8>> {
+pub(crate) fn document(string: &[u8]) -> Outcome<Vec<u8>> {
     let text = json::text(string).ok_or_else(|| Fault::new("the document is not valid text"))?;
     Ok(text.as_bytes().to_vec())
 }
@@ -185,8 +146,8 @@ pub(super) fn document(string: &[u8]) -> Outcome<Vec<u8>> {
 /// Whether a flat row and its Kafka key, which has the one member `name`, are a document's.
 pub(crate) fn is_flat_document(row: &Payload<'_>, name: &str, key: &[u8]) -> bool {
     let Ok(members) = Members::of(&row.json) else { return false };
-    let is_untyped = |(_, source): &(String, std::sync::Arc<Source>)| !matches!(**source, Source::Scalar(_, encoding) if !matches!(encoding, Encoding::Plain | Encoding::Epoch(_)));
-    let is_of_no_table = |schema: &Source| matches!(schema, Source::Struct(row) if !row.is_relational && row.list.iter().all(is_untyped));
+    let is_untyped = |(_, source): &(String, std::sync::Arc<WriterType>)| !matches!(**source, WriterType::Scalar(_, encoding) if !matches!(encoding, Encoding::Plain | Encoding::Epoch(_)));
+    let is_of_no_table = |schema: &WriterType| matches!(schema, WriterType::Struct(row) if !row.is_relational && row.list.iter().all(is_untyped));
     members.raw(ID).is_some()
         && match name {
             KEY_ID => members.raw(KEY_ID) != Some(key),

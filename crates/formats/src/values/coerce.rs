@@ -4,12 +4,12 @@ use std::fmt::{self, Display};
 
 use jiter::{Jiter, Peek};
 
-use super::encoding::{Dialect, Encoding, is_past_any_decimal};
+use super::encoding::{Dialect, Encoding};
 use super::number::Digits;
 use super::time::{self, DAY, FIRST_DAY, FIRST_INSTANT, LAST_DAY, LAST_INSTANT, Micros, Unit};
 use crate::fault::{Fault, Outcome, excerpt};
 use crate::json;
-use crate::shape::Type;
+use crate::types::Type;
 
 /// It is passed by reference: copying one that was just built stalls the processor.
 pub(crate) enum Scalar<'a> {
@@ -34,7 +34,7 @@ impl<'a> Scalar<'a> {
     }
 
     #[inline]
-    pub(super) fn as_written(&self) -> &'a [u8] {
+    pub(crate) fn as_written(&self) -> &'a [u8] {
         match *self {
             Self::Boolean(true) => b"true",
             Self::Boolean(false) => b"false",
@@ -60,7 +60,7 @@ impl Display for Scalar<'_> {
 }
 
 /// What the rules need to know about a column.
-pub(super) struct Target {
+pub(crate) struct Target {
     pub kind: Type,
     pub encoding: Encoding,
     /// Rounding a key would merge two rows.
@@ -84,7 +84,7 @@ impl Target {
     }
 }
 
-pub(super) fn is_non_finite(text: &str) -> bool {
+pub(crate) fn is_non_finite(text: &str) -> bool {
     let word = text.trim_start_matches(['-', '+']);
     ["nan", "inf", "infinity", "positive_infinity", "negative_infinity"]
         .iter()
@@ -92,7 +92,7 @@ pub(super) fn is_non_finite(text: &str) -> bool {
 }
 
 #[inline]
-pub(super) fn boolean(scalar: &Scalar<'_>, target: &Target) -> Outcome<bool> {
+pub(crate) fn boolean(scalar: &Scalar<'_>, target: &Target) -> Outcome<bool> {
     if let Scalar::Boolean(value) = *scalar {
         return Ok(value);
     }
@@ -104,7 +104,7 @@ pub(super) fn boolean(scalar: &Scalar<'_>, target: &Target) -> Outcome<bool> {
 }
 
 #[inline]
-pub(super) fn integer<T>(scalar: &Scalar<'_>, target: &Target) -> Outcome<T>
+pub(crate) fn integer<T>(scalar: &Scalar<'_>, target: &Target) -> Outcome<T>
 where
     T: lexical_core::FromLexical + TryFrom<i128>,
 {
@@ -121,7 +121,7 @@ where
 }
 
 #[inline]
-pub(super) fn float<T>(scalar: &Scalar<'_>, target: &Target) -> Outcome<T>
+pub(crate) fn float<T>(scalar: &Scalar<'_>, target: &Target) -> Outcome<T>
 where
     T: lexical_core::FromLexical + Into<f64> + Copy,
 {
@@ -137,7 +137,7 @@ where
     Ok(value)
 }
 
-pub(super) fn numeric(scalar: &Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> {
+pub(crate) fn numeric(scalar: &Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> {
     if let Some(digits) = Digits::parse(scalar.trimmed()) {
         return digits.plain().ok_or_else(|| target.refuse(scalar, ": it is out of range"));
     }
@@ -148,7 +148,7 @@ pub(super) fn numeric(scalar: &Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> 
     })
 }
 
-pub(super) fn decimal(
+pub(crate) fn decimal(
     scalar: &Scalar<'_>,
     target: &Target,
     precision: u8,
@@ -167,7 +167,7 @@ pub(super) fn decimal(
     }
 }
 
-pub(super) fn date(scalar: &Scalar<'_>, target: &Target) -> Outcome<i32> {
+pub(crate) fn date(scalar: &Scalar<'_>, target: &Target) -> Outcome<i32> {
     // 4713 BC, where PostgreSQL's calendar starts.
     const EARLIEST: i32 = -2_440_588;
     const LATEST: i32 = 95_000_000;
@@ -192,7 +192,7 @@ pub(super) fn date(scalar: &Scalar<'_>, target: &Target) -> Outcome<i32> {
 const NEEDS_PRECISION: &str = ": a number needs its unit. Declare the precision that the column has \
     in the database, such as (0) or (6), or set `timestamp_unit` to s, ms, us or ns";
 
-pub(super) fn time(scalar: &Scalar<'_>, target: &Target) -> Outcome<i64> {
+pub(crate) fn time(scalar: &Scalar<'_>, target: &Target) -> Outcome<i64> {
     let counted = || match target.encoding {
         Encoding::TimeOfDay(unit) => unit.micros(scalar.trimmed()),
         _ => None,
@@ -216,7 +216,7 @@ pub(super) fn time(scalar: &Scalar<'_>, target: &Target) -> Outcome<i64> {
 }
 
 #[inline]
-pub(super) fn timestamp(scalar: &Scalar<'_>, target: &Target) -> Outcome<i64> {
+pub(crate) fn timestamp(scalar: &Scalar<'_>, target: &Target) -> Outcome<i64> {
     let micros = match scalar {
         Scalar::Text(_) if let Some(micros) = time::parse_timestamp(scalar.trimmed()) => micros,
         _ => counted_timestamp(scalar, target)?,
@@ -278,13 +278,13 @@ fn counted_timestamp(scalar: &Scalar<'_>, target: &Target) -> Outcome<Micros> {
     }
 }
 
-pub(super) fn uuid(scalar: &Scalar<'_>, target: &Target) -> Outcome<[u8; 16]> {
+pub(crate) fn uuid(scalar: &Scalar<'_>, target: &Target) -> Outcome<[u8; 16]> {
     let parsed = uuid::Uuid::try_parse_ascii(scalar.trimmed()).map(uuid::Uuid::into_bytes).ok();
     let from_bytes = || binary(scalar, target).ok()?.try_into().ok();
     parsed.or_else(from_bytes).ok_or_else(|| target.refuse(scalar, ""))
 }
 
-pub(super) fn binary(scalar: &Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> {
+pub(crate) fn binary(scalar: &Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> {
     let bytes = match (scalar, target.encoding) {
         (Scalar::Text(text), Encoding::Latin1) => {
             text.chars().map(|character| u8::try_from(character).ok()).collect()
@@ -295,4 +295,12 @@ pub(super) fn binary(scalar: &Scalar<'_>, target: &Target) -> Outcome<Vec<u8>> {
         _ => None,
     };
     bytes.ok_or_else(|| target.refuse(scalar, ": expected base64"))
+}
+
+/// Whether no Iceberg decimal of any precision could hold the number.
+fn is_past_any_decimal(text: &[u8]) -> bool {
+    match Digits::parse(text) {
+        Some(digits) => digits.written() > 38,
+        None => str::from_utf8(text).is_ok_and(is_non_finite),
+    }
 }

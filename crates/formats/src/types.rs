@@ -1,17 +1,12 @@
-//! The columns and key of a source, as far as they are known.
+//! Columns and their types, which are Iceberg's.
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
-use frazil_base::stored::Stored;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use frazil_base::{Error, Result};
 use serde::{Deserialize, Serialize};
-
-use crate::json::same_name;
-use crate::profile::Profile;
-use crate::schema;
 
 /// Field metadata that holds the `p` of a declared `TIMESTAMP(p)` or `TIME(p)`, or the scale of a
 /// `NUMERIC`. That of an array is for its elements.
@@ -24,71 +19,6 @@ const NUMERIC: (&str, &str) = ("doc", "numeric");
 
 /// Below this depth, values are kept as JSON text. Deeper schemas overflow other tools' parsers.
 pub(crate) const MAX_COLUMN_DEPTH: usize = 16;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
-    pub(crate) columns: Vec<Column>,
-    pub(crate) key: Vec<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) profile: Profile,
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-impl Stored for Shape {
-    const NAME: &'static str = "shape of a source";
-    const FORMAT: u32 = 2;
-
-    /// Format 1 gave an inferred field one more column for each new type of value.
-    fn migrated(mut self, _: u32) -> Self {
-        crate::evolve::join_columns_of_a_field(&mut self.columns);
-        self
-    }
-}
-
-impl Shape {
-    /// Every field is nullable, since a delete holds only its key.
-    pub fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(arrow_fields(&self.columns)))
-    }
-
-    /// Column names. Empty where no key is known.
-    pub fn key(&self) -> &[String] {
-        &self.key
-    }
-
-    /// What a column holds in the rows from before the source had it, as text.
-    pub fn default_of(&self, name: &str) -> Option<&str> {
-        self.column(name)?.default.as_deref()
-    }
-
-    pub fn is_declared(&self, name: &str) -> bool {
-        self.column(name).is_some_and(|column| column.origin == Origin::Declared)
-    }
-
-    /// Whether the records chose the column's type, and so may choose a wider one.
-    pub fn follows_records(&self, name: &str) -> bool {
-        fn follows(column: &Column) -> bool {
-            column.origin != Origin::Declared || column.kind.columns().iter().any(follows)
-        }
-        self.column(name).is_some_and(follows)
-    }
-
-    pub(crate) fn column(&self, name: &str) -> Option<&Column> {
-        self.columns.iter().find(|column| column.name == name)
-    }
-
-    pub(crate) fn column_of(&self, field: &str) -> Option<&Column> {
-        let exact = self.columns.iter().find(|column| column.field == field);
-        exact.or_else(|| self.columns.iter().find(|column| same_name(&column.field, field)))
-    }
-
-    pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
-        self.key.iter().filter_map(|name| self.columns.iter().find(|column| column.name == *name))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Column {
@@ -301,12 +231,6 @@ impl Type {
             Self::List(inner) | Self::Map(_, inner) => inner.columns_mut(),
             _ => None,
         }
-    }
-
-    /// Whether this is a struct with a field for each branch that the union had when it was made.
-    pub fn spells_out(&self, union: &schema::Fields) -> bool {
-        let is_branch = |column: &Column| union.list.iter().any(|(name, _)| *name == column.field);
-        matches!(self, Self::Struct(columns) if columns.iter().any(is_branch))
     }
 
     pub fn nested_columns(&self) -> usize {

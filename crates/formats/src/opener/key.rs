@@ -2,26 +2,16 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::Opener;
 use super::schemas::{Part, Side};
-use super::{Opener, Payload, wrap_raw};
-use crate::Record;
-use crate::envelope::mongo;
 use crate::fault::{Fault, Outcome};
-use crate::json::{self, Members, Writer};
-use crate::schema::Source;
+use crate::json::{self, Members, Writer, wrap_raw};
+use crate::payload::Payload;
+use crate::profile::IntegerKeys;
+use crate::schema::WriterType;
 use crate::settings::Syntax;
-use crate::shape::{Shape, Type};
-
-/// How a producer writes a key that is one integer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum IntegerKeys {
-    /// Big-endian, as Kafka's own serializers do.
-    Binary,
-    Printed,
-}
+use crate::types::Type;
+use crate::{Record, Shape, mongo};
 
 impl Opener<'_> {
     /// `None` if there is no key, or it is a lone value and the shape has no lone key column.
@@ -104,7 +94,7 @@ impl Opener<'_> {
             (Some(key), _) if json::is_object(&key.json) => self.with_prefix(key).map(Some),
             (Some(key), Some((field, _))) => {
                 let wrap = |schema| {
-                    Arc::new(Source::Struct([(field.to_owned(), schema)].into_iter().collect()))
+                    Arc::new(WriterType::Struct([(field.to_owned(), schema)].into_iter().collect()))
                 };
                 let json = Writer::object_of([(field, &*key.json)]).into();
                 Ok(Some(Payload { json, schema: key.schema.map(wrap), ..key }))
@@ -159,7 +149,8 @@ impl Opener<'_> {
             members.iter().map(|(name, value)| (format!("{prefix}{name}"), *value)).collect();
         let json =
             Writer::object_of(renamed.iter().map(|(name, value)| (name.as_str(), *value))).into();
-        let renamed = |schema: &Arc<Source>| schema.renamed(|name| Some(format!("{prefix}{name}")));
+        let renamed =
+            |schema: &Arc<WriterType>| schema.renamed(|name| Some(format!("{prefix}{name}")));
         let schema = key.schema.as_ref().map(|schema| renamed(schema).into());
         Ok(Payload { json, schema, is_complete: key.is_complete })
     }

@@ -1,11 +1,10 @@
 //! Sorts scalars by which inferred types hold them exactly. Inference and writing share this
 //! table, so a value that inference has made room for always finds its column.
 
-use super::encoding::is_variable_decimal;
+use super::logical::is_variable_decimal;
 use super::number::{Digits, split_digits};
-use super::{Dialect, Scalar};
-use crate::envelope::mongo::Tagged;
-use crate::shape::Type;
+use super::{Dialect, Scalar, Tagged};
+use crate::types::Type;
 
 /// A set of the classes below.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,56 +4,30 @@
 //! parser. It gives up at anything else, faults included, and the record is then read the usual way:
 //! so it never decides that a record is bad, nor why.
 
-use super::{Destination, Object, Pass, Route, START};
-use crate::cells::{Input, Scalar};
+use super::input::Input;
+use super::route::{Routing, START};
+use super::tree::{Pass, StructBuilder};
+use crate::values::Scalar;
 
-/// The first bytes of a name, in a form that is compared without a call.
-#[derive(Clone, Copy)]
-pub(super) struct Head {
-    bytes: u128,
-    mask: u128,
-}
-
-impl Head {
-    pub(super) fn of(name: &[u8]) -> Self {
-        let pack = |byte_at: &dyn Fn(&u8) -> u8| {
-            u128::from_le_bytes(std::array::from_fn(|at| name.get(at).map_or(0, byte_at)))
-        };
-        Self { bytes: pack(&|byte| *byte), mask: pack(&|_| 0xff) }
-    }
-}
-
-impl Route {
-    #[inline]
-    fn starts(&self, text: &[u8]) -> bool {
-        match text.first_chunk() {
-            Some(first) if self.name.len() <= first.len() => {
-                u128::from_le_bytes(*first) & self.head.mask == self.head.bytes
-            }
-            _ => text.starts_with(&self.name),
-        }
-    }
-}
-
-impl Object<'_> {
+impl StructBuilder<'_> {
     /// After `None`, the caller must drop the open row.
     pub(super) fn read_plain(&mut self, json: &[u8]) -> Option<()> {
         let mut rest = json.strip_prefix(b"{\"").filter(|_| is_plain_text(json))?;
         let (mut route, mut element_values) = (START, 0);
         loop {
             (route, rest) = self.next_route(route, rest)?;
-            let column = match self.routes[route].destination {
-                Destination::Column(index) if self.cells[index].len() == self.rows => Some(index),
+            let column = match self.routes[route].routing {
+                Routing::Column(index) if self.builders[index].len() == self.rows => Some(index),
                 _ => None,
             };
             rest = match column {
                 Some(index) if rest.first() == Some(&b'"') && !self.is_placeholder(rest) => {
                     let text = before_quote(rest.get(1..)?)?;
-                    self.cells[index].push_text(text).ok()?;
+                    self.builders[index].push_text(text).ok()?;
                     rest.get(text.len() + 2..)?
                 }
                 Some(index) if let Some(digits) = whole_number(rest) => {
-                    self.cells[index].push(&Scalar::Number(digits)).ok()?;
+                    self.builders[index].push(&Scalar::Number(digits)).ok()?;
                     rest.get(digits.len()..)?
                 }
                 _ => {

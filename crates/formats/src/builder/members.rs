@@ -3,8 +3,6 @@
 //! Each spelling of a name is resolved once. It then remembers which name followed it, so a
 //! producer that keeps its order costs one comparison a member, and no hashing.
 
-mod plain;
-
 use std::collections::BTreeSet;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -13,76 +11,26 @@ use arrow::error::ArrowError;
 use foldhash::HashMap;
 use jiter::Peek;
 
-use self::plain::Head;
-use super::cell::Cells;
-use super::{Habits, Input, Scalar};
-use crate::decoder::Rules;
+use super::input::Input;
+use super::route::{OVERFLOW, Route, Routing, START};
+use super::tree::{ColumnBuilder, Pass, StructBuilder};
 use crate::fault::{Fault, Outcome, excerpt};
-use crate::json;
-use crate::schema::Source;
-use crate::shape::{self, Column, Shape};
+use crate::rules::Rules;
+use crate::schema::WriterType;
+use crate::types::{Column, arrow_fields};
+use crate::values::{Habits, Scalar};
+use crate::{Shape, json};
 
 /// Ids used as names would otherwise grow the routes, and the report, without end.
 const MAX_SPARE_ROUTES: usize = 4096;
 const MAX_IGNORED_NAMES: usize = 100;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pass {
-    Row,
-    /// Fills key columns that have no value yet, and nothing else.
-    Key,
-}
-
-#[derive(Clone, Copy)]
-enum Destination {
-    Column(usize),
-    /// A column whose field has another letter case. The exact spelling wins over it.
-    Loose(usize),
-    /// No column, and worth a report.
-    Unknown,
-    /// No column, on purpose.
-    Hidden,
-}
-
-struct Route {
-    /// As written, escapes included.
-    name: Box<[u8]>,
-    head: Head,
-    destination: Destination,
-    /// The route that came next the last time.
-    next: usize,
-}
-
-impl Route {
-    fn new(name: &[u8], destination: Destination) -> Self {
-        Self { name: name.into(), head: Head::of(name), destination, next: START }
-    }
-}
-
-pub(crate) struct Object<'r> {
-    columns: &'r [Column],
-    cells: Vec<Cells<'r>>,
-    rows: usize,
-    /// The first stands for the start of an object, the second for names past the limit.
-    routes: Vec<Route>,
-    route_by_name: HashMap<Box<[u8]>, usize>,
-    column_by_folded_field: HashMap<String, Vec<usize>>,
-    ignored: BTreeSet<String>,
-    is_top_level: bool,
-    /// The columns of the open row that held Debezium's placeholder.
-    unchanged: Vec<u32>,
-    rules: &'r Rules,
-}
-
-const START: usize = 0;
-const OVERFLOW: usize = 1;
-
-impl<'r> Object<'r> {
+impl<'r> StructBuilder<'r> {
     pub fn top_level(shape: &'r Shape, rules: &'r Rules, rows: usize) -> Self {
         let mut object = Self { is_top_level: true, ..Self::nested(&shape.columns, rules, rows) };
-        for (column, cells) in object.columns.iter().zip(&mut object.cells) {
+        for (column, builder) in object.columns.iter().zip(&mut object.builders) {
             if shape.key.contains(&column.name) {
-                cells.mark_as_key();
+                builder.mark_as_key();
             }
         }
         object
@@ -90,14 +38,14 @@ impl<'r> Object<'r> {
 
     pub(super) fn nested(columns: &'r [Column], rules: &'r Rules, rows: usize) -> Self {
         // No JSON name is a bare backslash, so these two never match.
-        let reserved = || Route::new(b"\\", Destination::Hidden);
+        let reserved = || Route::new(b"\\", Routing::Hidden);
         let mut column_by_folded_field = HashMap::<_, Vec<_>>::default();
         for (index, column) in columns.iter().enumerate() {
             column_by_folded_field.entry(column.field.to_lowercase()).or_default().push(index);
         }
         Self {
             columns,
-            cells: columns.iter().map(|c| Cells::new(&c.kind, c, rules, rows)).collect(),
+            builders: columns.iter().map(|c| ColumnBuilder::new(&c.kind, c, rules, rows)).collect(),
             rows: 0,
             routes: vec![reserved(), reserved()],
             route_by_name: HashMap::default(),
@@ -114,11 +62,11 @@ impl<'r> Object<'r> {
     }
 
     /// Sets the schema of what `pass` reads from now on.
-    pub fn bind(&mut self, source: Option<&Source>, habits: Habits, pass: Pass) {
-        for (column, cells) in self.columns.iter().zip(&mut self.cells) {
-            if pass == Pass::Row || cells.is_key() {
+    pub fn bind(&mut self, source: Option<&WriterType>, habits: Habits, pass: Pass) {
+        for (column, builder) in self.columns.iter().zip(&mut self.builders) {
+            if pass == Pass::Row || builder.is_key() {
                 let field = source.and_then(|source| source.field(&column.field));
-                cells.bind(field.map(AsRef::as_ref), habits);
+                builder.bind(field.map(AsRef::as_ref), habits);
             }
         }
     }
@@ -148,8 +96,8 @@ impl<'r> Object<'r> {
                 false => self.learn(route, written)?,
             };
             let peek = input.parser.peek()?;
-            match (self.routes[route].destination, pass) {
-                (Destination::Column(index), Pass::Row) if self.cells[index].len() == self.rows => {
+            match (self.routes[route].routing, pass) {
+                (Routing::Column(index), Pass::Row) if self.builders[index].len() == self.rows => {
                     self.read_column(index, input, peek)?;
                 }
                 _ => self.read_unusual(route, input, peek, pass)?,
@@ -160,16 +108,23 @@ impl<'r> Object<'r> {
     }
 
     #[inline]
-    fn read_column(&mut self, index: usize, input: &mut Input<'_>, peek: Peek) -> Outcome {
+    pub(super) fn read_column(
+        &mut self,
+        index: usize,
+        input: &mut Input<'_>,
+        peek: Peek,
+    ) -> Outcome {
         if self.is_placeholder(input.rest()) {
             self.mark_unchanged(index);
             return Ok(input.parser.known_skip(peek)?);
         }
-        self.cells[index].read(input, peek).map_err(|fault| fault.within(&self.columns[index].name))
+        self.builders[index]
+            .read(input, peek)
+            .map_err(|fault| fault.within(&self.columns[index].name))
     }
 
     #[inline]
-    fn is_placeholder(&self, json: &[u8]) -> bool {
+    pub(super) fn is_placeholder(&self, json: &[u8]) -> bool {
         let placeholder = self.rules.placeholder.as_ref();
         self.is_top_level && placeholder.is_some_and(|text| text.starts(json))
     }
@@ -178,30 +133,30 @@ impl<'r> Object<'r> {
     pub fn mark_unchanged(&mut self, index: usize) {
         self.displace(index);
         self.unchanged.push(index as u32);
-        self.cells[index].push_null();
+        self.builders[index].push_null();
     }
 
     /// Whether the open row has NULL, or nothing, in a column.
     pub fn lacks_value(&self, index: usize) -> bool {
-        !self.cells[index].has_value_at(self.rows)
+        !self.builders[index].has_value_at(self.rows)
     }
 
     /// Whether the open row has had the column's field.
     pub fn is_filled(&self, index: usize) -> bool {
-        self.cells[index].len() > self.rows
+        self.builders[index].len() > self.rows
     }
 
-    fn read_unusual(
+    pub(super) fn read_unusual(
         &mut self,
         route: usize,
         input: &mut Input<'_>,
         peek: Peek,
         pass: Pass,
     ) -> Outcome {
-        use Destination::{Column, Hidden, Loose, Unknown};
-        match (self.routes[route].destination, pass) {
+        use Routing::{Column, Hidden, Loose, Unknown};
+        match (self.routes[route].routing, pass) {
             (Column(index) | Loose(index), Pass::Key) if self.lacks_key_at(index) => {
-                self.cells[index].truncate(self.rows);
+                self.builders[index].truncate(self.rows);
                 self.unchanged.retain(|unchanged| *unchanged as usize != index);
                 self.read_column(index, input, peek)
             }
@@ -219,15 +174,15 @@ impl<'r> Object<'r> {
     }
 
     fn lacks_key_at(&self, index: usize) -> bool {
-        self.cells[index].is_key() && !self.cells[index].has_value_at(self.rows)
+        self.builders[index].is_key() && !self.builders[index].has_value_at(self.rows)
     }
 
     /// Makes room for a repeated name. The last value wins, as in most JSON libraries.
     fn displace(&mut self, index: usize) {
-        if self.cells[index].len() > self.rows {
-            self.cells[index].truncate(self.rows);
+        if self.builders[index].len() > self.rows {
+            self.builders[index].truncate(self.rows);
             self.unchanged.retain(|unchanged| *unchanged as usize != index);
-            let is_loose = |r: &Route| matches!(r.destination, Destination::Loose(i) if i == index);
+            let is_loose = |r: &Route| matches!(r.routing, Routing::Loose(i) if i == index);
             if let Some(route) = self.routes.iter().rposition(is_loose) {
                 self.report(route);
             }
@@ -259,7 +214,7 @@ impl<'r> Object<'r> {
 
     /// Finds or makes the route for a name, and expects it after `previous` from now on.
     #[inline(never)]
-    fn learn(&mut self, previous: usize, written: &[u8]) -> Outcome<usize> {
+    pub(super) fn learn(&mut self, previous: usize, written: &[u8]) -> Outcome<usize> {
         let route = match self.route_by_name.get(written) {
             Some(route) => *route,
             None => self.add_route(written)?,
@@ -269,8 +224,8 @@ impl<'r> Object<'r> {
     }
 
     fn add_route(&mut self, written: &[u8]) -> Outcome<usize> {
-        let destination = self.resolve(&json::unescape(written)?);
-        let new = Route::new(written, destination);
+        let routing = self.resolve(&json::unescape(written)?);
+        let new = Route::new(written, routing);
         let mut route = self.routes.len();
         if route < self.columns.len() + MAX_SPARE_ROUTES {
             self.route_by_name.insert(written.into(), route);
@@ -279,41 +234,41 @@ impl<'r> Object<'r> {
             route = OVERFLOW;
             self.routes[OVERFLOW] = new;
         }
-        if matches!(destination, Destination::Unknown) && !self.rules.evolves {
+        if matches!(routing, Routing::Unknown) && !self.rules.evolves {
             self.report(route);
         }
         Ok(route)
     }
 
-    fn resolve(&self, name: &str) -> Destination {
+    fn resolve(&self, name: &str) -> Routing {
         if self.is_top_level && self.rules.excluded.has_field(name) {
-            return Destination::Hidden;
+            return Routing::Hidden;
         }
         let candidates = self.column_by_folded_field.get(&name.to_lowercase());
         let candidates = candidates.map(Vec::as_slice).unwrap_or_default();
         let exact = candidates.iter().find(|index| self.columns[**index].field == name);
         match exact.or(candidates.first()) {
-            Some(&index) if exact.is_none() => Destination::Loose(index),
-            Some(&index) => Destination::Column(index),
-            None if self.is_top_level && self.rules.hides(name) => Destination::Hidden,
-            None => Destination::Unknown,
+            Some(&index) if exact.is_none() => Routing::Loose(index),
+            Some(&index) => Routing::Column(index),
+            None if self.is_top_level && self.rules.hides(name) => Routing::Hidden,
+            None => Routing::Unknown,
         }
     }
 
     pub fn lacks_key(&self) -> bool {
-        (0..self.cells.len()).any(|index| self.lacks_key_at(index))
+        (0..self.builders.len()).any(|index| self.lacks_key_at(index))
     }
 
     /// Closes the open row, after checking the columns that `pass` must fill.
     #[inline]
     pub fn finish_row(&mut self, pass: Pass) -> Outcome {
-        for (index, (column, cells)) in self.columns.iter().zip(&mut self.cells).enumerate() {
-            if cells.has_value_at(self.rows) {
+        for (index, (column, builder)) in self.columns.iter().zip(&mut self.builders).enumerate() {
+            if builder.has_value_at(self.rows) {
                 continue;
             }
-            let is_missing = cells.len() == self.rows;
+            let is_missing = builder.len() == self.rows;
             let problem = match pass {
-                _ if cells.is_key() && self.rules.is_keyed => {
+                _ if builder.is_key() && self.rules.is_keyed => {
                     "it is part of the key, and has no value"
                 }
                 Pass::Row if column.required && !self.unchanged.contains(&(index as u32)) => {
@@ -323,12 +278,12 @@ impl<'r> Object<'r> {
                     "it is missing, and `json.fail-on-missing-field` is set"
                 }
                 Pass::Row if is_missing && let Some(default) = &column.default => {
-                    cells.push_plain(&Scalar::Text(default))?;
+                    builder.push_plain(&Scalar::Text(default))?;
                     continue;
                 }
                 _ => {
                     if is_missing {
-                        cells.push_null();
+                        builder.push_null();
                     }
                     continue;
                 }
@@ -341,7 +296,7 @@ impl<'r> Object<'r> {
 
     /// Adds a row of nulls.
     pub fn fill_row(&mut self) {
-        self.cells.iter_mut().for_each(Cells::push_null);
+        self.builders.iter_mut().for_each(ColumnBuilder::push_null);
         self.rows += 1;
     }
 
@@ -357,7 +312,7 @@ impl<'r> Object<'r> {
     pub fn truncate(&mut self, rows: usize) {
         self.rows = self.rows.min(rows);
         self.unchanged.clear();
-        self.cells.iter_mut().for_each(|cells| cells.truncate(rows));
+        self.builders.iter_mut().for_each(|builder| builder.truncate(rows));
     }
 
     pub fn into_batch(self, ignored: &mut BTreeSet<String>) -> Result<RecordBatch, ArrowError> {
@@ -372,9 +327,9 @@ impl<'r> Object<'r> {
         ignored: &mut BTreeSet<String>,
     ) -> Result<(Fields, Vec<ArrayRef>), ArrowError> {
         ignored.extend(self.ignored.iter().map(|name| format!("{prefix}{name}")));
-        let arrays = (self.columns.iter().zip(self.cells))
-            .map(|(column, cells)| cells.finish(&format!("{prefix}{}", column.name), ignored))
+        let arrays = (self.columns.iter().zip(self.builders))
+            .map(|(column, builder)| builder.finish(&format!("{prefix}{}", column.name), ignored))
             .collect::<Result<_, _>>()?;
-        Ok((shape::arrow_fields(self.columns), arrays))
+        Ok((arrow_fields(self.columns), arrays))
     }
 }
