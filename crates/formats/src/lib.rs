@@ -15,6 +15,7 @@ pub mod files;
 mod json;
 mod lambda;
 mod mongo;
+mod name_index;
 mod observe;
 mod opener;
 mod payload;

@@ -9,13 +9,14 @@ use crate::envelope::{Envelopes, Event, Message};
 use crate::exclusions::Spelling;
 use crate::fault::Outcome;
 use crate::json::{self, Members, is_default};
+use crate::name_index::NameIndex;
 use crate::opener::{Opener, Schemas};
 use crate::payload::Payload;
 use crate::profile::{IdKind, kind_of_type, kind_of_value};
 use crate::rules::Rules;
 use crate::schema::WriterType;
 use crate::settings::Tool;
-use crate::types::{Column, Origin, Type};
+use crate::types::{Column, Origin, Type, by_field};
 use crate::values::logical::decimal_handling;
 use crate::values::{DAY, Dialect, Encoding, Unit};
 use crate::{Op, Record, Shape, mongo};
@@ -33,6 +34,7 @@ pub(crate) fn observe(
         rules,
         known,
         shape: known.clone(),
+        by_field: by_field(&known.columns),
         opener: Opener::new(rules, schemas),
         envelopes: Envelopes::new(rules, known),
         spelling: Spelling::new(&rules.excluded, |it| known.profile.met_exclusions.contains(it)),
@@ -55,6 +57,8 @@ struct Observer<'a> {
     rules: &'a Rules,
     known: &'a Shape,
     shape: Shape,
+    /// Of `known` and `shape`, which have the same columns.
+    by_field: NameIndex,
     opener: Opener<'a>,
     envelopes: Envelopes<'a>,
     spelling: Spelling<'a>,
@@ -168,6 +172,7 @@ impl Observer<'_> {
             return;
         }
         let profile = &mut self.shape.profile;
+        let column_of = |field: &str| self.by_field.find(field).map(|at| &self.known.columns[at]);
         let is_same = |(a, b): (&Arc<WriterType>, &Arc<WriterType>)| Arc::ptr_eq(a, b);
         match schema.filter(|_| message.is_complete) {
             Some(_) if schema.zip(self.last_schema.as_ref()).is_some_and(is_same) => {}
@@ -180,10 +185,7 @@ impl Observer<'_> {
                 let unfilled = schema.described().filter(|(name, _, traits)| {
                     (traits.default.is_some() || !traits.is_optional)
                         && profile.fields.is_added(name)
-                        && self
-                            .known
-                            .column_of(name)
-                            .is_some_and(|it| it.origin == Origin::Declared)
+                        && column_of(name).is_some_and(|it| it.origin == Origin::Declared)
                 });
                 profile.doubts.unfilled.extend(unfilled.map(|(name, ..)| name.to_owned()));
             }
@@ -197,22 +199,27 @@ impl Observer<'_> {
         profile.doubts.lacks_schema =
             schema.is_none() && rules.settings.tool == Some(Tool::Debezium);
         let doubts = &mut profile.doubts;
-        doubts.keeps_nulls |= doubts.with_default.iter().any(|name| row.raw(name) == Some(b"null"));
+        doubts.keeps_nulls |=
+            row.0.iter().any(|(name, it)| *it == b"null" && doubts.with_default.contains(&**name));
         if event.op == Op::Update && !doubts.without_placeholder.is_empty() {
             doubts.has_full_identity |= event.old.is_some();
         }
-        let is_long =
-            |name: &str| self.known.column_of(name).is_some_and(|it| it.kind == Type::Long);
+        let is_long = |name: &str| column_of(name).is_some_and(|it| it.kind == Type::Long);
         let negative = row.0.iter().filter(|(name, value)| {
             message.dialect == Dialect::Mysql && value.starts_with(b"-") && is_long(name)
         });
         doubts.negative.extend(negative.map(|(name, _)| name.to_string()));
-        for column in &mut self.shape.columns {
+        let may_show =
+            |it: &Column| matches!(it.kind, Type::Decimal { .. } | Type::Numeric | Type::Time);
+        let members = if self.known.columns.iter().any(may_show) { &row.0[..] } else { &[] };
+        for (name, value) in members {
+            let Some(index) = self.by_field.find(name) else { continue };
+            let column = &mut self.shape.columns[index];
             match (&column.kind, schema) {
                 (Type::Decimal { .. } | Type::Numeric, None)
                     if column.origin == Origin::Declared =>
                 {
-                    let text = row.find(&column.field).filter(|value| value.starts_with(b"\""));
+                    let text = Some(*value).filter(|value| value.starts_with(b"\""));
                     let text = text.and_then(json::text).filter(|text| !text.is_empty());
                     profile.decimals.add(text.as_deref().and_then(decimal_handling));
                 }
@@ -222,8 +229,9 @@ impl Observer<'_> {
                     let is_micros = schema.field(&column.field).is_some_and(|source| {
                         matches!(**source, WriterType::Scalar(_, Encoding::TimeOfDay(Unit::Micros)))
                     });
-                    let micros = row.integer(&column.field).filter(|_| is_micros);
-                    if micros.is_some_and(|micros| !(0..DAY).contains(&micros)) {
+                    let micros =
+                        json::text(value).and_then(|it| it.parse().ok()).filter(|_| is_micros);
+                    if micros.is_some_and(|micros: i64| !(0..DAY).contains(&micros)) {
                         column.kind = Type::Long;
                     }
                 }

@@ -44,6 +44,8 @@ pub(crate) fn decode(
     shape: &Shape,
     records: &[Record],
 ) -> Result<Decoded> {
+    let present = shape.profile.fields.present();
+    let is_expected = |index: &usize| present.find(&shape.columns[*index].field).is_some();
     let mut writer = RowWriter {
         rules,
         shape,
@@ -54,6 +56,7 @@ pub(crate) fn decode(
         changes: Vec::new(),
         bound: (None, Dialect::Standard),
         never_null: Vec::new(),
+        expected: (0..shape.columns.len()).filter(is_expected).collect(),
         wants_survey: false,
         lacked_document: false,
     };
@@ -121,6 +124,8 @@ struct RowWriter<'d> {
     bound: (Option<Arc<WriterType>>, Dialect),
     /// The columns in which a NULL can only be an unchanged value that has no placeholder.
     never_null: Vec<usize>,
+    /// The columns whose fields the source's last row had.
+    expected: Vec<usize>,
     wants_survey: bool,
     lacked_document: bool,
 }
@@ -167,8 +172,7 @@ impl RowWriter<'_> {
         self.bound = (schema.cloned(), dialect);
         let fields = schema.into_iter().flat_map(|schema| schema.described());
         let fields = fields.filter(|(_, it, traits)| !traits.is_optional && it.lacks_placeholder());
-        let place = |name| self.shape.columns.iter().position(|column| column.field == name);
-        self.never_null = fields.filter_map(|(name, ..)| place(name)).collect();
+        self.never_null = fields.filter_map(|(name, ..)| self.rows.column_of(name)).collect();
     }
 
     fn usual_dialect(&self) -> Dialect {
@@ -250,9 +254,7 @@ impl RowWriter<'_> {
 
     fn read_row(&mut self, row: &[u8]) -> Outcome {
         self.rows.read(row, Pass::Row)?;
-        let columns = self.shape.columns.iter().enumerate();
-        let mut missing = columns.filter(|(index, _)| !self.rows.is_filled(*index));
-        self.wants_survey |= missing.any(|(_, it)| self.shape.profile.fields.is_present(&it.field));
+        self.wants_survey |= self.expected.iter().any(|index| !self.rows.is_filled(*index));
         Ok(())
     }
 

@@ -8,6 +8,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use frazil_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::name_index::NameIndex;
+
 /// Field metadata that holds the `p` of a declared `TIMESTAMP(p)` or `TIME(p)`, or the scale of a
 /// `NUMERIC`. That of an array is for its elements.
 pub const PRECISION_KEY: &str = "frazil.precision";
@@ -98,6 +100,10 @@ impl Column {
             )
         })
     }
+}
+
+pub(crate) fn by_field(columns: &[Column]) -> NameIndex {
+    NameIndex::of(columns.iter().map(|column| &column.field))
 }
 
 /// Counts nested columns too.

@@ -17,7 +17,7 @@ use super::tree::{ColumnBuilder, Pass, StructBuilder};
 use crate::fault::{Fault, Outcome, excerpt};
 use crate::rules::Rules;
 use crate::schema::WriterType;
-use crate::types::{Column, arrow_fields};
+use crate::types::{Column, arrow_fields, by_field};
 use crate::values::{Habits, Scalar};
 use crate::{Shape, json};
 
@@ -39,17 +39,13 @@ impl<'r> StructBuilder<'r> {
     pub(super) fn nested(columns: &'r [Column], rules: &'r Rules, rows: usize) -> Self {
         // No JSON name is a bare backslash, so these two never match.
         let reserved = || Route::new(b"\\", Routing::Hidden);
-        let mut column_by_folded_field = HashMap::<_, Vec<_>>::default();
-        for (index, column) in columns.iter().enumerate() {
-            column_by_folded_field.entry(column.field.to_lowercase()).or_default().push(index);
-        }
         Self {
             columns,
             builders: columns.iter().map(|c| ColumnBuilder::new(&c.kind, c, rules, rows)).collect(),
             rows: 0,
             routes: vec![reserved(), reserved()],
             route_by_name: HashMap::default(),
-            column_by_folded_field,
+            column_by_field: by_field(columns),
             ignored: BTreeSet::new(),
             is_top_level: false,
             unchanged: Vec::new(),
@@ -59,6 +55,10 @@ impl<'r> StructBuilder<'r> {
 
     pub fn rows(&self) -> usize {
         self.rows
+    }
+
+    pub fn column_of(&self, field: &str) -> Option<usize> {
+        self.column_by_field.exact(field)
     }
 
     /// Sets the schema of what `pass` reads from now on.
@@ -244,12 +244,9 @@ impl<'r> StructBuilder<'r> {
         if self.is_top_level && self.rules.excluded.has_field(name) {
             return Routing::Hidden;
         }
-        let candidates = self.column_by_folded_field.get(&name.to_lowercase());
-        let candidates = candidates.map(Vec::as_slice).unwrap_or_default();
-        let exact = candidates.iter().find(|index| self.columns[**index].field == name);
-        match exact.or(candidates.first()) {
-            Some(&index) if exact.is_none() => Routing::Loose(index),
-            Some(&index) => Routing::Column(index),
+        match self.column_by_field.find(name) {
+            Some(index) if self.columns[index].field == name => Routing::Column(index),
+            Some(index) => Routing::Loose(index),
             None if self.is_top_level && self.rules.hides(name) => Routing::Hidden,
             None => Routing::Unknown,
         }

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::buffer::{Ends, Values};
 use super::route::Route;
+use crate::name_index::NameIndex;
 use crate::rules::Rules;
 use crate::schema::WriterType;
 use crate::types::{Column, Type};
@@ -27,7 +28,7 @@ pub(crate) struct StructBuilder<'r> {
     /// The first stands for the start of an object, the second for names past the limit.
     pub(super) routes: Vec<Route>,
     pub(super) route_by_name: HashMap<Box<[u8]>, usize>,
-    pub(super) column_by_folded_field: HashMap<String, Vec<usize>>,
+    pub(super) column_by_field: NameIndex,
     pub(super) ignored: BTreeSet<String>,
     pub(super) is_top_level: bool,
     /// The columns of the open row that held Debezium's placeholder.

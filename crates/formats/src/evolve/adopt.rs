@@ -1,24 +1,22 @@
 //! Adds and widens columns to follow a writer's schema.
 
-use std::sync::Arc;
-
 use frazil_base::{Error, Result};
 
 use super::names::Names;
 use crate::Shape;
 use crate::builder::value_as_text;
 use crate::fault::excerpt;
-use crate::json::same_name;
 use crate::rules::Rules;
-use crate::schema::WriterType;
+use crate::schema::{Fields, WriterType};
 use crate::settings::Tool;
-use crate::types::{Column, MAX_COLUMN_DEPTH, Origin, Type, count_columns};
+use crate::types::{Column, MAX_COLUMN_DEPTH, Origin, Type, by_field, count_columns};
 use crate::values::Encoding;
 
 pub(super) fn adopt(rules: &Rules, shape: &mut Shape, schema: &WriterType) -> Result<()> {
     let (columns, before) = (count_columns(&shape.columns), shape.columns.len());
     let room = rules.settings.max_columns.saturating_sub(columns);
-    Adopter { rules, room, path: Vec::new() }.fields(&mut shape.columns, schema.fields(), 0)?;
+    let WriterType::Struct(fields) = schema else { return Ok(()) };
+    Adopter { rules, room, path: Vec::new() }.fields(&mut shape.columns, fields, 0)?;
     let (known, new) = shape.columns.split_at(before);
     let has_older_rows = known.iter().any(|column| column.origin == Origin::Schema)
         || new.iter().any(|column| shape.profile.fields.is_added(&column.field));
@@ -32,9 +30,10 @@ pub(super) fn adopt(rules: &Rules, shape: &mut Shape, schema: &WriterType) -> Re
 fn give_defaults(rules: &Rules, shape: &mut Shape, first_new: usize, schema: &WriterType) {
     let replacements = shape.replacements();
     let (doubts, history) = (&mut shape.profile.doubts, &mut shape.profile.fields);
-    for column in &mut shape.columns[first_new..] {
-        let described = schema.described().find(|(name, ..)| *name == column.field);
-        let Some((_, source, traits)) = described else { continue };
+    let new = &mut shape.columns[first_new..];
+    let fields = by_field(new);
+    for (name, source, traits) in schema.described() {
+        let Some(column) = fields.exact(name).map(|index| &mut new[index]) else { continue };
         let default = traits.default.as_ref().map(String::as_bytes);
         let default = default.and_then(|json| value_as_text(json, source, column, rules));
         // For a function, such as now(), Debezium gives the type's zero.
@@ -68,19 +67,13 @@ struct Adopter<'a> {
 }
 
 impl Adopter<'_> {
-    fn fields(
-        &mut self,
-        columns: &mut Vec<Column>,
-        fields: &[(String, Arc<WriterType>)],
-        depth: usize,
-    ) -> Result<()> {
-        let mut names = None;
-        for (field, source) in fields {
-            let is_free = |column: &Column| !fields.iter().any(|(name, _)| *name == column.field);
-            let exact = columns.iter().position(|column| column.field == *field);
-            let loose = || columns.iter().position(|c| same_name(&c.field, field) && is_free(c));
+    fn fields(&mut self, columns: &mut Vec<Column>, schema: &Fields, depth: usize) -> Result<()> {
+        let (mut known, mut names) = (by_field(columns), None);
+        for (field, source) in &schema.list {
+            let is_free = |index: &usize| schema.names().exact(&columns[*index].field).is_none();
+            let index = known.exact(field).or_else(|| known.loose(field).find(is_free));
             self.path.push(excerpt(field));
-            if let Some(index) = exact.or_else(loose) {
+            if let Some(index) = index {
                 let Column { kind, origin, .. } = &mut columns[index];
                 if awaits(kind, source)
                     && let Some(stated) = self.new_type(source, depth + 1)?
@@ -93,6 +86,7 @@ impl Adopter<'_> {
                 self.room = self.room.checked_sub(1).ok_or_else(|| self.no_room())?;
                 if let Some(kind) = self.new_type(source, depth + 1)? {
                     let names = names.get_or_insert_with(|| Names::new(columns, depth == 0));
+                    known.insert(field, columns.len());
                     columns.push(Column::new(names.claim(field), field, kind, Origin::Schema));
                 }
             }
@@ -119,7 +113,7 @@ impl Adopter<'_> {
             _ if is_kept_as_text(source, depth) => Some(Type::String),
             WriterType::Struct(fields) => {
                 let mut columns = Vec::new();
-                self.fields(&mut columns, &fields.list, depth)?;
+                self.fields(&mut columns, fields, depth)?;
                 (!columns.is_empty()).then_some(Type::Struct(columns))
             }
             WriterType::List(item) => self.new_type(item, depth + 1)?.map(|t| Type::List(t.into())),
@@ -146,7 +140,7 @@ impl Adopter<'_> {
                 branches.into_iter().try_for_each(|branch| self.follow(kind, origin, branch, depth))
             }
             (Type::Struct(columns), WriterType::Struct(fields)) => {
-                self.fields(columns, &fields.list, depth)
+                self.fields(columns, fields, depth)
             }
             (Type::List(kind), WriterType::List(source))
             | (Type::Map(_, kind), WriterType::Map(_, source)) => {

@@ -5,9 +5,8 @@
 
 use super::names::Names;
 use super::survey::{ObjectTypes, ValueTypes};
-use crate::json::same_name;
 use crate::rules::Rules;
-use crate::types::{Column, Origin, Type, count_columns};
+use crate::types::{Column, Origin, Type, by_field, count_columns};
 use crate::values::Classes;
 
 /// A field that finds no room is left for the decoder to refuse.
@@ -60,13 +59,11 @@ impl Fitter<'_> {
         object: &ObjectTypes,
         is_top_level: bool,
     ) -> bool {
-        let (mut names, mut all_fit) = (None, true);
+        let (mut fields, mut names, mut all_fit) = (by_field(columns), None, true);
         for member in object.members_with_values() {
             let forms = Forms::of(&member.types);
-            let loose = || columns.iter().position(|c| same_name(&c.field, &member.name));
-            let known = (columns.iter().position(|column| column.field == member.name))
-                .or_else(|| loose().filter(|_| !object.clashes(member)));
-            if let Some(index) = known {
+            let loose = || fields.loose(&member.name).next().filter(|_| !object.clashes(member));
+            if let Some(index) = fields.exact(&member.name).or_else(loose) {
                 let column = &mut columns[index];
                 let (is_inferred, is_small) =
                     (self.rules.infers(column, &column.kind), column.is_small);
@@ -81,6 +78,7 @@ impl Fitter<'_> {
                     .get_or_insert_with(|| Names::new(columns, is_top_level))
                     .claim(&member.name);
                 let column = Column::new(name, &member.name, kind, Origin::Inferred);
+                fields.insert(&member.name, columns.len());
                 columns.push(Column { is_small: !forms.has_large_integer(), ..column });
             }
         }
@@ -120,9 +118,8 @@ impl Fitter<'_> {
     }
 
     fn nested(&mut self, columns: &mut Vec<Column>, object: &ObjectTypes) -> bool {
-        let is_new = |name: &str| !columns.iter().any(|column| same_name(&column.field, name));
-        let new = object.members_with_values().filter(|member| is_new(&member.name));
-        let new = new.take(self.max_nested_fields + 1).count();
+        let fields = by_field(columns);
+        let new = object.members_with_values().filter(|it| fields.find(&it.name).is_none()).count();
         let is_tame =
             !object.overflowed && (new == 0 || columns.len() + new <= self.max_nested_fields);
         is_tame && self.members(columns, object, false)

@@ -18,7 +18,8 @@ use self::key::Keys;
 use self::survey::Survey;
 use crate::envelope::{Envelopes, Message};
 use crate::fault::Outcome;
-use crate::json::{Members, same_name};
+use crate::json::Members;
+use crate::name_index::NameIndex;
 use crate::opener::{Opener, Schemas};
 use crate::payload::Payload;
 use crate::rules::Rules;
@@ -40,10 +41,10 @@ pub(crate) fn with_declared(rules: &Rules, known: &Shape) -> Shape {
 
 fn overlay(declared: &[Column], known: &[Column]) -> Vec<Column> {
     let mut columns = declared.to_vec();
+    let names = NameIndex::of(declared.iter().map(|column| &column.name));
     for old in known {
-        match columns[..declared.len()].iter_mut().find(|column| same_name(&column.name, &old.name))
-        {
-            Some(column) => overlay_nested(&mut column.kind, &old.kind),
+        match names.loose(&old.name).next() {
+            Some(index) => overlay_nested(&mut columns[index].kind, &old.kind),
             None if old.origin == Origin::Declared => {
                 columns.push(Column { origin: Origin::Schema, required: false, ..old.clone() });
             }

@@ -5,6 +5,7 @@ use jiter::{Jiter, Peek};
 
 use crate::fault::{Fault, Outcome};
 use crate::json;
+use crate::name_index::folded;
 use crate::rules::Rules;
 use crate::types::MAX_COLUMN_DEPTH;
 use crate::values::{Classes, Dialect, Scalar};
@@ -174,7 +175,7 @@ impl Walker<'_> {
             types: ValueTypes::default(),
             written: written.into(),
             is_hidden: depth == 0 && self.rules.hides(&name),
-            family: *types.by_folded_name.entry(name.to_lowercase()).or_insert(index),
+            family: *types.by_folded_name.entry(folded(&name)).or_insert(index),
             last: (0, index),
             family_clashes: false,
             name,

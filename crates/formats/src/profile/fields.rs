@@ -3,11 +3,12 @@
 //! A rename and a drop with an add look alike in the records. Only a person can tell which it was,
 //! and the answer then also applies to the older records that are still to come.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::{is_default, same_name};
+use crate::json::is_default;
+use crate::name_index::NameIndex;
 use crate::schema::WriterType;
 use crate::types::Type;
 
@@ -19,7 +20,7 @@ pub(crate) struct FieldHistory {
     #[serde(skip_serializing_if = "is_default")]
     gone: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
-    added: Vec<String>,
+    added: BTreeSet<String>,
     /// Not yet answered.
     #[serde(skip_serializing_if = "is_default")]
     pub open: Vec<Replacement>,
@@ -90,33 +91,31 @@ impl FieldHistory {
 
     /// Whether there were rows before the field came.
     pub fn is_added(&self, field: &str) -> bool {
-        self.added.iter().any(|name| name == field)
+        self.added.contains(field)
     }
 
-    pub fn is_present(&self, field: &str) -> bool {
-        self.present.iter().any(|(name, _)| same_name(name, field))
+    pub fn present(&self) -> NameIndex {
+        NameIndex::of(self.present.iter().map(|(name, _)| name))
     }
 
-    pub fn has_kind(&self, field: &str, kind: &str) -> bool {
-        self.present.iter().any(|(name, its)| name == field && its.as_deref() == Some(kind))
+    pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &String> {
+        self.present.iter().filter(move |(_, its)| its.as_deref() == Some(kind)).map(|it| &it.0)
     }
 
     /// Takes the fields of a whole row. Without a schema kinds say little, so there a field must
     /// also stand where the other stood.
     pub fn add(&mut self, mut row: Vec<Field>, has_schema: bool) {
-        let has =
-            |fields: &[Field], name: &str| fields.iter().position(|it| same_name(&it.0, name));
         for (place, (name, kind)) in row.iter_mut().enumerate() {
             let known = self.present.get(place).filter(|known| known.0 == *name);
             *kind = known.and_then(|known| known.1.clone()).filter(|_| !has_schema).or(kind.take());
         }
         if row.iter().map(|it| &it.0).ne(self.present.iter().map(|it| &it.0)) {
-            let is_new = |name: &str| {
-                has(&self.present, name).is_none()
-                    && !self.gone.iter().any(|it| same_name(it, name))
-            };
+            let (present, gone) = (self.present(), NameIndex::of(&self.gone));
+            let is_new = |name: &str| present.find(name).or(gone.find(name)).is_none();
+            let names = NameIndex::of(row.iter().map(|(name, _)| name));
+            let has = |name: &str| names.find(name).is_some();
             let came: Vec<_> = row.iter().enumerate().filter(|(_, it)| is_new(&it.0)).collect();
-            let went = self.present.iter().enumerate().filter(|(_, it)| has(&row, &it.0).is_none());
+            let went = self.present.iter().enumerate().filter(|(_, it)| !has(&it.0));
             for (place, (gone, kind)) in went {
                 let may_be_it = |(at, (_, its)): &&(usize, &Field)| {
                     (kind.is_none() || its.is_none() || kind == its) && (has_schema || *at == place)
@@ -127,12 +126,12 @@ impl FieldHistory {
             }
             let added = came.iter().filter(|_| !self.present.is_empty());
             self.added.extend(added.map(|(_, (name, _))| name.clone()));
-            self.gone.retain(|name| has(&row, name).is_none());
+            self.gone.retain(|name| !has(name));
             self.gone.sort();
             // Another partition may show the rows between an add and a drop.
             self.open.retain_mut(|question| {
-                let has_old = has(&row, &question.gone).is_some();
-                question.by.retain(|new| !has_old || has(&row, new).is_none());
+                let has_old = has(&question.gone);
+                question.by.retain(|new| !has_old || !has(new));
                 !question.by.is_empty()
             });
         }

@@ -106,8 +106,10 @@ fn combine(mut parts: Vec<Arc<WriterType>>) -> Arc<WriterType> {
         return WriterType::Any.into();
     }
     let mut fields: Vec<(String, Arc<WriterType>)> = Vec::new();
+    let mut places = BTreeMap::new();
     for (name, source) in parts.iter().flat_map(|part| part.fields()) {
-        match fields.iter_mut().find(|(known, _)| known == name) {
+        let place = *places.entry(name).or_insert(fields.len());
+        match fields.get_mut(place) {
             Some((_, known)) => match (&**known, &**source) {
                 (WriterType::Scalar(left, _), WriterType::Scalar(right, _)) if left == right => {}
                 _ => *known = WriterType::Any.into(),

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use frazil_base::{Error, Result};
 
 use self::output::Output;
-use self::writer_type::{Fields, MAX_DEPTH, Traits};
-pub(crate) use self::writer_type::{SchemaText, WriterType, syntax_in_registry};
+pub(crate) use self::writer_type::{Fields, SchemaText, WriterType, syntax_in_registry};
+use self::writer_type::{MAX_DEPTH, Traits};
 use crate::settings::Syntax;
 
 pub(crate) enum WriterSchema {

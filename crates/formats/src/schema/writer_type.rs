@@ -1,12 +1,12 @@
 //! What a writer's schema says, in whichever language it was written.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use frazil_base::{Error, Result};
 
 use crate::fault::excerpt;
-use crate::json::same_name;
+use crate::name_index::NameIndex;
 use crate::settings::Syntax;
 use crate::types::{Column, Type};
 use crate::values::Encoding;
@@ -34,6 +34,7 @@ pub(crate) struct Fields {
     pub traits: Vec<Traits>,
     /// Whether Debezium named it as the row of a relational table.
     pub is_relational: bool,
+    pub(super) names: OnceLock<NameIndex>,
 }
 
 /// What Debezium says of a column besides its type.
@@ -53,9 +54,13 @@ impl FromIterator<(String, Arc<WriterType>)> for Fields {
 }
 
 impl Fields {
+    pub fn names(&self) -> &NameIndex {
+        self.names.get_or_init(|| NameIndex::of(self.list.iter().map(|(name, _)| name)))
+    }
+
     /// Whether `kind` is a struct with a field for each branch that this union had when it was made.
     pub fn is_spelt_out_by(&self, kind: &Type) -> bool {
-        let is_branch = |column: &Column| self.list.iter().any(|(name, _)| *name == column.field);
+        let is_branch = |column: &Column| self.names().exact(&column.field).is_some();
         matches!(kind, Type::Struct(columns) if columns.iter().any(is_branch))
     }
 }
@@ -103,10 +108,8 @@ impl WriterType {
 
     /// Takes another letter case if it must.
     pub fn field(&self, name: &str) -> Option<&Arc<WriterType>> {
-        let exact = self.fields().iter().find(|(field, _)| field == name);
-        let found =
-            exact.or_else(|| self.fields().iter().find(|(field, _)| same_name(field, name)));
-        found.map(|(_, source)| source)
+        let Self::Struct(fields) = self else { return None };
+        fields.names().find(name).map(|index| &fields.list[index].1)
     }
 }
 

@@ -3,22 +3,27 @@
 use std::collections::BTreeSet;
 
 use super::Shape;
-use crate::types::{Column, Origin, Type};
+use crate::types::{Column, Origin, Type, by_field};
+
+const MAX_NAMED: usize = 100;
 
 impl Shape {
     /// What may be wrong, each with its remedy.
     pub fn doubts(&self) -> Vec<String> {
         let doubts = &self.profile.doubts;
+        let by_field = by_field(&self.columns);
+        let column_of = |field: &String| by_field.find(field).map(|index| &self.columns[index]);
         let say = |fields: &BTreeSet<String>, applies: bool, problem: &str| {
-            let columns = fields.iter().filter_map(|field| self.column_of(field));
-            let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
+            let mut names = Vec::from_iter(fields.iter().filter_map(column_of).map(|it| &*it.name));
+            let more = format!("and {} more", names.len().saturating_sub(MAX_NAMED));
+            if names.len() > MAX_NAMED {
+                names.splice(MAX_NAMED.., [&*more]);
+            }
             (applies && !names.is_empty()).then(|| format!("In {}, {problem}", names.join(", ")))
         };
-        let mut negative = doubts.negative.clone();
-        negative.retain(|field| {
-            let is_time = self.profile.fields.has_kind(field, "time");
-            !is_time && self.column_of(field).is_some_and(|it| it.origin != Origin::Declared)
-        });
+        let mut negative =
+            &doubts.negative - &self.profile.fields.of_kind("time").cloned().collect();
+        negative.retain(|field| column_of(field).is_some_and(|it| it.origin != Origin::Declared));
         let may_be_encoded = |it: &&Column| {
             it.origin == Origin::Inferred && matches!(it.kind, Type::Long | Type::String)
         };

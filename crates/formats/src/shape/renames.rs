@@ -49,7 +49,7 @@ impl Shape {
         {
             history.answer(&question.gone, &question.by[0], false);
         }
-        match history.is_present(&field) {
+        match history.present().find(&field).is_some() {
             // It comes back, and its old rows did not hold the default.
             true => self
                 .columns

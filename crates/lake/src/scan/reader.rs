@@ -213,7 +213,7 @@ impl OpenFile {
 
     fn projection(&self, wanted: &[NestedFieldRef]) -> ProjectionMask {
         let (stored, fills) = (self.footer.schema().fields(), self.fills(wanted));
-        let roots = wanted.iter().filter_map(|field| Matching::Id.find(stored, field));
+        let roots = Matching::Id.places(stored, wanted).into_iter().flatten();
         let roots = roots.chain(fills.iter().flat_map(|(_, fill)| fill.sources(stored)));
         ProjectionMask::roots(self.footer.parquet_schema(), roots)
     }

@@ -89,8 +89,10 @@ impl Altering {
         self.fields.iter().filter(|it| is_dropped(it)).try_for_each(|it| self.check_free(it))?;
         self.fields.retain(|field| !is_dropped(field));
         if alteration.reorders {
-            let place = |name: &str| alteration.columns.find(name).map_or(usize::MAX, |it| it.0);
-            self.fields.sort_by_cached_key(|field| place(&field.name));
+            let places =
+                BTreeMap::from_iter(alteration.columns.iter().map(|it| it.name()).zip(0..));
+            self.fields
+                .sort_by_cached_key(|it| places.get(&it.name).copied().unwrap_or(usize::MAX));
         }
         Ok(())
     }

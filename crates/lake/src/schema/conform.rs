@@ -1,5 +1,7 @@
 //! Gives arrays the exact types of a table's columns. A value that does not fit is an error.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -9,7 +11,7 @@ use arrow::array::{
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields};
 use frazil_base::{Context, Error, Result};
-use iceberg::spec::{NestedField, NestedFieldRef, Schema, Type};
+use iceberg::spec::{NestedFieldRef, Schema, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::convert::without_values;
@@ -23,13 +25,24 @@ pub(crate) enum Matching {
 }
 
 impl Matching {
-    pub(crate) fn find(self, among: &Fields, wanted: &NestedField) -> Option<usize> {
-        if matches!(self, Self::Id) && among.iter().any(|field| field_id(field).is_some()) {
-            return among.iter().position(|field| field_id(field) == Some(wanted.id));
+    /// For each of `wanted`, its place in `among`.
+    pub(crate) fn places(self, among: &Fields, wanted: &[NestedFieldRef]) -> Vec<Option<usize>> {
+        // In reverse, so that the first of equal ones stays.
+        let among = || among.iter().enumerate().rev();
+        if matches!(self, Self::Id) {
+            let ids: HashMap<_, _> =
+                among().filter_map(|(at, it)| Some((field_id(it)?, at))).collect();
+            if !ids.is_empty() {
+                return wanted.iter().map(|field| ids.get(&field.id).copied()).collect();
+            }
         }
-        let exact = among.iter().position(|field| *field.name() == wanted.name);
-        let folded = wanted.name.to_lowercase();
-        exact.or_else(|| among.iter().position(|field| field.name().to_lowercase() == folded))
+        let exact: HashMap<_, _> = among().map(|(at, field)| (field.name(), at)).collect();
+        let folded = LazyCell::new(|| -> HashMap<_, _> {
+            among().map(|(at, field)| (field.name().to_lowercase(), at)).collect()
+        });
+        let place =
+            |name: &String| exact.get(name).or_else(|| folded.get(&name.to_lowercase())).copied();
+        wanted.iter().map(|field| place(&field.name)).collect()
     }
 }
 
@@ -60,12 +73,12 @@ pub(crate) fn conform_columns(
     wanted: &[NestedFieldRef],
     matching: Matching,
 ) -> Result<Vec<ArrayRef>> {
-    let conform_one = |field: &NestedFieldRef| match matching.find(fields, field) {
+    let conform_one = |(field, place): (&NestedFieldRef, Option<usize>)| match place {
         Some(index) => conform(&columns[index], &field.field_type, matching)
             .map_err(|error| error.during(format_args!("column {}", field.name))),
         None => Ok(new_null_array(&arrow_type(&field.field_type)?, rows)),
     };
-    wanted.iter().map(conform_one).collect()
+    wanted.iter().zip(matching.places(fields, wanted)).map(conform_one).collect()
 }
 
 fn conform(array: &ArrayRef, wanted: &Type, matching: Matching) -> Result<ArrayRef> {

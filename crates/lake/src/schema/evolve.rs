@@ -1,5 +1,6 @@
 //! Grows an Iceberg schema until it holds given Arrow columns. It never drops or narrows one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
@@ -44,12 +45,14 @@ impl Growth {
         new: &Fields,
     ) -> Result<Vec<NestedFieldRef>> {
         let mut fields = known.to_vec();
-        let mut names: Vec<_> = known.iter().map(|field| field.name.to_lowercase()).collect();
+        let places = known.iter().enumerate().rev();
+        let mut names: HashMap<_, _> =
+            places.map(|(at, it)| (it.name.to_lowercase(), at)).collect();
         let mut taken = vec![false; known.len()];
         for column in new {
             let about = |error: Error| error.during(format_args!("column {}", column.name()));
             let name = column.name().to_lowercase();
-            match names.iter().position(|known| *known == name) {
+            match names.get(&name).copied() {
                 Some(index) if taken[index] => {
                     return Err(about(Error::invalid(
                         "another column has the same name, or differs only in letter case. \
@@ -62,7 +65,7 @@ impl Growth {
                 }
                 None => {
                     fields.push(self.create(column.name(), column, false).map_err(about)?);
-                    names.push(name);
+                    names.insert(name, taken.len());
                     taken.push(true);
                 }
             }

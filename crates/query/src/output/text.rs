@@ -1,5 +1,6 @@
 //! Makes a user's text and names fit to show.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use arrow::datatypes::Schema;
@@ -54,11 +55,11 @@ pub(super) fn csv_field(text: &str) -> String {
 
 /// The names of a result's columns. A repeated `id` becomes `id_2`.
 pub fn column_names(schema: &Schema) -> Vec<String> {
-    let mut names: Vec<String> = Vec::new();
+    let (mut names, mut taken) = (Vec::new(), BTreeSet::new());
     for field in schema.fields() {
         let mut name = field.name().clone();
         for number in 2.. {
-            if !names.contains(&name) && (number == 2 || schema.index_of(&name).is_err()) {
+            if (number == 2 || schema.index_of(&name).is_err()) && taken.insert(name.clone()) {
                 break;
             }
             name = format!("{}_{number}", field.name());

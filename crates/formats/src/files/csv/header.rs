@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, Field};
 
 use super::split::{Cell, Splitter};
-use crate::json::same_name;
+use crate::name_index::NameIndex;
 
 /// How many rows are searched for the header, which may stand below a title.
 const SEARCHED_ROWS: usize = 20;
@@ -56,9 +56,9 @@ impl Content {
 }
 
 impl Heading {
-    pub fn new(cell: &Cell<'_>, columns: &[Field]) -> Self {
+    pub fn new(cell: &Cell<'_>, columns: &Declared<'_>) -> Self {
         let written = trim_heading(&cell.bytes).to_vec();
-        let column = column_for(&written, columns);
+        let column = columns.under(&written);
         let content = column.map_or(Content::Undeclared, Content::of);
         let field =
             column.map_or_else(|| String::from_utf8_lossy(&written).into(), |c| c.name().clone());
@@ -77,14 +77,32 @@ fn trim_heading(cell: &[u8]) -> &[u8] {
     cell.strip_prefix(BYTE_ORDER_MARK).unwrap_or(cell).trim_ascii()
 }
 
-/// `Order ID` is the column `order_id`.
-fn column_for<'c>(heading: &[u8], columns: &'c [Field]) -> Option<&'c Field> {
-    let heading = String::from_utf8_lossy(heading);
-    let joined = |name: &str| name.replace([' ', '-', '_', '\u{a0}'], "");
-    let exact = columns.iter().find(|column| *column.name() == heading);
-    exact.or_else(|| {
-        columns.iter().find(|column| same_name(&joined(column.name()), &joined(&heading)))
-    })
+/// The declared columns, of which `order_id` takes the heading `Order ID`.
+pub(super) struct Declared<'c> {
+    columns: &'c [Field],
+    names: NameIndex,
+    joined_names: NameIndex,
+}
+
+impl<'c> Declared<'c> {
+    pub fn new(columns: &'c [Field]) -> Self {
+        let names = columns.iter().map(|column| column.name().as_str());
+        Self {
+            columns,
+            joined_names: NameIndex::of(names.clone().map(joined)),
+            names: NameIndex::of(names),
+        }
+    }
+
+    fn under(&self, heading: &[u8]) -> Option<&'c Field> {
+        let heading = String::from_utf8_lossy(heading);
+        let loose = || self.joined_names.loose(&joined(&heading)).next();
+        self.names.exact(&heading).or_else(loose).map(|index| &self.columns[index])
+    }
+}
+
+fn joined(name: &str) -> String {
+    name.replace([' ', '-', '_', '\u{a0}'], "")
 }
 
 /// A row that could be the header. Of those that delimiters give, the greatest is.
@@ -104,14 +122,14 @@ pub(super) fn find_header(
     text: &[u8],
     splitter: &mut Splitter,
     is_whole: bool,
-    columns: &[Field],
+    columns: &Declared<'_>,
 ) -> Option<(Candidate, usize)> {
     let (mut best, mut start) = (None::<(Candidate, usize, usize)>, 0);
     for _ in 0..SEARCHED_ROWS {
         let Some((cells, length)) = splitter.row(&text[start..], is_whole) else { break };
         let names =
             cells.iter().map(|cell| trim_heading(&cell.bytes)).filter(|name| !name.is_empty());
-        let declared = names.clone().filter(|name| column_for(name, columns).is_some()).count();
+        let declared = names.clone().filter(|name| columns.under(name).is_some()).count();
         let has_words =
             names.clone().flatten().any(|it| it.is_ascii_alphabetic() || !it.is_ascii());
         let names = names.count();

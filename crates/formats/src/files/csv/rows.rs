@@ -3,7 +3,7 @@
 use arrow::datatypes::Field;
 use frazil_base::{Error, Result};
 
-use super::header::{BYTE_ORDER_MARK, Content, Heading, find_header};
+use super::header::{BYTE_ORDER_MARK, Content, Declared, Heading, find_header};
 use super::split::{Cell, Splitter};
 use crate::fault::excerpt;
 use crate::files::text::Text;
@@ -64,11 +64,11 @@ impl Row<'_> {
 
 impl Rows {
     pub fn new(mut text: Text, columns: &[Field]) -> Result<Self> {
-        let is_whole = text.is_exhausted();
+        let (is_whole, declared) = (text.is_exhausted(), Declared::new(columns));
         // Of equal candidates the last wins, so they are tried in reverse.
         let candidates = DELIMITERS.into_iter().rev().filter_map(|delimiter| {
             let mut splitter = Splitter::new(delimiter);
-            let (score, start) = find_header(text.rest(), &mut splitter, is_whole, columns)?;
+            let (score, start) = find_header(text.rest(), &mut splitter, is_whole, &declared)?;
             Some((score, splitter, start))
         });
         let Some((score, mut splitter, start)) = candidates.max_by_key(|candidate| candidate.0)
@@ -90,7 +90,7 @@ impl Rows {
         text.skip(start);
         let (cells, length) = splitter.row(text.rest(), is_whole).unwrap_or_default();
         text.utf8(&text.rest()[..length])?;
-        let mut header: Vec<_> = cells.iter().map(|cell| Heading::new(cell, columns)).collect();
+        let mut header: Vec<_> = cells.iter().map(|cell| Heading::new(cell, &declared)).collect();
         if let Some(first) = header.first_mut() {
             first.field.get_or_insert_with(|| ROW_LABELS.into());
         }

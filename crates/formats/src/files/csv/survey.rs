@@ -78,7 +78,12 @@ impl Findings {
                 evidence.note(cell, heading.content, delimiter, row.line);
             }
         })? {}
-        let survey = Survey { header: &rows.header, columns, delimiter, conventions };
+        let (header, shown) = (&rows.header, Default::default());
+        let mut survey = Survey { header, columns, delimiter, conventions, shown };
+        survey.shown = [
+            survey.shown_by(|heading, it| survey.holds_numbers(heading, it)),
+            survey.shown_by(|heading, _| heading.content == Content::Date),
+        ];
         let spellings = survey.each().map(|(heading, own)| survey.spelling(heading, own));
         let could_be_value = |(heading, own): (&Heading, &Evidence)| match heading.content {
             Content::Undeclared => own.has_others || !own.has_values || heading.could_be_typed(),
@@ -158,6 +163,8 @@ struct Survey<'a> {
     columns: Vec<Evidence>,
     delimiter: u8,
     conventions: Conventions,
+    /// What all columns of numbers show, and all columns of dates.
+    shown: [[bool; 2]; 2],
 }
 
 impl Survey<'_> {
@@ -209,7 +216,7 @@ impl Survey<'_> {
         if let Some(separator) = self.conventions.decimal_separator {
             return Ok(spelling(separator));
         }
-        let mut in_file = self.shown_by(|heading, it| self.holds_numbers(heading, it));
+        let [mut in_file, _] = self.shown;
         let has_comma = own.ambiguous.as_ref().is_some_and(|it| it.text.contains(','));
         if in_file == [false; 2] && !self.expects_commas() {
             if has_comma && heading.content == Content::Undeclared {
@@ -235,7 +242,7 @@ impl Survey<'_> {
                  spreadsheet does, give --date-order serial"
             ));
         }
-        match own.convention(self.shown_by(|heading, _| heading.content == Content::Date)) {
+        match own.convention(self.shown[1]) {
             Ok(side) => Ok(Spelling::Dates(ORDERS[side])),
             Err(problem) => Err(format!(
                 "{problem}. Give --date-order dmy for the day first, or mdy for the month"
