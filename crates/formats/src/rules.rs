@@ -10,7 +10,7 @@ use crate::fault::Outcome;
 use crate::json::{self, Members, same_name};
 use crate::schema::WriterType;
 use crate::settings::{FormatSettings, Syntax, Tool};
-use crate::types::{Column, Origin, Type};
+use crate::types::{Column, MOST_COLUMNS, Origin, Type};
 use crate::values::Placeholder;
 
 /// Starts the names of DMS's before-image columns.
@@ -52,6 +52,11 @@ impl Rules {
         let SourceSpec { settings, columns, primary_key, upsert, excluded, is_one_of_many, .. } =
             spec;
         let mut declared = columns.iter().map(Column::declared).collect::<Result<Vec<_>>>()?;
+        if declared.len() > MOST_COLUMNS {
+            return Err(Error::invalid(format_args!(
+                "a source has at most {MOST_COLUMNS} columns. Declare only those that you need"
+            )));
+        }
         if matches!(settings.syntax, Syntax::Text | Syntax::Bytes) {
             add_raw_column(&mut declared, &primary_key, upsert, settings.syntax)?;
         }

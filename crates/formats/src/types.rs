@@ -19,6 +19,9 @@ const UUID_EXTENSION: &str = "arrow.uuid";
 /// The field metadata that makes text a number.
 const NUMERIC: (&str, &str) = ("doc", "numeric");
 
+/// The highest that `max_columns` can be, and the most that a source may declare.
+pub(crate) const MOST_COLUMNS: usize = 10_000;
+
 /// Below this depth, values are kept as JSON text. Deeper schemas overflow other tools' parsers.
 pub(crate) const MAX_COLUMN_DEPTH: usize = 16;
 

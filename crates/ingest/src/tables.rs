@@ -113,7 +113,8 @@ impl Lane {
             return alteration;
         }
         let follows_table = self.spec.kafka().is_none() && self.spec.source.columns.is_empty();
-        let follows = |field: &str| follows_table || plan.shape.follows_records(field);
+        let following = plan.shape.following_records();
+        let follows = |field: &str| follows_table || following.contains(field);
         alteration.replaceable.extend(transform.columns_reading(follows));
         let shape = table.property(&self.shape_property());
         alteration.joins_siblings =

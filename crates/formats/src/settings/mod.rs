@@ -13,6 +13,7 @@ pub use names::{OPTIONS, SECRET_OPTIONS};
 
 use crate::fault::excerpt;
 use crate::json::same_name;
+use crate::types::MOST_COLUMNS;
 use crate::values::Unit;
 
 /// How a key or value is written.
@@ -167,7 +168,7 @@ impl FormatSettings {
             max_record_bytes: options
                 .count(names::MAX_RECORD_BYTES, 256 << 20)?
                 .unwrap_or(16 << 20),
-            max_columns: options.count(names::MAX_COLUMNS, 10_000)?.unwrap_or(1_000),
+            max_columns: options.count(names::MAX_COLUMNS, MOST_COLUMNS)?.unwrap_or(1_000),
             timestamp_units: options.timestamp_units()?,
             fail_on_missing: options.choice(names::FAIL_ON_MISSING, BOOLEANS)?.unwrap_or(false),
             placeholder: options.placeholder()?,

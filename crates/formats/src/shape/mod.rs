@@ -64,21 +64,21 @@ impl Shape {
         &self.key
     }
 
-    /// What a column holds in the rows from before the source had it, as text.
-    pub fn default_of(&self, name: &str) -> Option<&str> {
-        self.column(name)?.default.as_deref()
+    /// What columns hold in the rows from before the source had them, as text.
+    pub fn defaults(&self) -> BTreeMap<&str, &str> {
+        self.columns.iter().filter_map(|it| Some((&*it.name, it.default.as_deref()?))).collect()
     }
 
     pub fn is_declared(&self, name: &str) -> bool {
         self.column(name).is_some_and(|column| column.origin == Origin::Declared)
     }
 
-    /// Whether the records chose the column's type, and so may choose a wider one.
-    pub fn follows_records(&self, name: &str) -> bool {
+    /// The columns whose types the records chose, and so may choose wider.
+    pub fn following_records(&self) -> BTreeSet<&str> {
         fn follows(column: &Column) -> bool {
             column.origin != Origin::Declared || column.kind.columns().iter().any(follows)
         }
-        self.column(name).is_some_and(follows)
+        self.columns.iter().filter(|it| follows(it)).map(|it| &*it.name).collect()
     }
 
     pub fn fit_to(&mut self, destination: &Destination<'_>) {

@@ -170,3 +170,17 @@ fn a_json_schema_gives_types_and_values_give_the_rest() {
         "at TIMESTAMPTZ; n BIGINT; tags MAP<TEXT, DOUBLE>; parent TEXT; any BOOLEAN; more TEXT";
     assert_eq!(reader.columns(), columns);
 }
+
+#[test]
+fn a_row_may_have_ten_thousand_columns_and_no_more() {
+    let row = |columns| {
+        let members = Vec::from_iter((0..columns).map(|n| format!(r#""c{n}":{n}"#)));
+        format!("{{{}}}", members.join(","))
+    };
+    let mut reader = source("json", "").with("max_columns", "10000").open();
+    let lines = reader.read_values(&[row(10_000), row(10_001)]);
+    assert!(lines[0].split('|').eq((0..10_000).map(|n| n.to_string())));
+    assert_dead(&lines[1], "no room for the field `c10000`");
+    let declared = Vec::from_iter((0..10_001).map(|n| format!("c{n} INT"))).join("; ");
+    assert_stops(source("json", &declared).try_open(), "at most 10000 columns");
+}

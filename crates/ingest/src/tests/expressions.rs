@@ -34,3 +34,26 @@ async fn a_computed_number_takes_the_type_of_the_column_that_exists() {
     }
     assert_eq!(rows(&lake, "out", &["x", "y", "z"]).await, ["0.0|0.00|0.00", "1.5|0.33|1.00"]);
 }
+
+#[tokio::test]
+async fn a_wide_source_passes_on_the_columns_that_its_query_does_not_name() {
+    let (lake, query) =
+        (lake(), "SELECT c7 * 2 AS twice, * EXCEPT (c5) FROM src WHERE c250 <> 251");
+    let record = |row: i64| {
+        let members = Vec::from_iter((0..300).map(|n| format!(r#""c{n}":{}"#, n + row)));
+        format!("{{{}}}", members.join(","))
+    };
+    open(&lake, &script("", "", query)).await.push(run_of(0, (0..3).map(record))).await.unwrap();
+    let kept = || (0..300).filter(|n| *n != 5);
+    let names = Vec::from_iter(["twice".into()].into_iter().chain(kept().map(|n| format!("c{n}"))));
+    let table = table(&lake, "out").await;
+    assert!(table.arrow_schema().fields().iter().map(|it| it.name()).take(300).eq(&names));
+    let expected = [0, 2].map(|row| {
+        let values = [2 * (7 + row)].into_iter().chain(kept().map(|n| n + row));
+        Vec::from_iter(values.map(|value| value.to_string())).join("|")
+    });
+    assert_eq!(
+        rows(&lake, "out", &Vec::from_iter(names.iter().map(String::as_str))).await,
+        expected
+    );
+}

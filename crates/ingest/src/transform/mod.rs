@@ -5,6 +5,7 @@
 
 mod changes;
 mod metadata;
+mod narrowing;
 mod origins;
 mod steps;
 
@@ -22,6 +23,7 @@ use frazil_query::{base_context, exact, parse_query, query_error};
 
 pub(crate) use self::changes::Events;
 pub(crate) use self::metadata::{Envelope, SourceLayout};
+use self::narrowing::Narrowing;
 use self::origins::Question;
 pub(crate) use self::steps::Evaluator;
 use self::steps::{Lineage, Steps};
@@ -61,11 +63,23 @@ impl Transform {
         renamed: &BTreeMap<String, String>,
     ) -> Result<Self> {
         let about = |error: Error| error.during(format_args!("pipeline {}", spec.pipeline.name));
-        let source = Arc::new(EmptyTable::new(input.clone()));
-        let query = parse_query(&spec.pipeline.query).map_err(about)?;
-        let (state, plan) =
-            query.plan_over(&base_context(env), source).await.map_err(about)?.into_parts();
-        let steps = Steps::new(&state, plan, input, env.now_ms()).map_err(about)?;
+        let query = &parse_query(&spec.pipeline.query).map_err(about)?;
+        let steps_over = |input: SchemaRef| async move {
+            let source = Arc::new(EmptyTable::new(input.clone()));
+            let (state, plan) = query.plan_over(&base_context(env), source).await?.into_parts();
+            Steps::new(&state, plan, &input, env.now_ms())
+        };
+        let mut widened = None;
+        if let Some(narrowing) = Narrowing::of(input, &spec.pipeline.query) {
+            widened = steps_over(narrowing.schema.clone())
+                .await
+                .ok()
+                .and_then(|it| it.widened(narrowing, input));
+        }
+        let steps = match widened {
+            Some(steps) => steps,
+            None => steps_over(input.clone()).await.map_err(about)?,
+        };
         let mut outputs = outputs(spec, &steps).map_err(about)?;
         let (mut key, added_key) = match spec.is_keyed() {
             true if spec.is_keyed_by_sink() => (sink_key(spec, &mut outputs).map_err(about)?, None),
@@ -100,7 +114,7 @@ impl Transform {
     }
 
     pub(crate) fn apply(&self, evaluator: &Evaluator, input: &RecordBatch) -> Result<Rows> {
-        let Rows { batch, input_rows } = evaluator.run(input)?;
+        let Rows { batch, input_rows } = self.steps.run(evaluator, input)?;
         let columns = self.outputs.iter().map(|output| output.typed(batch.column(output.selected)));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let named = self
@@ -147,7 +161,9 @@ fn outputs(spec: &IngestSpec, steps: &Steps) -> Result<Vec<Output>> {
         .filter(|(_, (field, _))| !(is_chained && columns::ORIGIN.contains(&field.name().as_str())))
         .collect();
     let declared = spec.sink_fields();
-    let find = |name: &str| declared.iter().find(|field| field.name().eq_ignore_ascii_case(name));
+    let by_name =
+        BTreeMap::from_iter(declared.iter().map(|it| (it.name().to_ascii_lowercase(), it)));
+    let find = |name: &str| by_name.get(&name.to_ascii_lowercase()).copied();
     let own_names = || selected.iter().map(|(_, (field, _))| field.name().clone());
     let names: Vec<String> = match &spec.pipeline.insert_columns {
         listed if !listed.is_empty() => listed.clone(),
@@ -165,9 +181,10 @@ fn outputs(spec: &IngestSpec, steps: &Steps) -> Result<Vec<Output>> {
             names.join(", ")
         )));
     }
+    let given = BTreeSet::from_iter(names.iter().map(|name| name.to_ascii_lowercase()));
     if let Some(unfilled) = declared
         .iter()
-        .find(|f| !f.is_nullable() && !names.iter().any(|n| n.eq_ignore_ascii_case(f.name())))
+        .find(|f| !f.is_nullable() && !given.contains(&f.name().to_ascii_lowercase()))
     {
         return Err(Error::invalid(format_args!(
             "the query gives nothing for {}, which is NOT NULL in the sink",

@@ -65,8 +65,9 @@ impl Transform {
 
     /// For each column that is a field with a default, that default.
     pub(crate) fn defaults(&self, shape: &Shape) -> BTreeMap<String, String> {
+        let defaults = shape.defaults();
         let default = |output: &Output| {
-            let default = shape.default_of(self.field_copied(output)?)?;
+            let default = *defaults.get(self.field_copied(output)?.as_str())?;
             Some((output.field.name().clone(), default.to_owned()))
         };
         self.outputs.iter().filter_map(default).collect()

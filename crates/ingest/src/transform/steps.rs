@@ -1,6 +1,7 @@
 //! Turns a logical plan into filters and projections, and refuses one that needs state.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
@@ -16,10 +17,11 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
-use frazil_base::{Error, Result};
+use frazil_base::{Context, Error, Result};
 use frazil_query::OrQueryError;
 
 use super::Rows;
+use super::narrowing::{Narrowing, widen};
 
 /// Which source columns a value is made from.
 #[derive(Clone, Default)]
@@ -27,6 +29,12 @@ pub(super) struct Lineage {
     pub reads: BTreeSet<usize>,
     /// Set when the value is one source column, untouched.
     pub copy_of: Option<usize>,
+}
+
+impl Lineage {
+    fn copy(column: usize) -> Self {
+        Self { reads: [column].into(), copy_of: Some(column) }
+    }
 }
 
 struct Step {
@@ -44,6 +52,8 @@ pub(super) struct Steps {
     pub filtered_by: BTreeSet<usize>,
     /// `None` where the query reads the clock, and must be compiled anew.
     compiled: Option<Arc<Evaluator>>,
+    /// For a wide source, with the run of its columns that each of the query's stands for.
+    narrowing: Option<(Narrowing, Vec<Option<Range<usize>>>)>,
 }
 
 impl Steps {
@@ -56,14 +66,14 @@ impl Steps {
         let options = state.config_options().clone();
         let plan =
             state.analyzer().execute_and_check(plan, &options, |_, _| {}).or_query_error()?;
-        let copy = |index| Lineage { reads: [index].into(), copy_of: Some(index) };
         let mut steps = Self {
             steps: Vec::new(),
             options,
             output: plan.schema().inner().clone(),
-            lineage: (0..input.fields().len()).map(copy).collect(),
+            lineage: (0..input.fields().len()).map(Lineage::copy).collect(),
             filtered_by: BTreeSet::new(),
             compiled: None,
+            narrowing: None,
         };
         steps.add(&plan)?;
         // Run on no rows, a query shows the errors that would make every record a dead letter.
@@ -81,6 +91,43 @@ impl Steps {
             .any(|e| e.exists(is_stable).unwrap_or(true));
         steps.compiled = (!reads_clock).then_some(evaluator);
         Ok(steps)
+    }
+
+    /// Of steps that were planned on `narrowing` of `input`. `None` if they do more with a column
+    /// that stands for others than pass it on.
+    pub(super) fn widened(self, narrowing: Narrowing, input: &Schema) -> Option<Self> {
+        let single = |index: &usize| {
+            Some(&narrowing.runs[*index]).filter(|it| it.len() == 1).map(|it| it.start)
+        };
+        let (mut columns, mut runs) = (Vec::new(), Vec::new());
+        for (field, own) in self.columns() {
+            let copied = own.copy_of.map(|index| narrowing.runs[index].clone());
+            let run = copied.clone().filter(|run| input.field(run.start).name() == field.name());
+            let copy = |at| (input.fields()[at].clone(), Lineage::copy(at));
+            match run.clone() {
+                Some(run) if run.len() > 1 => columns.extend(run.map(copy)),
+                _ => {
+                    let reads = own.reads.iter().map(single).collect::<Option<_>>()?;
+                    columns.push((
+                        field.clone(),
+                        Lineage { reads, copy_of: copied.map(|run| run.start) },
+                    ));
+                }
+            }
+            runs.push(run.filter(|run| run.len() > 1));
+        }
+        let filtered_by = self.filtered_by.iter().map(single).collect::<Option<_>>()?;
+        let (fields, lineage): (Vec<_>, _) = columns.into_iter().unzip();
+        let (output, narrowing) = (Arc::new(Schema::new(fields)), Some((narrowing, runs)));
+        Some(Self { output, lineage, filtered_by, narrowing, ..self })
+    }
+
+    pub(super) fn run(&self, evaluator: &Evaluator, input: &RecordBatch) -> Result<Rows> {
+        const FAILED: &str = "cannot pass columns on";
+        let Some((narrowing, runs)) = &self.narrowing else { return evaluator.run(input) };
+        let rows = evaluator.run(&narrowing.narrow(input).or_internal(FAILED)?)?;
+        let batch = widen(&rows.batch, runs, input, &rows.input_rows).or_internal(FAILED)?;
+        Ok(Rows { batch, ..rows })
     }
 
     pub(super) fn columns(&self) -> impl Iterator<Item = (&FieldRef, &Lineage)> {
@@ -181,7 +228,7 @@ fn needs_state(what: &str) -> Error {
 pub(crate) struct Evaluator(Vec<(bool, Vec<Arc<dyn PhysicalExpr>>)>);
 
 impl Evaluator {
-    pub(super) fn run(&self, input: &RecordBatch) -> Result<Rows> {
+    fn run(&self, input: &RecordBatch) -> Result<Rows> {
         let mut rows =
             Rows { batch: input.clone(), input_rows: (0..input.num_rows() as u32).collect() };
         for (is_filter, expressions) in &self.0 {
