@@ -103,7 +103,7 @@ impl Steps {
         for (field, own) in self.columns() {
             let copied = own.copy_of.map(|index| narrowing.runs[index].clone());
             let run = copied.clone().filter(|run| input.field(run.start).name() == field.name());
-            let copy = |at| (input.fields()[at].clone(), Lineage::copy(at));
+            let copy = |at: usize| (input.fields()[at].clone(), Lineage::copy(at));
             match run.clone() {
                 Some(run) if run.len() > 1 => columns.extend(run.map(copy)),
                 _ => {
