@@ -53,7 +53,7 @@ pub(crate) fn split_records(input: &[u8]) -> Vec<Record> {
             (value, None) => (None, value),
         };
         let [key, value] = [key, value].map(|part| part.map(|bytes| bytes.to_vec().into()));
-        Record { offset, key, value, ..Record::default() }
+        Record { offset: frazil_base::Offset(offset), key, value, ..Record::default() }
     };
     (0..).zip(input.split(|byte| *byte == RECORD_SEPARATOR)).map(record).collect()
 }

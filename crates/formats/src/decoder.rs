@@ -1,12 +1,13 @@
 //! The entry point: one `Decoder` reads one source.
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use frazil_base::Result;
 
 use crate::opener::{Opener, Schemas};
 use crate::rules::{Rules, SourceSpec};
 use crate::settings::Tool;
-use crate::{Decoded, Record, Shape, evolve, observe, redact, rows, schema};
+use crate::{Decoded, Record, Shape, TypedRows, evolve, observe, redact, rows, schema};
 
 /// For each batch call `fetch_schemas`, then `widen`, then `decode`. Call `survey` in place of
 /// `widen` for the first batch, and for one that `decode` cannot take whole.
@@ -22,7 +23,7 @@ impl Decoder {
         Ok(Self { rules: Rules::new(spec)?, schemas })
     }
 
-    /// For rows that were typed before they became JSON. New columns get these types.
+    /// For the rows of a Parquet file. New columns get these types.
     pub fn for_rows_of(mut self, columns: &Fields) -> Self {
         self.rules.stated = Some(schema::arrow::writer_type(columns).into());
         self
@@ -68,6 +69,11 @@ impl Decoder {
     /// A record's own fault is reported in the result. An error means that the run must stop.
     pub fn decode(&self, shape: &Shape, records: &[Record]) -> Result<Decoded> {
         rows::decode(&self.rules, &self.schemas, shape, records)
+    }
+
+    /// Takes typed rows into the shape as they are. `None` if they must all be decoded from JSON.
+    pub fn take_rows(&self, shape: &Shape, rows: &RecordBatch) -> Option<TypedRows> {
+        TypedRows::of(&self.rules, shape, rows)
     }
 
     /// The record without its excluded columns. It decodes to the same rows.

@@ -164,7 +164,8 @@ impl Event {
             next = parser.next_key_bytes()?.map(Member::named);
         }
         let offset = offset.filter(|offset| (0..i64::MAX).contains(offset));
-        pending.record.offset = offset.ok_or_else(|| Fault::new("a record has no offset"))?;
+        pending.record.offset =
+            offset.map(frazil_base::Offset).ok_or_else(|| Fault::new("a record has no offset"))?;
         Ok(pending)
     }
 

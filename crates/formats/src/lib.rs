@@ -30,6 +30,7 @@ mod settings;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod typed_rows;
 mod types;
 mod values;
 mod wire;
@@ -44,4 +45,5 @@ pub use rows::Decoded;
 pub use rules::SourceSpec;
 pub use settings::{FormatSettings, OPTIONS, OptionError, SECRET_OPTIONS};
 pub use shape::{AddedKey, Destination, Shape};
+pub use typed_rows::TypedRows;
 pub use types::PRECISION_KEY;

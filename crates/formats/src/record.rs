@@ -1,11 +1,12 @@
 //! Kafka records, however they were fetched.
 
 use bytes::Bytes;
+use frazil_base::Offset;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp_ms: Option<i64>,
     pub key: Option<Bytes>,
     /// `None` is a tombstone.

@@ -1,18 +1,15 @@
 //! Renames and drops columns, which answers whether a column that came is one that went.
 
-use arrow::datatypes::Fields;
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
-use frazil_definitions::{ColumnChange, Definitions, did_you_mean, quote_identifier};
+use frazil_definitions::{ColumnChange, Definitions, did_you_mean};
 use frazil_formats::Shape;
 use frazil_keyed::{Live, keyed_table_of};
 use frazil_lake::columns::{CHANGELOG_SUFFIX, ROW_HASH, SHARD, is_bookkeeping};
 use frazil_lake::{Alteration, Lake, Table, TableKind};
 
 use crate::Ingestor;
-use crate::convert::Plan;
-use crate::lane::Lane;
-use crate::shaping::SHAPE_PREFIX;
+use crate::route::SHAPE_PREFIX;
 
 /// Returns whether anything changed. A keyed table and its changelog go together, whichever is
 /// named. If it fails between the two, running it again ends the work.
@@ -99,10 +96,10 @@ pub async fn pipeline_writing(
 ) -> Result<Option<String>> {
     for pipeline in all.pipelines.keys() {
         let ingestor = Ingestor::open(lake, all, pipeline).await?;
-        for lane in
-            ingestor.known_lanes().await?.iter().filter(|it| *it.spec.table() == change.table)
+        for route in
+            ingestor.known_routes().await?.iter().filter(|it| *it.spec.table() == change.table)
         {
-            if let Ok(Some((_, plan))) = ingestor.planned(lane).await
+            if let Ok(Some((_, plan))) = ingestor.planned(route).await
                 && plan
                     .transform
                     .as_ref()
@@ -113,60 +110,4 @@ pub async fn pipeline_writing(
         }
     }
     Ok(None)
-}
-
-impl Lane {
-    pub(crate) fn how_to_answer(&self, gone: &str, came: &str) -> String {
-        let name = &self.spec.table();
-        let parts = name.catalog.iter().chain([&name.name.namespace, &name.name.name]);
-        let table = Vec::from_iter(parts.map(|part| quote_identifier(part).to_string())).join(".");
-        let (gone, came) = (quote_identifier(gone), quote_identifier(came));
-        format!(
-            "If it was renamed, run ALTER TABLE {table} RENAME COLUMN {gone} TO {came}. If it was \
-             dropped, run ALTER TABLE {table} DROP COLUMN {gone}"
-        )
-    }
-
-    /// The columns that the plan gives, and that the pipeline's `former` definition did not. One
-    /// that may be a former column under a new name is refused.
-    pub(crate) async fn columns_chosen_anew(
-        &self,
-        former: Option<&Ingestor>,
-        table: Option<&Table>,
-        plan: &Plan,
-    ) -> Result<Vec<String>> {
-        let columns_of =
-            |plan: &Plan| plan.transform.as_ref().map(|it| it.columns.clone()).unwrap_or_default();
-        let (mut before, now) = (Default::default(), columns_of(plan));
-        if let Some(former) = former.filter(|_| table.is_some()) {
-            let lane = former.lane(if self.is_one_of_many { self.topic() } else { former.topic() });
-            if lane.spec.table() == self.spec.table() {
-                let planned = former.planned(&lane).await.ok().flatten();
-                before = planned.map(|(_, plan)| columns_of(&plan)).unwrap_or_default();
-            }
-        }
-        let lacks = |columns: &Fields, name: &str| {
-            !columns.iter().any(|column| column.name().eq_ignore_ascii_case(name))
-        };
-        let came = Vec::from_iter(now.iter().filter(|column| lacks(&before, column.name())));
-        if let Some(stored) =
-            table.filter(|it| it.has_had_rows()).map(|it| it.arrow_schema().fields())
-        {
-            for gone in
-                before.iter().filter(|it| lacks(&now, it.name()) && !lacks(stored, it.name()))
-            {
-                let mut new = came.iter().filter(|column| lacks(stored, column.name()));
-                if let Some(came) = new.find(|column| column.data_type() == gone.data_type()) {
-                    return Err(Error::needs_repair(format_args!(
-                        "the query no longer gives {}, and now gives {} of the same type. {}. To keep \
-                         both, make the two changes one after the other.",
-                        gone.name(),
-                        came.name(),
-                        self.how_to_answer(gone.name(), came.name())
-                    )));
-                }
-            }
-        }
-        Ok(came.iter().map(|column| column.name().clone()).collect())
-    }
 }

@@ -5,17 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::Int64Type;
-use frazil_base::{Context, Error, ErrorKind, Result};
-use frazil_formats::{Change, Decoded, Decoder, Op, Record, Shape};
+use frazil_base::{Context, Error, ErrorKind, Result, Version};
+use frazil_formats::{Change, Decoded, Op, Shape};
 use frazil_keyed::DroppedChanges;
 use frazil_lake::Table;
 use frazil_lake::columns::VERSION;
 
+use crate::chunk::Chunk;
 use crate::transform::{Envelope, Evaluator, Events, Rows, SourceLayout, Transform};
 
 pub(crate) const MAY_RESURRECT: &str = "the changelog has dropped a delete that may have come after \
@@ -35,16 +35,6 @@ pub(crate) struct Plan {
     pub is_upsert: bool,
     /// The first changes will show whether the source has a key.
     pub awaits_key: bool,
-}
-
-/// Records of one partition, in order.
-#[derive(Clone)]
-pub(crate) struct Chunk {
-    pub source: String,
-    pub topic: String,
-    pub partition: i32,
-    pub records: Arc<Vec<Record>>,
-    pub decoder: Arc<Decoder>,
 }
 
 #[derive(Default)]
@@ -67,31 +57,28 @@ impl Plan {
         table: &Table,
         now_ms: i64,
     ) -> Result<Option<Converted>> {
-        let (Chunk { decoder, records, .. }, shape) = (chunk, &self.shape);
-        let Ok(None) = decoder.widen(shape, records) else { return Ok(None) };
-        let Ok(decoded) = decoder.decode(shape, records) else { return Ok(None) };
-        if decoded.wants_survey && decoder.survey(shape, records)?.is_some() {
+        let (decoder, shape) = (&chunk.origin.decoder, &self.shape);
+        let (typed, records) = chunk.parts(shape)?;
+        let Ok(None) = decoder.widen(shape, &records) else { return Ok(None) };
+        let Ok(decoded) = decoder.decode(shape, &records) else { return Ok(None) };
+        if decoded.wants_survey && decoder.survey(shape, &records)?.is_some() {
             return Ok(None);
         }
-        self.convert_decoded(chunk, decoded, Some(table), now_ms).map(Some)
+        self.convert_decoded(chunk, decoded.joined_with(typed)?, table, now_ms).map(Some)
     }
 
-    /// With `table`, the rows are also made to fit it.
-    pub(crate) fn convert(
-        &self,
-        chunk: &Chunk,
-        table: Option<&Table>,
-        now_ms: i64,
-    ) -> Result<Converted> {
-        let decoded = chunk.decoder.decode(&self.shape, &chunk.records)?;
-        self.convert_decoded(chunk, decoded, table, now_ms)
+    /// The rows are made to fit the table.
+    pub(crate) fn convert(&self, chunk: &Chunk, table: &Table, now_ms: i64) -> Result<Converted> {
+        let (typed, records) = chunk.parts(&self.shape)?;
+        let decoded = chunk.origin.decoder.decode(&self.shape, &records)?;
+        self.convert_decoded(chunk, decoded.joined_with(typed)?, table, now_ms)
     }
 
-    pub(crate) fn convert_decoded(
+    fn convert_decoded(
         &self,
         chunk: &Chunk,
         mut decoded: Decoded,
-        table: Option<&Table>,
+        table: &Table,
         now_ms: i64,
     ) -> Result<Converted> {
         if self.is_keyed && decoded.changes.is_none() {
@@ -140,7 +127,7 @@ struct Work<'a> {
     evaluator: &'a Evaluator,
     chunk: &'a Chunk,
     decoded: &'a Decoded,
-    table: Option<&'a Table>,
+    table: &'a Table,
 }
 
 impl Work<'_> {
@@ -176,8 +163,8 @@ impl Work<'_> {
     fn run(&self, range: Range<usize>) -> Result<Rows> {
         let Self { plan, chunk, decoded, .. } = self;
         let envelope = Envelope {
-            topic: &chunk.topic,
-            partition: chunk.partition,
+            topic: &chunk.origin.topic,
+            partition: chunk.origin.partition,
             records: &chunk.records,
             record_of_row: &decoded.record_of_row[range.clone()],
         };
@@ -198,9 +185,7 @@ impl Work<'_> {
                 self.transform.apply_to_changes(self.evaluator, &events)?
             }
         };
-        if let Some(table) = self.table {
-            rows.batch = table.fit(&rows.batch)?;
-        }
+        rows.batch = self.table.fit(&rows.batch)?;
         Ok(rows)
     }
 }
@@ -208,20 +193,10 @@ impl Work<'_> {
 impl Converted {
     /// Joins the pieces, without the other rows of a record that has a rejected one.
     fn keep_whole_records(&mut self, mut batches: Vec<RecordBatch>) -> Result<()> {
-        // Without a table to fit, only some pieces have the optional last column.
-        let shared =
-            Vec::from_iter(0..batches.iter().map(RecordBatch::num_columns).min().unwrap_or(0));
         let rows = match batches.len() {
             0 => return Ok(()),
             1 => batches.remove(0),
-            _ => {
-                let batches = batches
-                    .iter()
-                    .map(|batch| batch.project(&shared))
-                    .collect::<Result<Vec<_>, _>>()
-                    .or_internal(FAILED)?;
-                concat_batches(batches[0].schema_ref(), &batches).or_internal(FAILED)?
-            }
+            _ => concat_batches(batches[0].schema_ref(), &batches).or_internal(FAILED)?,
         };
         self.rows = Some(self.without_rejected(rows)?);
         Ok(())
@@ -242,14 +217,15 @@ impl Converted {
         &mut self,
         changes: &mut RecordBatch,
         dropped: &DroppedChanges,
-    ) -> Result<BTreeMap<u32, i64>> {
+    ) -> Result<BTreeMap<u32, Version>> {
         let late = dropped.too_late(changes)?;
         let versions =
             changes.column_by_name(VERSION).and_then(|it| it.as_primitive_opt::<Int64Type>());
         let Some(versions) = versions.filter(|_| !late.is_empty()) else {
             return Ok(BTreeMap::new());
         };
-        let late = late.iter().rev().map(|row| (self.record_of_row[*row], versions.value(*row)));
+        let late =
+            late.iter().rev().map(|row| (self.record_of_row[*row], Version(versions.value(*row))));
         let late = BTreeMap::from_iter(late);
         self.rejected.extend(late.keys().map(|record| (*record, MAY_RESURRECT.to_owned())));
         *changes = self.without_rejected(changes.clone())?;

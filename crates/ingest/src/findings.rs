@@ -2,34 +2,33 @@
 
 use frazil_base::Result;
 use frazil_formats::Shape;
-use frazil_lake::Table;
 use frazil_lake::columns::CHANGELOG_SUFFIX;
+use frazil_lake::{Input, Table};
 
-use crate::lane::Lane;
-use crate::sources;
+use crate::route::Route;
 
 const SNAPSHOT: &str = "Have Debezium take a snapshot of the table";
 
 /// The changelog of a topic, with what its records have shown.
 pub(crate) struct Mirror<'a> {
-    lane: &'a Lane,
+    route: &'a Route,
     changelog: Table,
     pub shape: Shape,
 }
 
 impl<'a> Mirror<'a> {
-    pub fn of(lane: &'a Lane, table: Option<&Table>) -> Result<Option<Self>> {
-        let Some(changelog) = table.filter(|_| lane.spec.is_keyed()).cloned() else {
+    pub fn of(route: &'a Route, table: Option<&Table>) -> Result<Option<Self>> {
+        let Some(changelog) = table.filter(|_| route.spec.is_keyed()).cloned() else {
             return Ok(None);
         };
-        let shape = lane.stored_shape(&changelog)?.unwrap_or_default();
-        Ok(Some(Self { lane, changelog, shape }))
+        let shape = route.stored_shape(&changelog)?.unwrap_or_default();
+        Ok(Some(Self { route, changelog, shape }))
     }
 
     /// Why the table lacks rows or changes, and the remedy. `all` are the pipeline's tables.
     pub async fn fault(&self, all: &[&Mirror<'_>]) -> Result<Option<String>> {
-        let (name, beginning) = (self.lane.spec.table(), self.shape.beginning());
-        if self.lane.spec.sink.append_only {
+        let (name, beginning) = (self.route.spec.table(), self.shape.beginning());
+        if self.route.spec.sink.append_only {
             return Ok(None);
         }
         if self.changelog.name() == &name.name {
@@ -39,19 +38,19 @@ impl<'a> Mirror<'a> {
                  {name}{CHANGELOG_SUFFIX}, with its rows in {name} under REPLICA IDENTITY FULL."
             )));
         }
-        let twins = all
-            .iter()
-            .filter(|it| it.lane.topic() != self.lane.topic() && it.shape.is_twin_of(&self.shape));
+        let twins = all.iter().filter(|it| {
+            it.route.topic() != self.route.topic() && it.shape.is_twin_of(&self.shape)
+        });
         if let Some(child) = twins.clone().find(|twin| self.is_parent_of(twin)) {
             return Ok(Some(format!(
                 "table {name} has had no change since its snapshot, while {} has, which seems to be a \
                  partition of it. Set publish.via.partition.root=true on the connector and its \
                  publication, and take a new snapshot. Or take its topic out of the pattern.",
-                child.lane.spec.table()
+                child.route.spec.table()
             )));
         }
         let is_backfilled =
-            self.changelog.position().sources.keys().any(|it| sources::is_backfill(it));
+            self.changelog.position().source_ids().any(|id| id.input == Input::Backfill);
         if beginning.has_snapshot || beginning.is_unknown || is_backfilled {
             return Ok(None);
         }
@@ -60,7 +59,7 @@ impl<'a> Mirror<'a> {
                 return Ok(Some(format!(
                     "table {name} began with no snapshot as {} fell silent, so it may be that table \
                      renamed, without its older rows. {SNAPSHOT}, and drop the old one if it is gone.",
-                    twin.lane.spec.table()
+                    twin.route.spec.table()
                 )));
             }
         }
@@ -77,7 +76,7 @@ impl<'a> Mirror<'a> {
         let beginning = self.shape.beginning();
         (beginning.has_snapshot && beginning.first_change_ms.is_none())
             && other.shape.beginning().first_change_ms.is_some()
-            && other.lane.topic().starts_with(self.lane.topic())
+            && other.route.topic().starts_with(self.route.topic())
     }
 
     /// Whether its changes began after the last of `older`, and with other keys.

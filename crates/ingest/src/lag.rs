@@ -6,108 +6,102 @@ use std::time::Duration;
 
 use arrow::array::AsArray;
 use arrow::datatypes::TimestampMicrosecondType;
-use frazil_base::{Deadline, Result};
-use frazil_definitions::{KafkaSource, Start};
+use frazil_base::{Deadline, Error, Offset, Result};
+use frazil_definitions::Start;
 use frazil_lake::columns::INGESTED_AT;
-use frazil_lake::{Cursor, PartitionPosition, Read, Table, offset_of};
+use frazil_lake::{Cursor, Offsets, PartitionPosition, Read, Table, offset_of};
 use futures::TryStreamExt;
 
-use crate::latest::Moment;
-use crate::{Ingestor, sources};
-
-/// The unread offsets of each partition that has any, by topic.
-type Unread = BTreeMap<String, BTreeMap<i32, Range<i64>>>;
+use crate::ingestor::{Ingestor, Kafka, Reads};
+use crate::kafka::Watermarks;
+use crate::sources::Upstream;
 
 impl Ingestor {
     /// How many offsets the source has past the table's position.
     pub async fn lag(&self, timeout: Duration) -> Result<u64> {
-        let count = |offsets: Range<i64>| (offsets.end - offsets.start).max(0) as u64;
-        let Some(kafka) = self.spec().kafka() else {
-            let (upstream, cursor) = self.place_in_upstream().await?;
-            let unread = |(source, partition, at): (_, _, &PartitionPosition)| {
-                offset_of(&cursor.offsets, source, partition).max(at.first).0..at.next.0
-            };
-            return Ok(upstream.position().partitions().map(unread).map(count).sum());
-        };
-        Ok(self
-            .unread(kafka, timeout)
-            .await?
-            .into_values()
-            .flat_map(BTreeMap::into_values)
-            .map(count)
-            .sum())
+        let count = |offsets: Range<Offset>| (offsets.end - offsets.start).max(0) as u64;
+        match &self.reads {
+            Reads::Kafka(kafka) => {
+                let unread = self.unread(kafka, timeout).await?.into_values();
+                Ok(unread.flat_map(BTreeMap::into_values).map(count).sum())
+            }
+            Reads::Table(upstream) => {
+                let (table, cursor) = self.place_in(upstream).await?;
+                let unread = |(source, partition, at): (_, _, &PartitionPosition)| {
+                    offset_of(&cursor.offsets, source, partition).max(at.first)..at.next
+                };
+                Ok(table.position().partitions().map(unread).map(count).sum())
+            }
+        }
     }
 
     /// The time of the oldest record that is next in its partition, if any waits.
     pub async fn waiting_since(&self, timeout: Duration) -> Result<Option<i64>> {
-        let Some(kafka) = self.spec().kafka() else {
-            return self.waiting_in_upstream_since().await;
+        let kafka = match &self.reads {
+            Reads::Kafka(kafka) => kafka,
+            Reads::Table(upstream) => return self.waiting_in_since(upstream).await,
         };
-        let (unread, mut times) = (self.unread(kafka, timeout).await?, Vec::new());
-        let client = self.clients.take(kafka).await?;
-        for (topic, partitions) in unread {
-            let mut unheard: BTreeMap<_, _> = partitions
-                .into_iter()
-                .map(|(partition, offsets)| (partition, offsets.start))
-                .collect();
+        let mut times = Vec::new();
+        for (topic, partitions) in self.unread(kafka, timeout).await? {
+            let mut unheard =
+                partitions.into_iter().map(|(number, it)| (number, it.start)).collect();
+            let mut consumer = kafka.broker.assign(&topic, &unheard).await?;
             let deadline = Deadline::after(timeout);
-            client.assign(&topic, &unheard).await?;
             while !unheard.is_empty() {
                 if deadline.has_passed() {
-                    return client.silence().await;
+                    return Err(Error::unavailable(format_args!(
+                        "Kafka did not give the next records of topic {topic} in time. Check that the broker is up."
+                    )));
                 }
-                let fetched = client.fetch().await?;
+                let fetched = consumer.fetch(timeout).await?;
                 for (partition, records) in fetched.records {
                     times.extend(
                         unheard.remove(&partition).and_then(|_| records.first()?.timestamp_ms),
                     );
                 }
-                unheard.retain(|partition, _| !fetched.ended.contains(partition));
+                unheard.retain(|partition, _| !fetched.ended.contains_key(partition));
             }
-            client.unassign().await?;
+            consumer.close().await?;
         }
-        self.clients.give_back(client);
         Ok(times.into_iter().min())
     }
 
-    async fn unread(&self, kafka: &KafkaSource, timeout: Duration) -> Result<Unread> {
-        let (topics, mut unread) = (self.topics(kafka, timeout).await?, Unread::new());
-        let moment = match kafka.start {
+    /// The unread offsets of each partition that has any, by topic.
+    async fn unread(
+        &self,
+        kafka: &Kafka,
+        timeout: Duration,
+    ) -> Result<BTreeMap<String, Watermarks>> {
+        let (topics, mut unread) = (self.topics(kafka, timeout).await?, BTreeMap::new());
+        let latest = match kafka.source.start {
             Start::Latest => self.expected_moment(kafka).await?,
-            _ => Moment::default(),
+            _ => Offsets::new(),
         };
-        let client = self.clients.take(kafka).await?;
         for (topic, partitions) in topics {
-            let Ok(partitions) = partitions else { continue };
-            let table = self.lane_for(&topic)?.table().await?;
-            let source = sources::of_topic(&self.spec().pipeline, &topic);
+            let (Ok(partitions), route) = (partitions, self.route_for(&topic)?) else { continue };
+            let (table, source) = (route.table().await?, route.topic_id().to_string());
             let known = table.as_ref().and_then(|table| table.position().sources.get(&source));
-            for (partition, span) in client.spans(&topic, &partitions, timeout).await? {
-                let start = moment.of(&topic).filter(|_| known.is_none());
-                let start =
-                    start.and_then(|it| it.get(&partition)).map_or(0, |it| *it).max(span.low);
-                let next = known
-                    .and_then(|known| known.get(&partition))
-                    .map_or(start, |at| at.next.0.max(span.low));
-                if next < span.high {
-                    unread.entry(topic.clone()).or_default().insert(partition, next..span.high);
-                }
-            }
+            let mut watermarks = kafka.broker.watermarks(&topic, &partitions, timeout).await?;
+            watermarks.retain(|partition, marks| {
+                marks.start = marks.start.max(match known {
+                    Some(known) => known.get(partition).map(|at| at.next).unwrap_or_default(),
+                    None => offset_of(&latest, &topic, *partition),
+                });
+                !marks.is_empty()
+            });
+            unread.extend((!watermarks.is_empty()).then_some((topic, watermarks)));
         }
-        self.clients.give_back(client);
         Ok(unread)
     }
 
-    async fn place_in_upstream(&self) -> Result<(Table, Cursor)> {
-        let table = self.only_lane()?.table().await?;
-        let upstream = self.existing_upstream().await?;
-        let (_, cursor) = self.upstream_cursor(&upstream, table.as_ref())?;
-        Ok((upstream, cursor))
+    async fn place_in(&self, upstream: &Upstream) -> Result<(Table, Cursor)> {
+        let table = self.only_route()?.table().await?;
+        upstream.place_of(&table.map(|table| table.position().clone()).unwrap_or_default()).await
     }
 
-    async fn waiting_in_upstream_since(&self) -> Result<Option<i64>> {
-        let (upstream, cursor) = self.place_in_upstream().await?;
-        let oldest = upstream.appended_since(&cursor).await?.first(1).await?;
+    async fn waiting_in_since(&self, upstream: &Upstream) -> Result<Option<i64>> {
+        let (table, cursor) = self.place_in(upstream).await?;
+        let oldest = table.appended_since(&cursor).await?.first(1).await?;
         let batches: Vec<_> = oldest.read(Read::columns([INGESTED_AT])).try_collect().await?;
         let times = batches
             .iter()

@@ -4,21 +4,21 @@
 //! `_frazil/starts/PIPELINE/DIGEST.json`. A topic or a partition that is not there came later, and
 //! is read from its beginning.
 
-use std::collections::BTreeMap;
-
 use frazil_base::Result;
 use frazil_base::stored::Stored;
-use frazil_definitions::{Job, KafkaSource, RunReport};
+use frazil_definitions::{Job, RunReport};
+use frazil_lake::Offsets;
 use frazil_lake::storage::path_segment;
 use serde::{Deserialize, Serialize};
 
-use crate::kafka::TIMEOUT;
-use crate::{Ingestor, sources};
+use crate::digest::digest;
+use crate::ingestor::{Ingestor, Kafka};
+use crate::kafka::{TIMEOUT, starts_at};
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Moment {
+struct Moment {
     /// By topic.
-    offsets: BTreeMap<String, BTreeMap<i32, i64>>,
+    offsets: Offsets,
 }
 
 impl Stored for Moment {
@@ -26,45 +26,38 @@ impl Stored for Moment {
     const FORMAT: u32 = 1;
 }
 
-impl Moment {
-    /// `None` for a topic that came later.
-    pub(crate) fn of(&self, topic: &str) -> Option<&BTreeMap<i32, i64>> {
-        self.offsets.get(topic)
-    }
-}
-
 impl Ingestor {
     /// Stores the moment if no run has.
-    pub(crate) async fn fixed_moment(&self, kafka: &KafkaSource) -> Result<&Moment> {
+    pub(crate) async fn fixed_moment<'a>(&self, kafka: &'a Kafka) -> Result<&'a Offsets> {
         let fix = async || {
             let (storage, uri) = (self.lake().storage(), self.moment_uri(kafka));
             if let Some(json) = storage.get(&uri).await? {
-                return Moment::from_json(&json);
+                return Ok(Moment::from_json(&json)?.offsets);
             }
             storage.put_if_absent(&uri, self.find_moment(kafka).await?.to_json()?.into()).await?;
-            Moment::from_json(&storage.get_existing(&uri).await?)
+            Ok(Moment::from_json(&storage.get_existing(&uri).await?)?.offsets)
         };
-        self.moment.get_or_try_init(fix).await
+        kafka.latest.get_or_try_init(fix).await
     }
 
     /// The moment as a run would find it now. It stores nothing.
-    pub(crate) async fn expected_moment(&self, kafka: &KafkaSource) -> Result<Moment> {
+    pub(crate) async fn expected_moment(&self, kafka: &Kafka) -> Result<Offsets> {
         match self.lake().storage().get(&self.moment_uri(kafka)).await? {
-            Some(json) => Moment::from_json(&json),
-            None => self.find_moment(kafka).await,
+            Some(json) => Ok(Moment::from_json(&json)?.offsets),
+            None => Ok(self.find_moment(kafka).await?.offsets),
         }
     }
 
-    fn moment_uri(&self, kafka: &KafkaSource) -> String {
+    fn moment_uri(&self, kafka: &Kafka) -> String {
         let (pipeline, table) = (&self.spec().pipeline, self.spec().table());
         let (generation, moment_ms) = (pipeline.generation(), pipeline.start_moment_ms());
-        let topics = kafka.topics.as_str();
+        let topics = kafka.source.topics.as_str();
         let key = format!("{generation} {} {table} {topics}", moment_ms.unwrap_or(0));
-        let (folder, name) = (path_segment(pipeline.position_name()), sources::digest(&key));
+        let (folder, name) = (path_segment(pipeline.position_name()), digest(&key));
         self.lake().internal(&format!("starts/{folder}/{name}.json"))
     }
 
-    async fn find_moment(&self, kafka: &KafkaSource) -> Result<Moment> {
+    async fn find_moment(&self, kafka: &Kafka) -> Result<Moment> {
         let (pipeline, mut moment) = (&self.spec().pipeline, Moment::default());
         let start = pipeline.start_moment_ms();
         if start.is_none() && self.spec().has_topic_pattern() {
@@ -74,14 +67,15 @@ impl Ingestor {
                 return Ok(moment);
             }
         }
-        let only = (!self.spec().has_topic_pattern()).then(|| kafka.topics.as_str().to_owned());
-        let client = self.clients.take(kafka).await?;
-        let all = client.topics(only, TIMEOUT).await?;
-        for topic in kafka.topics.select(all.keys()) {
-            let spans = client.spans(topic, &all[topic], TIMEOUT).await?;
-            moment.offsets.insert(topic.clone(), client.starts(topic, &spans, start).await?);
+        let (broker, topics) = (&*kafka.broker, &kafka.source.topics);
+        let only = (!self.spec().has_topic_pattern()).then(|| topics.as_str());
+        let all = broker.topics(only, TIMEOUT).await?;
+        for topic in topics.select(all.keys()) {
+            let watermarks = broker.watermarks(topic, &all[topic], TIMEOUT).await?;
+            moment
+                .offsets
+                .insert(topic.clone(), starts_at(broker, topic, &watermarks, start).await?);
         }
-        self.clients.give_back(client);
         Ok(moment)
     }
 }

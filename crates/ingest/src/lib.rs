@@ -1,45 +1,46 @@
 //! Records to committed rows, exactly once.
 //!
-//! Kafka, Lambda events, files, other tables and replayed dead letters all take one road. A
-//! `draft` admits the records that the table's position does not cover, converts them, writes
+//! Kafka, Lambda events, files, other tables and dead letters are each a [`source::Source`]. The
+//! `driver` admits the records that a table's position does not cover, converts them, writes
 //! Parquet, and commits the rows with the new position. If the position moved meanwhile, the
-//! records are cut again.
+//! source seeks again.
 
-mod admission;
 mod alter;
-mod backfill;
-mod chain;
+mod chunk;
 mod convert;
 mod dead_letters;
-mod draft;
-mod file;
+mod digest;
+mod dlq;
+mod driver;
 mod findings;
 mod ingestor;
 mod kafka;
 mod lag;
-mod lane;
 mod latest;
-mod predecessors;
+mod ledger;
+mod load;
+mod prepare;
 mod preview;
 mod progress;
 mod pull;
-mod push;
-mod run;
-mod shaping;
+mod report;
+mod reread;
+mod route;
+mod source;
 mod sources;
-mod stamps;
 mod summary;
-mod tables;
 #[cfg(test)]
 mod tests;
 mod transform;
 mod wake;
 
 pub use alter::{alter_column, pipeline_writing};
-pub use dead_letters::{DeadLetter, Shown, Waiting};
-pub use ingestor::{Ingestor, check_pipeline, pattern_writing, prepare_tables};
-pub use kafka::{EmbeddedBroker, Producer};
+pub use dead_letters::DeadLetter;
+pub use dlq::{Shown, Waiting};
+pub use driver::Pull;
+pub use ingestor::Ingestor;
+pub use kafka::{Broker, Consumer, EmbeddedBroker, Fetched, PartitionOffsets, Producer};
+pub use prepare::{check_pipeline, pattern_writing, prepare_tables};
 pub use preview::{Preview, Previewed};
 pub use progress::{PartitionProgress, TableProgress};
-pub use run::Pull;
 pub use summary::Summary;

@@ -1,14 +1,15 @@
 //! How far a pipeline has come, for `status`.
 
-use frazil_base::{ErrorKind, Result};
+use frazil_base::{ErrorKind, Offset, Result};
 use frazil_definitions::{RunReport, TableRef};
+use frazil_lake::SourceId;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use crate::dead_letters::Queue;
 use crate::findings::Mirror;
-use crate::lane::Lane;
-use crate::{Ingestor, sources};
+use crate::ingestor::{Ingestor, Reads};
+use crate::route::Route;
 
 const TABLES_AT_ONCE: usize = 8;
 
@@ -40,14 +41,14 @@ pub struct TableProgress {
 pub struct PartitionProgress {
     pub source: String,
     pub partition: i32,
-    pub next: i64,
+    pub next: Offset,
 }
 
 impl Ingestor {
     /// One for each table written. It contacts no broker.
     pub async fn progress(&self) -> Result<Vec<TableProgress>> {
-        let lanes = self.known_lanes().await?;
-        let each: Vec<_> = lanes.iter().map(|lane| self.progress_of(lane)).collect();
+        let routes = self.known_routes().await?;
+        let each: Vec<_> = routes.iter().map(|route| self.progress_of(route)).collect();
         let mut each: Vec<_> = stream::iter(each).buffered(TABLES_AT_ONCE).try_collect().await?;
         let mirrors = Vec::from_iter(each.iter_mut().map(|(_, mirror)| mirror.take()));
         let all = Vec::from_iter(mirrors.iter().flatten());
@@ -60,12 +61,16 @@ impl Ingestor {
         Ok(each.into_iter().map(|(progress, _)| progress).collect())
     }
 
-    async fn progress_of<'a>(&self, lane: &'a Lane) -> Result<(TableProgress, Option<Mirror<'a>>)> {
-        let (table, pipeline) = (lane.table().await?, &lane.spec.pipeline);
+    async fn progress_of<'a>(
+        &self,
+        route: &'a Route,
+    ) -> Result<(TableProgress, Option<Mirror<'a>>)> {
+        let (table, pipeline) = (route.table().await?, &route.spec.pipeline);
         let all = table.iter().flat_map(|table| table.position().partitions());
-        let own: Vec<_> =
-            all.filter(|(source, ..)| sources::belongs_to(source, pipeline)).collect();
-        let read = || own.iter().filter(|(source, ..)| !source.ends_with(sources::REPLAY));
+        let all = all
+            .filter_map(|(id, partition, at)| Some((id.parse::<SourceId>().ok()?, partition, at)));
+        let own: Vec<_> = all.filter(|(id, ..)| id.pipeline == pipeline.position_name()).collect();
+        let read = || own.iter().filter(|(id, ..)| !id.is_replay);
         let queues: Vec<_> = table.iter().flat_map(|table| Queue::all(table, pipeline)).collect();
         let mut failures_ms = Vec::new();
         for queue in &queues {
@@ -75,15 +80,16 @@ impl Ingestor {
             }
         }
         let progress = TableProgress {
-            table: lane.spec.table().clone(),
-            source: self
-                .table_source()
-                .map_or_else(|_| lane.topic().to_owned(), |source| source.table.to_string()),
+            table: route.spec.table().clone(),
+            source: match &self.reads {
+                Reads::Table(upstream) => upstream.source.table.to_string(),
+                _ => route.topic().to_owned(),
+            },
             partitions: read()
-                .map(|&(source, partition, at)| PartitionProgress {
-                    source: source.to_owned(),
-                    partition,
-                    next: at.next.0,
+                .map(|(source, partition, at)| PartitionProgress {
+                    source: source.to_string(),
+                    partition: *partition,
+                    next: at.next,
                 })
                 .collect(),
             records: read()
@@ -95,10 +101,10 @@ impl Ingestor {
             gaps: read().map(|(.., at)| at.gaps).sum(),
             last_commit_ms: own.iter().map(|(.., at)| at.ingested_ms).max(),
             newest_record_ms: read().filter_map(|(.., at)| at.newest_ms).max(),
-            report: RunReport::load(&lane.lake, &lane.job()).await?,
+            report: RunReport::load(&route.lake, &route.job()).await?,
             doubts: Vec::new(),
             fault: None,
         };
-        Ok((progress, Mirror::of(lane, table.as_ref())?))
+        Ok((progress, Mirror::of(route, table.as_ref())?))
     }
 }

@@ -36,9 +36,6 @@ pub const ROW_POSITION: &str = "_pos";
 
 pub const CHANGELOG_SUFFIX: &str = "_changelog";
 pub const LIVE_SUFFIX: &str = "_live";
-/// Ends the `_source` of replayed dead letters. Its offsets are never given twice, even after a
-/// rollback.
-pub const REPLAY_SUFFIX: &str = "~replay";
 
 /// The doc of a `string` field, or of a list of them, that holds numbers of any size: every digit
 /// in plain notation, or `NaN`, `Infinity` or `-Infinity`.

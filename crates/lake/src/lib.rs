@@ -21,6 +21,7 @@ mod renames;
 mod scan;
 pub mod schema;
 pub mod settings;
+mod source_id;
 pub mod storage;
 mod table;
 #[cfg(test)]
@@ -41,5 +42,6 @@ pub use scan::{
 };
 pub use schema::Alteration;
 pub use settings::TableKind;
+pub use source_id::{Input, SourceId};
 pub use table::Table;
 pub use write::{DataWriter, NewFile, PortableFile, Removal};

@@ -13,7 +13,8 @@ use iceberg::spec::{SnapshotRef, TableMetadata};
 
 use crate::ancestry::{Found, POSITION_KEY, ancestors, mirror_in, position_along};
 use crate::catalog::metadata::parse;
-use crate::columns::{PARTITION, REPLAY_SUFFIX, SOURCE};
+use crate::columns::{PARTITION, SOURCE};
+use crate::source_id::is_replay;
 use crate::{Cursor, Read, Table, TableKind, offset_of, raise_offset};
 
 const MAX_EARLIER_VERSIONS: usize = 100;
@@ -80,7 +81,7 @@ impl Table {
         let mut missing = BTreeSet::new();
         for (source, partition, at) in position.partitions() {
             let floor = at.first.max(offset_of(&position.floor, source, partition));
-            let has_last = at.next > floor && !source.ends_with(REPLAY_SUFFIX);
+            let has_last = at.next > floor && !is_replay(source);
             raise_offset(
                 &mut before_last.offsets,
                 source,

@@ -8,6 +8,8 @@ use frazil_base::{Offset, SnapshotId, Version};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::SourceId;
+
 /// An offset for each partition of each source.
 pub type Offsets = BTreeMap<String, BTreeMap<i32, Offset>>;
 
@@ -84,6 +86,10 @@ impl Position {
         self.sources.iter().flat_map(|(source, partitions)| {
             partitions.iter().map(move |(partition, at)| (source.as_str(), *partition, at))
         })
+    }
+
+    pub fn source_ids(&self) -> impl Iterator<Item = SourceId> {
+        self.sources.keys().filter_map(|source| source.parse().ok())
     }
 
     /// Differs between two positions that a rollback separates.

@@ -68,7 +68,12 @@ pub async fn push(lake: &Lake, topic: &str, offsets: Range<i64>) -> Result<Summa
             _ => format!(r#"{{"op":"u","after":{{"id":{},"total":{offset}}}}}"#, offset % 5),
         };
         let timestamp_ms = Some(1_700_000_000_000 + offset);
-        Record { offset, timestamp_ms, value: Some(value.into()), ..Record::default() }
+        Record {
+            offset: frazil_base::Offset(offset),
+            timestamp_ms,
+            value: Some(value.into()),
+            ..Record::default()
+        }
     };
     let run =
         RecordRun { topic: topic.into(), partition: 0, records: offsets.map(record).collect() };

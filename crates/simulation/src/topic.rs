@@ -65,7 +65,12 @@ impl Entry {
             _ => row.to_string(),
         };
         let (offset, timestamp_ms) = (self.offset, Some(self.timestamp_ms));
-        Record { offset, timestamp_ms, value: Some(value.into()), ..Record::default() }
+        Record {
+            offset: frazil_base::Offset(offset),
+            timestamp_ms,
+            value: Some(value.into()),
+            ..Record::default()
+        }
     }
 }
 

@@ -71,7 +71,11 @@ async fn write(
     while Instant::now() < end {
         let (started, offset) = (Instant::now(), times.len() as i64);
         sleep(CPU_TIME).await;
-        let record = Record { offset, value: Some(r#"{"id":1}"#.into()), ..Record::default() };
+        let record = Record {
+            offset: frazil_base::Offset(offset),
+            value: Some(r#"{"id":1}"#.into()),
+            ..Record::default()
+        };
         let run = RecordRun { topic: "t".into(), partition, records: vec![record] };
         ingestor.push(vec![run]).await?;
         times.push(started.elapsed());

@@ -270,7 +270,7 @@ impl Shop {
             ..Default::default()
         };
         let advances = vec![Advance { source: TOPIC.into(), partition, from, to }];
-        (log, Batch { files: writer.finish().await.unwrap(), advances, inputs: Vec::new() })
+        (log, Batch { files: writer.finish().await.unwrap(), advances, ..Batch::default() })
     }
 
     pub async fn compact(&self) -> Report {

@@ -8,7 +8,7 @@ use std::io::Read;
 
 use arrow::datatypes::Field;
 use bytes::Bytes;
-use frazil_base::Result;
+use frazil_base::{Offset, Result};
 
 pub use csv::{Conventions, DateOrder, DecimalSeparator};
 pub use text::decode_text;
@@ -18,7 +18,7 @@ use crate::Record;
 /// Reads JSON Lines, one array of objects, or pretty-printed objects one after another.
 pub fn open_json(file: impl Read + Send + 'static) -> Result<Records> {
     let splitter = json::Splitter::new(text::Text::open(file)?)?;
-    Ok(Records { values: Values::Json(splitter), offset: Some(0) })
+    Ok(Records { values: Values::Json(splitter), offset: Some(Offset(0)) })
 }
 
 /// Reads CSV with a header, and gives each row as a JSON object. `columns` may be empty. It reads
@@ -29,7 +29,7 @@ pub fn open_csv<R: Read + Send + 'static>(
     conventions: Conventions,
 ) -> Result<Records> {
     let objects = csv::Objects::new(|| text::Text::open(open()?), columns, conventions)?;
-    Ok(Records { values: Values::Csv(objects.into()), offset: Some(0) })
+    Ok(Records { values: Values::Csv(objects.into()), offset: Some(Offset(0)) })
 }
 
 /// Whether a file of this name is read as CSV.
@@ -41,7 +41,7 @@ pub fn is_csv(name: &str) -> bool {
 /// The records of a file, numbered from 0. Blank lines do not count. It ends after an error.
 pub struct Records {
     values: Values,
-    offset: Option<i64>,
+    offset: Option<Offset>,
 }
 
 enum Values {

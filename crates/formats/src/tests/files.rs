@@ -57,7 +57,7 @@ fn every_layout_and_encoding_of_json_gives_the_same_records() {
     ];
     for file in layouts.iter().flat_map(|layout| saved(layout)) {
         let records = json_records(&file[..]).unwrap();
-        assert_eq!(Vec::from_iter(records.iter().map(|record| record.offset)), [0, 1]);
+        assert_eq!(Vec::from_iter(records.iter().map(|record| record.offset.0)), [0, 1]);
         assert_eq!(source("json", COLUMNS).open().read(&records), ROWS, "{file:?}");
     }
 }

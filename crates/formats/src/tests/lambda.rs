@@ -18,7 +18,7 @@ fn a_record_arrives_exactly() {
            "valueSchemaMetadata":{"dataFormat":"AVRO","schemaId":"7"},"keySchemaMetadata":{}"#,
     );
     let expected = Record {
-        offset: 9_007_199_254_740_993,
+        offset: frazil_base::Offset(9_007_199_254_740_993),
         timestamp_ms: Some(1_545_084_650_987),
         headers: vec![("h".into(), Some(vec![118, 220, 220].into())), ("h".into(), None)],
         value_schema: Some(SchemaHint {
@@ -44,7 +44,7 @@ fn runs_are_ordered_by_partition_and_offset() {
     let event =
         br#"{"records":{"t-10":[{"offset":5},{"offset":4}],"t-2":[{"offset":1}],"t-3":[]}}"#;
     let offsets = |run: crate::RecordRun| {
-        (run.partition, Vec::from_iter(run.records.iter().map(|r| r.offset)))
+        (run.partition, Vec::from_iter(run.records.iter().map(|r| r.offset.0)))
     };
     let runs: Vec<_> = parse_lambda_event(event).unwrap().into_iter().map(offsets).collect();
     assert_eq!(runs, [(2, vec![1]), (10, vec![4, 5])]);

@@ -15,4 +15,4 @@ pub(crate) use encoding::{Dialect, Encoding, Habits};
 pub(crate) use number::unscaled_to_text;
 pub(crate) use placeholder::Placeholder;
 pub(crate) use tagged::Tagged;
-pub(crate) use time::{DAY, Unit, parse_timestamp};
+pub(crate) use time::{DAY, FIRST_INSTANT, LAST_INSTANT, Unit, parse_timestamp};

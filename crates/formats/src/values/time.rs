@@ -10,8 +10,8 @@ const SECOND: i64 = 1_000_000;
 /// 0001-01-01 and 9999-12-31: the range that every engine can show, and what infinities become.
 pub(super) const FIRST_DAY: i32 = -719_162;
 pub(super) const LAST_DAY: i32 = 2_932_896;
-pub(super) const FIRST_INSTANT: i64 = FIRST_DAY as i64 * DAY;
-pub(super) const LAST_INSTANT: i64 = (LAST_DAY as i64 + 1) * DAY - 1;
+pub(crate) const FIRST_INSTANT: i64 = FIRST_DAY as i64 * DAY;
+pub(crate) const LAST_INSTANT: i64 = (LAST_DAY as i64 + 1) * DAY - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {

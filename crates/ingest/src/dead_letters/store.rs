@@ -7,16 +7,16 @@
 use std::collections::BTreeMap;
 
 use frazil_base::stored::Stored;
-use frazil_base::{Error, Result};
+use frazil_base::{Error, ErrorKind, Result};
 use frazil_definitions::Pipeline;
-use frazil_lake::{PartitionPosition, Table};
+use frazil_lake::{PartitionPosition, Position, SourceId, Table};
 use serde::{Deserialize, Serialize};
 
 use super::DeadLetter;
-use crate::sources;
+use crate::digest::digest;
 
 /// How long the files of settled letters stay, for a rollback that makes them wait again.
-const GRACE_MS: i64 = 7 * 86_400_000;
+pub(crate) const GRACE_MS: i64 = 7 * 86_400_000;
 const SETTLED: &str = "_settled.json";
 
 /// What the name of an object in a chain's folder says.
@@ -51,6 +51,7 @@ impl Stored for File {
 }
 
 /// The letters of one partition of one source.
+#[derive(Clone)]
 pub(crate) struct Chain {
     table: Table,
     folder: String,
@@ -62,7 +63,7 @@ pub(crate) struct Chain {
 
 /// What waits for one partition: its own letters, then those that failed again in a replay.
 pub(crate) struct Queue {
-    pub replay_source: String,
+    pub source: SourceId,
     pub partition: i32,
     pub chains: [Chain; 2],
 }
@@ -70,29 +71,33 @@ pub(crate) struct Queue {
 impl Queue {
     /// Those that ever had a letter.
     pub(crate) fn all(table: &Table, pipeline: &Pipeline) -> Vec<Self> {
-        let partitions = table.position().partitions().filter(|(source, _, at)| {
-            at.dead_letters > 0
-                && sources::belongs_to(source, pipeline)
-                && !source.ends_with(sources::REPLAY)
-        });
-        partitions.map(|(source, partition, _)| Self::of(table, source, partition)).collect()
+        let own = |(source, partition, at): (&str, i32, &PartitionPosition)| {
+            let source: SourceId = source.parse().ok().filter(|_| at.dead_letters > 0)?;
+            let is_own = source.pipeline == pipeline.position_name() && !source.is_replay;
+            is_own.then(|| Self::of(table, table.position(), source, partition))
+        };
+        table.position().partitions().filter_map(own).collect()
     }
 
-    fn of(table: &Table, source: &str, partition: i32) -> Self {
-        let replay_source = format!("{source}{}", sources::REPLAY);
-        let replayed = table.position().partition(&replay_source, partition);
+    fn of(table: &Table, position: &Position, source: SourceId, partition: i32) -> Self {
+        let names =
+            [source.to_string(), SourceId { is_replay: true, ..source.clone() }.to_string()];
+        let replayed = position.partition(&names[1], partition);
         let mut settled = replayed.and_then(|at| at.mark.as_deref()).unwrap_or_default().split(',');
-        let chains = [source, &replay_source].map(|source| Chain {
+        let chains = names.each_ref().map(|name| Chain {
             settled: settled.next().and_then(|count| count.parse().ok()).unwrap_or(0),
-            ..Chain::of(table, source, partition)
+            ..Chain::of(table, name, partition, position.partition(name, partition))
         });
-        Self { replay_source, partition, chains }
+        Self { source, partition, chains }
     }
 
-    /// The same queue in another version of the table.
-    pub(crate) fn in_version(&self, table: &Table) -> Self {
-        let source = self.replay_source.strip_suffix(sources::REPLAY).unwrap_or_default();
-        Self::of(table, source, self.partition)
+    /// The same queue at another position of the table.
+    pub(crate) fn at(&self, position: &Position) -> Self {
+        Self::of(&self.chains[0].table, position, self.source.clone(), self.partition)
+    }
+
+    pub(crate) fn replay_source(&self) -> SourceId {
+        SourceId { is_replay: true, ..self.source.clone() }
     }
 
     pub(crate) fn waiting(&self) -> u64 {
@@ -100,11 +105,10 @@ impl Queue {
     }
 
     /// Changes with a rollback, after which the same counts may stand for other letters.
-    pub(super) fn id(&self) -> String {
+    pub(crate) fn id(&self) -> String {
         let Chain { table, .. } = &self.chains[0];
-        let (source, rollback) = (&self.replay_source, table.position().last_rollback());
-        let id =
-            sources::digest(&format!("{} {source} {} {rollback:?}", table.uuid(), self.partition));
+        let (source, rollback) = (self.replay_source(), table.position().last_rollback());
+        let id = digest(&format!("{} {source} {} {rollback:?}", table.uuid(), self.partition));
         id[..8].to_owned()
     }
 
@@ -130,9 +134,8 @@ impl Queue {
 }
 
 impl Chain {
-    pub(crate) fn of(table: &Table, source: &str, partition: i32) -> Self {
-        let path = format!("dead-letters/{}/{}/{partition}", table.uuid(), sources::digest(source));
-        let at = table.position().partition(source, partition);
+    fn of(table: &Table, source: &str, partition: i32, at: Option<&PartitionPosition>) -> Self {
+        let path = format!("dead-letters/{}/{}/{partition}", table.uuid(), digest(source));
         Self {
             table: table.clone(),
             folder: format!("{}/", table.lake().internal(&path)),
@@ -148,11 +151,13 @@ impl Chain {
 
     /// Stores the letters, and names them in a position that is yet to be committed.
     pub(crate) async fn extend(
-        &self,
+        table: &Table,
+        source: &str,
+        partition: i32,
         at: &mut PartitionPosition,
         letters: Vec<DeadLetter>,
     ) -> Result<()> {
-        let env = self.table.env();
+        let (chain, env) = (Self::of(table, source, partition, None), table.env());
         let failed_ms = letters.iter().map(|letter| letter.failed_at_ms).min().unwrap_or(0);
         let id =
             format!("{}_{}_{}_{failed_ms}", env.now_ms(), at.dead_letters, env.uuid().simple());
@@ -162,7 +167,7 @@ impl Chain {
             letters,
         };
         at.dead_letters += file.letters.len() as u64;
-        self.table.lake().storage().put(&self.uri(&id), file.to_json()?.into()).await
+        table.lake().storage().put(&chain.uri(&id), file.to_json()?.into()).await
     }
 
     /// A file's letters that still wait, how many letters came before those, and the file before it
@@ -199,8 +204,25 @@ impl Chain {
         Ok(letters)
     }
 
+    /// Those that wait and those that no longer do, and whether no file of them is gone.
+    pub(crate) async fn still_stored(&self) -> Result<(Vec<DeadLetter>, bool)> {
+        let (all, mut letters) = (Self { settled: 0, ..self.clone() }, Vec::new());
+        let mut next = all.newest_waiting_file();
+        while let Some(id) = next {
+            let file = match all.read(&id).await {
+                Err(error) if error.kind() == ErrorKind::NeedsRepair => {
+                    return Ok((letters, false));
+                }
+                file => file?,
+            };
+            letters.extend(file.letters);
+            next = file.previous;
+        }
+        Ok((letters, true))
+    }
+
     /// The files that have waiting letters among the first `end`, oldest first.
-    pub(super) async fn waiting_files(&self, end: u64) -> Result<Vec<String>> {
+    pub(crate) async fn waiting_files(&self, end: u64) -> Result<Vec<String>> {
         let (mut ids, mut next) = (Vec::new(), self.newest_waiting_file());
         while let Some(id) = next {
             let file = self.read(&id).await?;
@@ -211,13 +233,13 @@ impl Chain {
         Ok(ids)
     }
 
-    pub(super) async fn waiting_in(&self, id: &str) -> Result<Vec<DeadLetter>> {
+    pub(crate) async fn waiting_in(&self, id: &str) -> Result<Vec<DeadLetter>> {
         Ok(self.read(id).await?.letters)
     }
 
     /// How many of the oldest letters were stored before `cutoff_ms`, and their files. Files of
     /// commits that failed go with them.
-    pub(super) async fn expired(&self, cutoff_ms: i64) -> Result<(u64, Vec<String>)> {
+    pub(crate) async fn expired(&self, cutoff_ms: i64) -> Result<(u64, Vec<String>)> {
         if self.count == 0 {
             return Ok((0, Vec::new()));
         }
@@ -234,7 +256,7 @@ impl Chain {
 
     /// Deletes the files whose letters have been settled for the grace period, and begins that
     /// period for the others.
-    pub(super) async fn delete_settled_files(&self) -> Result<()> {
+    pub(crate) async fn delete_settled_files(&self) -> Result<()> {
         if self.count == 0 {
             return Ok(());
         }

@@ -22,7 +22,7 @@ fn dividing(options: &str, divisor: &str) -> String {
 
 async fn waiting(ingestor: &Ingestor) -> Vec<i64> {
     let mut offsets: Vec<_> =
-        ingestor.dead_letters(100).await.unwrap().iter().map(|letter| letter.offset).collect();
+        ingestor.dead_letters(100).await.unwrap().iter().map(|letter| letter.offset.0).collect();
     assert_eq!(ingestor.progress().await.unwrap()[0].dead_letters, offsets.len() as u64);
     offsets.sort();
     offsets
@@ -170,7 +170,7 @@ async fn a_preview_shows_the_next_rows_and_letters_and_stores_nothing() {
         ingestor.preview(Preview::Records(run_of(0, MIXED)), 100).await.unwrap().remove(0);
     assert_eq!(previewed.rows.iter().map(|batch| batch.num_rows()).sum::<usize>(), 1);
     assert_eq!(
-        Vec::from_iter(previewed.dead_letters.iter().map(|letter| letter.offset)),
+        Vec::from_iter(previewed.dead_letters.iter().map(|letter| letter.offset.0)),
         [2, 3, 4]
     );
     assert_eq!(lake.storage().list(&everything).await.unwrap(), before);

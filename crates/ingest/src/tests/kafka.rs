@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_base::{Deadline, ErrorKind};
-use tokio_util::sync::CancellationToken;
+use frazil_lake::{Operation, Rewrite};
 
 use super::*;
 use crate::{EmbeddedBroker, Preview, Producer, Pull};
@@ -127,23 +127,20 @@ async fn a_pattern_makes_a_table_for_each_topic_and_one_failure_stops_no_other()
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn following_commits_what_came_before_the_stop() {
+#[tokio::test]
+async fn a_run_tells_of_each_commit_and_a_stopped_one_takes_nothing() {
     let (lake, kafka) = (lake(), Kafka::with(&[("t", 1)]));
-    let mut definitions = Definitions::from_script(&kafka.script("")).unwrap();
-    definitions.store(&lake).await.unwrap();
-    let ingestor = Ingestor::open(&lake, &definitions, "p").await.unwrap();
+    let ingestor = open(&lake, &kafka.script("")).await;
     kafka.send_ids(0, 0..2);
     let (committed, mut commits) = tokio::sync::mpsc::unbounded_channel();
     let progress = move |summary: &Summary| committed.send(summary.rows).unwrap();
-    let (pull, stop) =
-        (Pull { progress: Some(Arc::new(progress)), ..Pull::default() }, CancellationToken::new());
-    let token = stop.clone();
-    let following = tokio::spawn(async move { ingestor.follow(&pull, token).await });
-    assert_eq!(tokio::time::timeout(PATIENCE, commits.recv()).await.unwrap(), Some(2));
+    let pull = Pull { progress: Some(Arc::new(progress)), ..Pull::default() };
+    ingestor.pull(&pull).await.unwrap();
+    assert_eq!(commits.try_recv(), Ok(2));
     kafka.send_ids(0, 2..3);
-    stop.cancel();
-    following.await.unwrap();
+    pull.stop.cancel();
+    assert_eq!(ingestor.pull(&pull).await.unwrap().rows, 0);
+    ingestor.pull(&Pull::default()).await.unwrap();
     assert_eq!(ids(&lake, "out").await, [0, 1, 2]);
 }
 
@@ -231,4 +228,46 @@ async fn a_group_with_no_offsets_falls_back_to_latest_if_told_to() {
         ingestor.pull(&Pull::default()).await.unwrap();
     }
     assert_eq!(ids(&lake, "out").await, [2, 3]);
+}
+
+#[tokio::test]
+async fn a_lost_files_records_are_read_again_into_their_old_places() {
+    let (lake, kafka) = (lake(), Kafka::with(&[("t", 1)]));
+    let options =
+        format!(", format = 'debezium_json', bootstrap_servers = '{}'", kafka.broker.address());
+    let with_query =
+        async |query| open(&lake, &script("(id BIGINT PRIMARY KEY)", &options, query)).await;
+    let ingestor = with_query("SELECT id, 6 / (id - 3) AS n FROM src").await;
+    for ids in [0..2, 2..6, 6..8] {
+        kafka.send(
+            "t",
+            0,
+            ids.map(|id| format!(r#"{{"op":"c","after":{{"id":{id}}},"source":{{}}}}"#)),
+        );
+        ingestor.pull(&Pull::default()).await.unwrap();
+    }
+    let (log, columns) =
+        (table(&lake, "out_changelog").await, ["_offset", "id", "_source", "_version"]);
+    let before = rows(&lake, "out_changelog", &columns).await;
+    let lost = log.files().await.unwrap().into_iter().find(|file| file.rows() == 3).unwrap();
+    lake.storage().delete(&[lost.path().to_owned()]).await.unwrap();
+
+    // Offset 3 would give a row now, which is for its dead letter's replay to land.
+    let mended = with_query("SELECT id, id AS n FROM src").await;
+    let files = mended
+        .read_again(&log, "p:t", 0, &[Offset(2)..Offset(4), Offset(4)..Offset(6)])
+        .await
+        .unwrap();
+    assert_eq!(table(&lake, "out_changelog").await.position(), log.position());
+    let rewrite =
+        Rewrite { removed: vec![lost], added: files, ..Rewrite::new(Operation::Overwrite) };
+    log.rewrite(&rewrite, |_| true).await.unwrap();
+    assert_eq!(rows(&lake, "out_changelog", &columns).await, before);
+    let times = rows(&lake, "out_changelog", &["_offset", "_ingested_at"]).await;
+    assert!(
+        times
+            .iter()
+            .map(|row| row[2..].parse::<chrono::DateTime<chrono::Utc>>().unwrap())
+            .is_sorted()
+    );
 }

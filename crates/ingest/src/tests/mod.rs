@@ -1,14 +1,16 @@
 mod changes;
 mod dead_letters;
+mod driver;
 mod evolution;
 mod expressions;
 mod files;
 mod kafka;
 mod pushed;
 mod tables;
+mod typed_rows;
 
 use bytes::Bytes;
-use frazil_base::{Env, Result};
+use frazil_base::{Env, Offset, Result};
 use frazil_definitions::syntax::parse_script;
 use frazil_definitions::{Definitions, Editor, Manner, Scope};
 use frazil_formats::{Record, RecordRun};
@@ -55,7 +57,7 @@ async fn after_reset(lake: &Lake, script: &str) -> Ingestor {
 
 fn run_of(first: i64, values: impl IntoIterator<Item = impl Into<String>>) -> Vec<RecordRun> {
     let record = |(offset, value): (i64, String)| Record {
-        offset,
+        offset: Offset(offset),
         timestamp_ms: Some(1_700_000_000_000 + offset),
         value: Some(Bytes::from(value)),
         ..Record::default()

@@ -18,8 +18,9 @@ use frazil_lake::columns::{
     EVENT_TIME, LOG_NAME, LOG_POSITION, OP, OTHER_KEY, ROW_HASH, UNCHANGED, VERSION,
 };
 
-use super::{Envelope, Evaluator, Output, Rows, SourceLayout, Transform, batch_of};
-use crate::stamps::UTC;
+use super::outputs::Output;
+use super::rows::batch_of;
+use super::{Envelope, Evaluator, Rows, SourceLayout, Transform, UTC};
 
 const FAILED: &str = "cannot assemble changes";
 

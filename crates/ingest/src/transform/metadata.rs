@@ -12,7 +12,7 @@ use frazil_definitions::{IngestSpec, MetadataKind};
 use frazil_formats::Record;
 use frazil_lake::schema::{conform_batch, from_arrow};
 
-use super::batch_of;
+use super::rows::batch_of;
 
 /// What Kafka knows of some rows besides their values.
 #[derive(Clone, Copy)]
@@ -97,7 +97,7 @@ impl Envelope<'_> {
                 Arc::new(Int64Array::from_value(self.partition.into(), rows))
             }
             MetadataKind::Offset => {
-                Arc::new(Int64Array::from_iter_values(records.map(|record| record.offset)))
+                Arc::new(Int64Array::from_iter_values(records.map(|record| record.offset.0)))
             }
             MetadataKind::Headers => {
                 let mut map =

@@ -30,6 +30,8 @@ pub struct Batch {
     pub files: Vec<NewFile>,
     pub advances: Vec<Advance>,
     pub inputs: Vec<InputAdvance>,
+    /// Sources that must still have no position.
+    pub absent: Vec<String>,
 }
 
 impl Batch {
@@ -37,6 +39,7 @@ impl Batch {
     pub(super) fn extends(&self, position: &Position) -> bool {
         self.advances.iter().all(|a| position.partition(&a.source, a.partition) == a.from.as_ref())
             && self.inputs.iter().all(|a| position.inputs.get(&a.input) == a.from.as_ref())
+            && !self.absent.iter().any(|source| position.sources.contains_key(source))
     }
 
     /// Whether `position` stands exactly where this batch ends.
@@ -58,18 +61,19 @@ impl Batch {
 
     pub(super) fn to_note(&self, table: &Table) -> Result<String> {
         let files = self.files.iter().map(|file| file.to_portable(table)).collect::<Result<_>>()?;
-        let (advances, inputs) = (self.advances.clone(), self.inputs.clone());
-        Note { files, advances, inputs, last_rollback: table.position().last_rollback() }.to_json()
+        let Self { advances, inputs, absent, .. } = self.clone();
+        Note { files, advances, inputs, absent, last_rollback: table.position().last_rollback() }
+            .to_json()
     }
 
     pub(super) fn from_note(json: &[u8], table: &Table) -> Result<Self> {
-        let Note { files, advances, inputs, last_rollback } = Note::from_json(json)?;
+        let Note { files, advances, inputs, absent, last_rollback } = Note::from_json(json)?;
         if last_rollback != table.position().last_rollback() {
             return Err(Error::history_lost("the note is from before a rollback"));
         }
         let files =
             files.iter().map(|file| NewFile::from_portable(file, table)).collect::<Result<_>>()?;
-        Ok(Self { files, advances, inputs })
+        Ok(Self { files, advances, inputs, absent })
     }
 }
 
@@ -78,6 +82,8 @@ struct Note {
     files: Vec<PortableFile>,
     advances: Vec<Advance>,
     inputs: Vec<InputAdvance>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    absent: Vec<String>,
     last_rollback: (i64, i64),
 }
 

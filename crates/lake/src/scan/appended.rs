@@ -15,8 +15,9 @@ use iceberg::spec::{NestedField, PrimitiveLiteral};
 
 use super::{BatchStream, Bounds, OpenFile, Read, ScanFile};
 use crate::ancestry::ROLLBACK_EPOCH;
-use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, REPLAY_SUFFIX, SOURCE};
+use crate::columns::{INGESTED_AT, OFFSET, ORIGIN, PARTITION, SOURCE};
 use crate::position::{Cursor, Offsets, PartialRead, each_offset, offset_of, raise_offset};
+use crate::source_id::is_replay;
 use crate::{Table, id_of};
 
 /// The rows between two places in a table. They come in no particular order.
@@ -85,7 +86,7 @@ impl Table {
         let offsets = self.position().offsets();
         for (source, partition, next) in each_offset(&cursor.offsets) {
             // A replay may never come that far again, and its reader misses nothing.
-            if next > offset_of(&offsets, source, partition) && !source.ends_with(REPLAY_SUFFIX) {
+            if next > offset_of(&offsets, source, partition) && !is_replay(source) {
                 return Err(self.history_lost(format_args!(
                     "it was rolled back to before offset {next} of {source} partition {partition}"
                 )));

@@ -192,7 +192,7 @@ pub async fn cut(table: &Table, partition: i32, offsets: Range<i64>) -> Option<B
     let files = write(table, &[rows(partition, new, ingested_ms)]).await;
     let to = PartitionPosition { next: Offset(offsets.end), ingested_ms, ..Default::default() };
     let advances = vec![Advance { source: SOURCE.into(), partition, from, to }];
-    Some(Batch { files, advances, inputs: Vec::new() })
+    Some(Batch { files, advances, ..Batch::default() })
 }
 
 pub async fn deliver(table: &Table, partition: i32, offsets: Range<i64>) -> Table {

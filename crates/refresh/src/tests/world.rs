@@ -199,7 +199,7 @@ impl World {
         let to =
             PartitionPosition { next: Offset(next), ingested_ms: now_ms, ..Default::default() };
         let advances = vec![Advance { source: "topic".into(), partition: 0, from, to }];
-        let batch = Batch { files: writer.finish().await.unwrap(), advances, inputs: Vec::new() };
+        let batch = Batch { files: writer.finish().await.unwrap(), advances, ..Batch::default() };
         assert!(matches!(table.append(&batch).await.unwrap(), Appending::Committed(_)));
     }
 

@@ -66,7 +66,7 @@ impl Site {
             "<b>broken",
         ];
         let record = |(offset, value): (i64, &'static str)| Record {
-            offset,
+            offset: frazil_base::Offset(offset),
             value: Some(value.into()),
             ..Record::default()
         };

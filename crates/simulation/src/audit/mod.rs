@@ -84,7 +84,7 @@ impl Audit {
         let letters = ingestor.dead_letters(usize::MAX).await?;
         let mut topic = world.topic.borrow_mut();
         for letter in &letters {
-            let serial = topic.find(&letter.source, letter.partition, letter.offset)?.row.serial;
+            let serial = topic.find(&letter.source, letter.partition, letter.offset.0)?.row.serial;
             topic.excuse_if_late(serial, &log.position().floor);
         }
         self.held.clear();
@@ -95,7 +95,7 @@ impl Audit {
             ensure!(self.held.insert(row.serial), "doubled: {entry:?}");
         }
         for letter in letters {
-            let entry = topic.find(&letter.source, letter.partition, letter.offset)?;
+            let entry = topic.find(&letter.source, letter.partition, letter.offset.0)?;
             let is_bad = matches!(entry.kind, Kind::Mendable | Kind::Garbage | Kind::Late);
             ensure!(is_bad, "{entry:?} is a dead letter: {}", letter.reason);
             ensure!(self.held.insert(entry.row.serial), "doubled as a dead letter: {entry:?}");

@@ -73,7 +73,7 @@ async fn go_on(lake: &Lake) -> Result<()> {
         let summary = push(lake, topic, 0..10).await?;
         assert_eq!((summary.already_covered, summary.rows), (8, 2));
         let letters = ingestor(lake, topic).await?.dead_letters(9).await?;
-        assert_eq!(Vec::from_iter(letters.iter().map(|letter| letter.offset)), [2]);
+        assert_eq!(Vec::from_iter(letters.iter().map(|letter| letter.offset.0)), [2]);
         assert_eq!(ingestor(lake, topic).await?.replay().await?.dead_letters, 1);
     }
     for log in ["events", "orders_changelog"] {

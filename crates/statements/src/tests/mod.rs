@@ -83,7 +83,7 @@ async fn ingestor(lake: &Lake, pipeline: &str) -> Ingestor {
 async fn deliver(lake: &Lake, pipeline: &str, values: &[&str]) {
     let ingestor = ingestor(lake, pipeline).await;
     let record = |(offset, value): (i64, &&str)| Record {
-        offset,
+        offset: frazil_base::Offset(offset),
         value: Some(value.to_string().into()),
         ..Record::default()
     };

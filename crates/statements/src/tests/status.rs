@@ -43,7 +43,7 @@ async fn it_counts_records_dead_letters_rows_and_unmerged_changes() {
     deliver(&lake, "orders_in", &[r#"{"op":"c","after":{"id":1}}"#]).await;
     let status = status(&lake, OFFLINE).await;
     let pipeline = &status.pipelines[1];
-    assert_eq!((pipeline.records, pipeline.dead_letters, pipeline.partitions[0].next), (3, 1, 3));
+    assert_eq!((pipeline.records, pipeline.dead_letters, pipeline.partitions[0].next.0), (3, 1, 3));
     let tables: Vec<_> =
         status.tables.iter().map(|it| (it.name.as_str(), it.rows, it.unmerged_changes)).collect();
     assert_eq!(

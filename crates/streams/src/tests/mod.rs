@@ -88,7 +88,12 @@ impl Shop {
             let partition = (id % 2) as i32;
             let next = self.next_offsets.entry((topic, partition)).or_default();
             let value = Some(value.to_string().into());
-            let record = Record { offset: *next, timestamp_ms, value, ..Record::default() };
+            let record = Record {
+                offset: frazil_base::Offset(*next),
+                timestamp_ms,
+                value,
+                ..Record::default()
+            };
             *next += 1;
             RecordRun { topic: topic.into(), partition, records: vec![record] }
         };

@@ -6,20 +6,19 @@ use frazil_formats::Record;
 use frazil_lake::PartitionPosition;
 
 /// Whether missing offsets are known to be missing from the log itself.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Delivery {
     /// Read from the position onwards.
     Pulled,
-    /// Handed over by a trigger, which may have moved on without the table.
-    Pushed,
+    /// Handed over by a trigger, which may have moved on without the table. With the highest
+    /// position before a rollback, or 0.
+    Pushed { rolled_back_from: Offset },
 }
 
-pub(crate) struct Place<'a> {
+pub(crate) struct TopicPartition<'a> {
     pub pipeline: &'a str,
     pub topic: &'a str,
     pub partition: i32,
-    /// The highest position before a rollback, or 0.
-    pub rolled_back_from: i64,
 }
 
 #[derive(Default)]
@@ -34,7 +33,7 @@ pub(crate) struct Admitted {
 pub(crate) fn admit(
     position: &mut Option<PartitionPosition>,
     records: Vec<Record>,
-    place: &Place,
+    place: &TopicPartition,
     delivery: Delivery,
 ) -> Result<Admitted> {
     let judge = |record| judge(position, record, place, delivery);
@@ -62,28 +61,27 @@ enum Standing {
 fn judge(
     position: &mut Option<PartitionPosition>,
     record: &Record,
-    place: &Place,
+    place: &TopicPartition,
     delivery: Delivery,
 ) -> Result<Standing> {
-    if !(0..i64::MAX).contains(&record.offset) {
+    if !(0..i64::MAX).contains(&record.offset.0) {
         return Err(Error::invalid(format_args!(
             "{place} has a record at offset {}, which Kafka never gives",
             record.offset
         )));
     }
-    let next = position.as_ref().map_or(0, |at| at.next.0);
-    if record.offset > next && next < place.rolled_back_from && delivery == Delivery::Pushed {
+    let next = position.as_ref().map(|at| at.next).unwrap_or_default();
+    if let Delivery::Pushed { rolled_back_from } = delivery
+        && next < record.offset.min(rolled_back_from)
+    {
         return Err(place.rolled_back(next, record.offset));
     }
-    let begun = || PartitionPosition {
-        first: Offset(record.offset),
-        next: Offset(record.offset),
-        ..Default::default()
-    };
+    let begun =
+        || PartitionPosition { first: record.offset, next: record.offset, ..Default::default() };
     let at = position.get_or_insert_with(begun);
-    if record.offset >= at.next.0 {
-        at.gaps += (record.offset - at.next.0) as u64;
-        at.next = Offset(record.offset + 1);
+    if record.offset >= at.next {
+        at.gaps += (record.offset - at.next) as u64;
+        at.next = record.offset + 1;
         at.newest_ms = at.newest_ms.max(record.timestamp_ms);
         return Ok(Standing::New);
     }
@@ -94,16 +92,16 @@ fn judge(
         );
         return Err(place.recreated(sign));
     }
-    Ok(if record.offset < at.first.0 { Standing::Earlier } else { Standing::Covered })
+    Ok(if record.offset < at.first { Standing::Earlier } else { Standing::Covered })
 }
 
-impl std::fmt::Display for Place<'_> {
+impl std::fmt::Display for TopicPartition<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "topic {} partition {}", self.topic, self.partition)
     }
 }
 
-impl Place<'_> {
+impl TopicPartition<'_> {
     fn reset(&self) -> String {
         format!(
             "ALTER PIPELINE {} RESET SOURCE TO EARLIEST",
@@ -118,7 +116,7 @@ impl Place<'_> {
         ))
     }
 
-    pub(crate) fn lost_to_retention(&self, next: i64, log_start: i64) -> Error {
+    pub(crate) fn lost_to_retention(&self, next: Offset, log_start: Offset) -> Error {
         Error::needs_repair(format_args!(
             "{self} now starts at offset {log_start}, and the table stands at {next}: Kafka's \
              retention removed the records between. To accept the loss, run {}; \
@@ -127,7 +125,7 @@ impl Place<'_> {
         ))
     }
 
-    fn rolled_back(&self, next: i64, arrived: i64) -> Error {
+    fn rolled_back(&self, next: Offset, arrived: Offset) -> Error {
         Error::needs_repair(format_args!(
             "the table was rolled back to offset {next} of {self}, and this batch goes on at \
              {arrived}. Run `frazil ingest {}` to read the records between from the broker, or \
@@ -145,18 +143,23 @@ mod tests {
     use super::*;
 
     fn records(offsets: impl IntoIterator<Item = i64>, timestamp_ms: i64) -> Vec<Record> {
-        let record =
-            |offset| Record { offset, timestamp_ms: Some(timestamp_ms), ..Record::default() };
+        let record = |offset| Record {
+            offset: Offset(offset),
+            timestamp_ms: Some(timestamp_ms),
+            ..Record::default()
+        };
         offsets.into_iter().map(record).collect()
     }
 
-    fn place(rolled_back_from: i64) -> Place<'static> {
-        Place { pipeline: "p", topic: "t", partition: 0, rolled_back_from }
+    const PLACE: &TopicPartition = &TopicPartition { pipeline: "p", topic: "t", partition: 0 };
+
+    fn pushed(rolled_back_from: i64) -> Delivery {
+        Delivery::Pushed { rolled_back_from: Offset(rolled_back_from) }
     }
 
     fn after(offsets: std::ops::Range<i64>) -> Option<PartitionPosition> {
         let mut position = None;
-        admit(&mut position, records(offsets, 100), &place(0), Delivery::Pushed).unwrap();
+        admit(&mut position, records(offsets, 100), PLACE, pushed(0)).unwrap();
         position
     }
 
@@ -164,8 +167,7 @@ mod tests {
     fn a_batch_partly_covered_is_trimmed_and_gaps_are_counted() {
         let mut position = after(0..10);
         let admitted =
-            admit(&mut position, records([8, 9, 10, 13], 100), &place(0), Delivery::Pushed)
-                .unwrap();
+            admit(&mut position, records([8, 9, 10, 13], 100), PLACE, pushed(0)).unwrap();
         assert_eq!(admitted.new, records([10, 13], 100));
         assert_eq!(admitted.covered, 2);
         assert_eq!(position.map(|at| (at.next.0, at.gaps)), Some((14, 2)));
@@ -173,27 +175,24 @@ mod tests {
 
     #[test]
     fn records_below_the_first_commit_are_not_taken_for_covered() {
-        let admitted =
-            admit(&mut after(5..15), records(0..10, 100), &place(0), Delivery::Pushed).unwrap();
+        let admitted = admit(&mut after(5..15), records(0..10, 100), PLACE, pushed(0)).unwrap();
         assert_eq!((admitted.earlier, admitted.covered), (records(0..5, 100), 5));
     }
 
     #[test]
     fn a_covered_record_newer_than_all_seen_means_a_recreated_topic() {
-        let error = admit(&mut after(0..10), records(0..1, 101), &place(0), Delivery::Pulled)
-            .err()
-            .unwrap();
+        let error =
+            admit(&mut after(0..10), records(0..1, 101), PLACE, Delivery::Pulled).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::NeedsRepair);
         assert!(error.to_string().contains("RESET SOURCE"), "{error}");
     }
 
     #[test]
     fn a_gap_after_a_rollback_stops_a_push_and_not_a_pull() {
-        let error = admit(&mut after(0..10), records(20..30, 100), &place(20), Delivery::Pushed)
-            .err()
-            .unwrap();
+        let error =
+            admit(&mut after(0..10), records(20..30, 100), PLACE, pushed(20)).err().unwrap();
         assert!(error.to_string().contains("rolled back to offset 10"), "{error}");
-        let pulled = admit(&mut after(0..10), records(20..30, 100), &place(20), Delivery::Pulled);
+        let pulled = admit(&mut after(0..10), records(20..30, 100), PLACE, Delivery::Pulled);
         assert_eq!(pulled.unwrap().new.len(), 10);
     }
 }

@@ -1,28 +1,24 @@
-//! Keeps a lane's plan and its table in step with what the records show.
+//! Keeps a route's plan and its table in step with what the records show.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
+use frazil_definitions::quote_identifier;
 use frazil_formats::{Decoder, Destination, Shape};
 use frazil_lake::Table;
 
-use crate::convert::{Chunk, Plan};
-use crate::lane::Lane;
-use crate::tables::Fitting;
+use super::Route;
+use super::tables::Fitting;
+use crate::chunk::Chunk;
+use crate::convert::Plan;
 use crate::transform::{SourceLayout, Transform};
 
-/// Begins the table properties that remember, for each pipeline, what its records have shown.
-pub(crate) const SHAPE_PREFIX: &str = "frazil.shape.";
 /// Decoding asks for a survey when its result may depend on one. Others only keep the notes fresh.
 const SURVEY_EVERY_MS: i64 = 60_000;
 
-impl Lane {
-    pub(crate) fn shape_property(&self) -> String {
-        format!("{SHAPE_PREFIX}{}", self.spec.pipeline.position_name())
-    }
-
+impl Route {
     pub(crate) fn stored_shape(&self, table: &Table) -> Result<Option<Shape>> {
         let json = table.property(&self.shape_property());
         json.map(|json| Shape::from_json(json.as_bytes())).transpose()
@@ -106,10 +102,10 @@ impl Lane {
         must_survey: bool,
     ) -> Result<(Arc<Plan>, Table)> {
         const MAX_RACES: usize = 50;
-        let (Chunk { decoder, records, .. }, must_survey) =
-            (chunk, self.is_survey_due() || must_survey);
+        let (decoder, must_survey) = (&chunk.origin.decoder, self.is_survey_due() || must_survey);
         for _ in 0..MAX_RACES {
             let known = self.known_shape(decoder, table.as_ref())?;
+            let records = &chunk.sample(&known)?;
             let surveyed = match must_survey || !matches!(decoder.widen(&known, records), Ok(None))
             {
                 true => decoder.survey(&known, records)?,
@@ -144,6 +140,17 @@ impl Lane {
         for doubt in now.doubts().iter().filter(|doubt| !said.contains(doubt)) {
             tracing::warn!("table {}: {doubt}", self.spec.table());
         }
+    }
+
+    pub(crate) fn how_to_answer(&self, gone: &str, came: &str) -> String {
+        let name = &self.spec.table();
+        let parts = name.catalog.iter().chain([&name.name.namespace, &name.name.name]);
+        let table = Vec::from_iter(parts.map(|part| quote_identifier(part).to_string())).join(".");
+        let (gone, came) = (quote_identifier(gone), quote_identifier(came));
+        format!(
+            "If it was renamed, run ALTER TABLE {table} RENAME COLUMN {gone} TO {came}. If it was \
+             dropped, run ALTER TABLE {table} DROP COLUMN {gone}"
+        )
     }
 
     fn refuse_open_question(&self, plan: &Plan) -> Result<()> {

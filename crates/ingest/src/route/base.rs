@@ -1,23 +1,23 @@
-//! One source into one table: the unit that has a plan and a position. A pipeline is one lane, or
-//! one for each topic of its pattern.
+//! What a route keeps between runs, and its decoders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use frazil_base::{Env, Error, Result};
-use frazil_definitions::{IngestSpec, Job, RunReport};
-use frazil_formats::{Decoder, FormatSettings, SourceSpec};
-use frazil_lake::Lake;
+use frazil_definitions::{IngestSpec, Job};
+use frazil_formats::{Decoder, FormatSettings, SourceSpec, files};
+use frazil_lake::{Input, Lake, SourceId, Table};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use crate::chunk::Origin;
 use crate::convert::Plan;
 
-/// A success that has nothing new to say is reported at most this often.
-const QUIET_MS: i64 = 30_000;
+/// Begins the table properties that remember, for each pipeline, what its records have shown.
+pub(crate) const SHAPE_PREFIX: &str = "frazil.shape.";
 
-pub(crate) struct Lane {
+pub(crate) struct Route {
     pub spec: IngestSpec,
     /// With the sink's catalog.
     pub lake: Lake,
@@ -25,7 +25,7 @@ pub(crate) struct Lane {
     pub is_one_of_many: bool,
     decoder: OnceCell<Arc<Decoder>>,
     pub shaping: Mutex<Shaping>,
-    report: Mutex<Reported>,
+    pub report: Mutex<Reported>,
 }
 
 #[derive(Default)]
@@ -37,14 +37,15 @@ pub(crate) struct Shaping {
 }
 
 #[derive(Default)]
-struct Reported {
-    notes: BTreeMap<String, String>,
+pub(crate) struct Reported {
+    pub notes: BTreeMap<String, String>,
     /// When these notes were last stored with a success.
-    stored_ms: Option<i64>,
-    tidied_ms: Option<i64>,
+    pub stored_ms: Option<i64>,
+    pub tidied_ms: Option<i64>,
+    ignored_fields: BTreeSet<String>,
 }
 
-impl Lane {
+impl Route {
     pub(crate) fn new(spec: IngestSpec, lake: Lake, is_one_of_many: bool) -> Self {
         let (decoder, shaping, report) = Default::default();
         Self { spec, lake, is_one_of_many, decoder, shaping, report }
@@ -78,11 +79,35 @@ impl Lane {
         Decoder::new(SourceSpec { is_one_of_many: self.is_one_of_many, ..source }).map(Arc::new)
     }
 
-    /// Keeps a finding for `status`.
-    pub(crate) fn note(&self, subject: &str, text: String) {
-        let mut report = self.report.lock();
-        if report.notes.get(subject) != Some(&text) {
-            report.notes.insert(subject.to_owned(), text);
+    pub(crate) fn source_id(&self, input: Input) -> SourceId {
+        SourceId::new(self.spec.pipeline.position_name(), self.spec.pipeline.generation(), input)
+    }
+
+    pub(crate) fn topic_id(&self) -> SourceId {
+        self.source_id(Input::Topic(self.topic().to_owned()))
+    }
+
+    pub(crate) async fn topic_origin(&self) -> Result<Origin> {
+        Ok(Origin::new(self.topic_id(), self.topic(), self.decoder().await?))
+    }
+
+    pub(crate) fn shape_property(&self) -> String {
+        format!("{SHAPE_PREFIX}{}", self.spec.pipeline.position_name())
+    }
+
+    /// Keeps the first few for `status`.
+    pub(crate) fn note_ignored(&self, fields: &BTreeSet<String>) {
+        const NAMED: usize = 20;
+        let report = &mut *self.report.lock();
+        if !fields.is_subset(&report.ignored_fields) && report.ignored_fields.len() < NAMED {
+            report.ignored_fields.extend(fields.iter().cloned());
+            let names =
+                Vec::from_iter(report.ignored_fields.iter().take(NAMED).cloned()).join(", ");
+            let note = format!(
+                "Records have fields that are not declared: {names}. Declare them, or set \
+                 schema_evolution = 'add' on the source."
+            );
+            report.notes.insert("ignored fields".to_owned(), note);
             report.stored_ms = None;
         }
     }
@@ -95,31 +120,6 @@ impl Lane {
             },
             false => Job::Ingest(self.name().to_owned()),
         }
-    }
-
-    /// Tells `status` how a run ended, and passes the outcome on.
-    pub(crate) async fn reported<T>(&self, outcome: Result<T>) -> Result<T> {
-        let now_ms = self.env().now_ms();
-        let is_recent = |then: Option<i64>, ms| then.is_some_and(|then| (now_ms - then).abs() < ms);
-        let (notes, must_tidy) = {
-            let mut report = self.report.lock();
-            if outcome.is_ok() && is_recent(report.stored_ms, QUIET_MS) {
-                return outcome;
-            }
-            report.stored_ms = outcome.is_ok().then_some(now_ms);
-            let must_tidy = outcome.is_ok() && !is_recent(report.tidied_ms, 120 * QUIET_MS);
-            report.tidied_ms = must_tidy.then_some(now_ms).or(report.tidied_ms);
-            (report.notes.clone(), must_tidy)
-        };
-        if let Err(error) =
-            RunReport::record(&self.lake, &self.job(), outcome.as_ref().err(), notes).await
-        {
-            tracing::warn!(pipeline = self.name(), %error, "cannot store the run's report");
-        }
-        if must_tidy && let Err(error) = self.tidy_dead_letters().await {
-            tracing::warn!(pipeline = self.name(), %error, "cannot remove old dead letters");
-        }
-        outcome
     }
 
     /// Reads plain JSON objects as the given columns: rows of files and tables, and their dead letters.
@@ -140,5 +140,24 @@ impl Lane {
             is_one_of_many: self.is_one_of_many,
         };
         Decoder::new(spec)
+    }
+
+    /// CSV holds plain rows, whatever the topic's format.
+    pub(crate) async fn file_decoder(&self, path: &str) -> Result<Arc<Decoder>> {
+        match files::is_csv(path) {
+            true => self.row_decoder(self.spec.value_fields()).map(Arc::new),
+            false => self.decoder().await,
+        }
+    }
+
+    /// Without declared columns, the source has those of the table as it is now.
+    pub(crate) fn upstream_decoder(&self, upstream: &Table) -> Result<Arc<Decoder>> {
+        let mut columns = self.spec.value_fields();
+        if columns.is_empty() {
+            columns =
+                upstream.arrow_schema().fields().iter().map(|field| (**field).clone()).collect();
+        }
+        self.shaping.lock().renamed_upstream = upstream.former_names();
+        self.row_decoder(columns).map(Arc::new)
     }
 }

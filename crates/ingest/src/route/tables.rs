@@ -1,35 +1,34 @@
-//! Finds, creates and evolves the tables of a lane.
+//! Finds, creates and evolves the tables of a route.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use frazil_base::stored::Stored;
 use frazil_base::{Context, Error, Result};
 use frazil_keyed::{following, keyed_table_of};
 use frazil_lake::catalog::{NewTable, TableName};
 use frazil_lake::columns::{
-    CHANGELOG_SUFFIX, INGESTED_AT, LIVE_SUFFIX, OTHER_KEY, ROW_HASH, SHARD, VERSION,
+    CHANGELOG_SUFFIX, INGESTED_AT, LIVE_SUFFIX, ORIGIN, OTHER_KEY, ROW_HASH, SHARD, VERSION,
 };
 use frazil_lake::settings::{self, key_property};
 use frazil_lake::{Alteration, Table, TableKind, schema};
 use iceberg::spec::{SortOrder, Transform as PartitionTransform, UnboundPartitionSpec};
 
+use super::Route;
 use crate::convert::Plan;
-use crate::lane::Lane;
-use crate::stamps::origin_fields;
-use crate::transform::Transform;
+use crate::transform::{Transform, UTC};
 
 type Properties = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Fitting<'a> {
+pub(super) struct Fitting<'a> {
     /// Stores the source's shape too, unless another writer has stored one meanwhile.
     pub remembers_shape: bool,
     /// Columns that an edit of the query adds. Earlier rows may have had any value in them.
     pub chosen_anew: &'a [String],
 }
 
-impl Lane {
+impl Route {
     fn sink_name(&self) -> &TableName {
         &self.spec.table().name
     }
@@ -82,7 +81,10 @@ impl Lane {
                 .collect();
             columns.extend(Transform::change_fields(&key));
         }
-        columns.into_iter().chain(origin_fields()).collect()
+        let time = DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()));
+        let origin =
+            ORIGIN.into_iter().zip([DataType::Utf8, DataType::Int32, DataType::Int64, time]);
+        columns.into_iter().chain(origin.map(|(name, kind)| Field::new(name, kind, true))).collect()
     }
 
     fn properties(&self, kind: TableKind, plan: &Plan) -> Properties {
@@ -169,7 +171,7 @@ impl Lane {
     }
 
     /// Creates or evolves the table until it holds the plan's rows.
-    pub(crate) async fn fit_table(
+    pub(super) async fn fit_table(
         &self,
         table: Option<Table>,
         plan: &Plan,
