@@ -130,7 +130,7 @@ async fn a_plan_grows_with_a_chain_of_steps_and_still_rules_out_files() {
         format!("SELECT k, {case} AS n FROM LAST"),
         format!("SELECT k, {case} AS n FROM LAST WHERE n >= 0"),
         format!("SELECT k, {case} AS n FROM LAST GROUP BY 1, 2"),
-        "SELECT k, n + n - n + sign(n) AS n FROM LAST".into(),
+        "SELECT k, n + n - n + least(n, 1) AS n FROM LAST".into(),
         "SELECT k, coalesce(nullif(n, 0) + 1, n) AS n FROM LAST".into(),
     ] {
         let query = |steps: usize| {
@@ -139,7 +139,7 @@ async fn a_plan_grows_with_a_chain_of_steps_and_still_rules_out_files() {
             let chain: String = (0..steps).map(link).collect();
             format!(
                 "WITH c0 AS (SELECT n AS k, n FROM t){chain} \
-                 SELECT CAST(n AS INT) FROM c{steps} WHERE n > 5 AND k < 5 ORDER BY n LIMIT 3"
+                 SELECT n FROM c{steps} WHERE n > 5 AND k < 5 ORDER BY n LIMIT 3"
             )
         };
         let size =
