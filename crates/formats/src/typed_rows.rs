@@ -230,6 +230,9 @@ fn scalars(given: &ArrayRef, field: &Field, kind: &Type) -> Option<ArrayRef> {
                 scaled.null_if_overflow_precision(precision).with_data_type(wanted),
             ));
         }
+        (_, Type::Unknown) if given.logical_null_count() == given.len() => {
+            return Some(new_null_array(&wanted, given.len()));
+        }
         (_, Type::Int | Type::Long | Type::Decimal { .. }) => have.is_integer(),
         (Utf8 | LargeUtf8 | Utf8View, Type::String) => true,
         (Binary | LargeBinary | BinaryView, Type::Binary) => true,

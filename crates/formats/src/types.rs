@@ -105,6 +105,11 @@ impl Column {
     }
 }
 
+/// The lake stores [`Type::Unknown`] as text, and says so in its doc.
+pub(crate) fn is_unknown(field: &Field) -> bool {
+    field.data_type().is_null() || field.metadata().get("doc").is_some_and(|doc| doc == "unknown")
+}
+
 pub(crate) fn by_field(columns: &[Column]) -> NameIndex {
     NameIndex::of(columns.iter().map(|column| &column.field))
 }
@@ -158,6 +163,7 @@ impl Type {
             field.metadata().get(EXTENSION_KEY).is_some_and(|name| name == UUID_EXTENSION);
         let is_numeric = field.metadata().get(NUMERIC.0).is_some_and(|doc| doc == NUMERIC.1);
         Ok(match field.data_type() {
+            _ if is_unknown(field) => Self::Unknown,
             DataType::Utf8 if is_numeric => Self::Numeric,
             DataType::List(_) if is_numeric => Self::List(Self::Numeric.into()),
             DataType::Boolean => Self::Boolean,

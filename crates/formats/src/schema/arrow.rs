@@ -5,15 +5,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::WriterType;
-use crate::types::{Column, Type};
+use crate::types::{Column, Type, is_unknown};
 
 pub(crate) fn writer_type(fields: &Fields) -> WriterType {
     WriterType::Struct(fields.iter().map(|field| (field.name().clone(), of_field(field))).collect())
-}
-
-/// The lake stores such a field as text, and says so in its doc.
-fn is_unknown(field: &Field) -> bool {
-    field.data_type().is_null() || field.metadata().get("doc").is_some_and(|doc| doc == "unknown")
 }
 
 fn of_field(field: &Field) -> Arc<WriterType> {

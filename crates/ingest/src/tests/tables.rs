@@ -65,6 +65,21 @@ async fn every_type_passes_from_table_to_table_unchanged() {
 }
 
 #[tokio::test]
+async fn empty_lists_and_objects_pass_from_table_to_table_and_take_their_types_later() {
+    let (lake, upstream) = (lake(), script("", "", "SELECT *, b[1] AS head FROM src"));
+    let first = open(&lake, &upstream).await;
+    let second = chained(&lake, &upstream, "", "SELECT * FROM raw").await;
+    for (offset, record) in (0..).zip([r#"{"a":{},"b":[]}"#, r#"{"a":{"x":1},"b":[2]}"#]) {
+        first.push(run_of(offset, [record])).await.unwrap();
+        second.pull(&Pull::default()).await.unwrap();
+    }
+    for name in ["out", "clean"] {
+        let found = rows(&lake, name, &["a", "b", "head"]).await;
+        assert_eq!(found, [r#"{"x":1}|[2]|2"#, r#"{"x":null}|[]|NULL"#]);
+    }
+}
+
+#[tokio::test]
 async fn a_start_at_the_latest_row_holds_between_runs() {
     let lake = lake();
     let first = open(&lake, &ids_script("")).await;
