@@ -25,6 +25,8 @@ def test_a_catalog_that_pyiceberg_made_is_read_and_written(lake, older_layout):
     if older_layout:
         with closing(sqlite3.connect(f"{lake.location}/catalog.db")) as database:
             database.execute("ALTER TABLE iceberg_tables DROP COLUMN iceberg_type")
+            refusal = lake.fail("sql", "SELECT * FROM theirs.numbers")
+            database.execute(refusal.split("`")[1])
 
     assert lake.sql("SELECT sum(id) AS total FROM theirs.numbers") == [{"total": 6}]
     events.define(lake)

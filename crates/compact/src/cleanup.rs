@@ -14,8 +14,9 @@ use std::collections::BTreeSet;
 
 use frazil_base::Result;
 use frazil_base::stored::Stored;
-use frazil_lake::Table;
+use frazil_lake::registry::is_table_file;
 use frazil_lake::storage::{ObjectInfo, canonical_uri};
+use frazil_lake::{Kind, Table};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -34,11 +35,11 @@ struct Candidates {
 
 impl Stored for Candidates {
     const NAME: &'static str = "list of unreachable files";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::CleanupList.format();
 }
 
 pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableReport) -> Result<()> {
-    if table.property("gc.enabled").is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+    if !table.allows_cleanup() {
         return Ok(());
     }
     let (storage, grace_ms) = (table.lake().storage(), table.grace_ms());
@@ -55,8 +56,7 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
 
     let (mut ripe, mut waiting, mut spent) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
     for list in &lists {
-        let Some(json) = storage.get(&list.uri).await? else { continue };
-        let Candidates { files } = Candidates::from_json(&json)?;
+        let Some(Candidates { files }) = table.lake().load(&list.uri).await? else { continue };
         let is_ripe = age_ms(list) >= grace_ms;
         if is_ripe || files.is_empty() {
             spent.push(list.uri.clone());
@@ -92,18 +92,14 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
     let files = new.iter().map(|file| survey.name_of(file).to_owned()).collect();
     let list =
         format!("{}{}-{}.json", lists_folder(table), table.env().now_ms(), table.env().uuid());
-    storage.put(&list, Candidates { files }.to_json()?.into()).await?;
+    table.lake().store(&list, &Candidates { files }).await?;
     survey.delete(doomed, options, report).await?;
+    table.release_lapsed_holds().await?;
     storage.delete(&spent).await
 }
 
-/// Ends in `/`.
-fn folder_of(table: &Table) -> String {
-    format!("{}/", canonical_uri(table.metadata().location()).trim_end_matches('/'))
-}
-
 fn lists_folder(table: &Table) -> String {
-    format!("{}/", table.lake().internal(&format!("cleanup/{}", table.uuid())))
+    table.lake().path(Kind::CleanupList, format_args!("{}/", table.uuid()))
 }
 
 /// The later of what the surveyor's clock and the storage's said.
@@ -128,7 +124,7 @@ struct Survey {
 
 impl Survey {
     async fn of(table: &Table) -> Result<Self> {
-        let folder = folder_of(table);
+        let folder = table.folder() + "/";
         let mut files = table.storage().list(&format!("{folder}metadata/")).await?;
         files.extend(table.storage().list(&format!("{folder}data/")).await?);
         files.retain(|file| file.uri.strip_prefix(&folder).is_some_and(is_table_file));
@@ -200,15 +196,4 @@ async fn unreachable_in(table: &Table, mut files: Vec<ObjectInfo>) -> Result<Vec
     let reachable: BTreeSet<_> = reachable.iter().map(|uri| canonical_uri(uri)).collect();
     files.retain(|file| !reachable.contains(&canonical_uri(&file.uri)));
     Ok(files)
-}
-
-/// Whether a path in the table's folder is one that an Iceberg writer makes.
-fn is_table_file(path: &str) -> bool {
-    match path.split('/').collect::<Vec<_>>()[..] {
-        ["metadata", name] => name.ends_with(".avro") || name.ends_with(".metadata.json"),
-        ["data", ref partitions @ .., name] => {
-            name.ends_with(".parquet") && partitions.iter().all(|folder| folder.contains('='))
-        }
-        _ => false,
-    }
 }

@@ -11,6 +11,7 @@ mod pack;
 mod report;
 mod retention;
 mod run;
+mod sweep;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -18,5 +19,6 @@ mod tests;
 pub use due::{Due, due};
 pub use options::{Options, Progress};
 pub use report::{Report, Size, TableReport};
-pub use run::{compact, compact_and_record};
+pub use run::{compact, compact_and_record, merge_all};
+pub use sweep::{Swept, sweep};
 pub use tasks::{Task, TaskOutput, TaskRunner};

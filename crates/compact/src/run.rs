@@ -52,6 +52,12 @@ pub async fn compact_and_record(
     outcome
 }
 
+/// The merge of a keyed table alone, which deletes no file.
+pub async fn merge_all(table: Table) -> Result<Table> {
+    let options = Options { force: true, ..Options::default() };
+    merge::run(table, &options, &mut TableReport::default()).boxed().await
+}
+
 async fn confirmed(table: Table, options: &Options) -> Result<Table> {
     if options.dry_run { Ok(table) } else { table.confirmed().await }
 }

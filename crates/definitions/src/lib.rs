@@ -10,6 +10,7 @@ mod jaas;
 mod manifest;
 mod migrate;
 mod model;
+mod repair;
 mod report;
 mod secrets;
 mod show;

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, ErrorKind, Result};
-use frazil_lake::Lake;
+use frazil_lake::registry::job_segment;
+use frazil_lake::{Kind, Lake};
 use serde::{Deserialize, Serialize};
 
 use crate::TableRef;
@@ -47,33 +48,32 @@ pub struct RunError {
 
 impl Stored for RunReport {
     const NAME: &'static str = "run report";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::Report.format();
 }
 
 impl Job {
     fn uri(&self, lake: &Lake) -> String {
         let (kind, name) = match self {
-            Self::Ingest(pipeline) => ("ingest", file_name(pipeline)),
+            Self::Ingest(pipeline) => ("ingest", job_segment(pipeline)),
             Self::IngestTopic { pipeline, topic } => {
-                ("ingest", format!("{}/{}", file_name(pipeline), file_name(topic)))
+                ("ingest", format!("{}/{}", job_segment(pipeline), job_segment(topic)))
             }
-            Self::Compact(table) => ("compact", file_name(&table.to_string())),
-            Self::Refresh(view) => ("refresh", file_name(&view.to_string())),
+            Self::Compact(table) => ("compact", job_segment(&table.to_string())),
+            Self::Refresh(view) => ("refresh", job_segment(&view.to_string())),
         };
-        lake.internal(&format!("reports/{kind}/{name}.json"))
+        lake.path(Kind::Report, format_args!("{kind}/{name}.json"))
     }
 }
 
 impl RunReport {
     /// An empty report if the job never ran.
     pub async fn load(lake: &Lake, job: &Job) -> Result<Self> {
-        let stored = lake.storage().get(&job.uri(lake)).await?;
-        stored.map_or_else(|| Ok(Self::default()), |json| Self::from_json(&json))
+        Ok(lake.load(&job.uri(lake)).await?.unwrap_or_default())
     }
 
     /// The topics for which a pipeline with a topic pattern has reported.
     pub async fn topics(lake: &Lake, pipeline: &str) -> Result<Vec<String>> {
-        let folder = lake.internal(&format!("reports/ingest/{}", file_name(pipeline))) + "/";
+        let folder = lake.path(Kind::Report, format_args!("ingest/{}/", job_segment(pipeline)));
         let objects = lake.storage().list(&folder).await?;
         let names = objects.iter().filter_map(|object| object.uri.rsplit('/').next());
         Ok(names.filter_map(|name| name.strip_suffix(".json")).map(String::from).collect())
@@ -91,7 +91,7 @@ impl RunReport {
         if report == before {
             return Ok(());
         }
-        lake.storage().put(&job.uri(lake), report.to_json()?.into()).await
+        lake.store(&job.uri(lake), &report).await
     }
 
     fn after_run(
@@ -114,13 +114,4 @@ impl RunReport {
         }
         report
     }
-}
-
-/// Keeps the characters of a Kafka topic's name, and escapes the others.
-fn file_name(name: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("~{byte:02x}"),
-    };
-    name.bytes().map(escape).collect()
 }

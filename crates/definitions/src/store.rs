@@ -3,34 +3,48 @@
 //! Invariant: version N+1 is made from version N and written with a create-only put, so of two
 //! racing changes one is stored and the other is made again on top of it. Versions are never
 //! deleted: a freed number could be taken by a slow writer, whose change would then be lost.
+//! The newest one has a copy beside it, for `repair`.
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
-use frazil_lake::Lake;
+use frazil_lake::storage::{damaged, lost};
+use frazil_lake::{Kind, Lake};
 
 use crate::Definitions;
 
-const FOLDER: &str = "definitions";
+/// Takes the place of a version's content. The object stays, so that its number is never free.
+pub(crate) const PURGED: &[u8] = br#"{"purged":true}"#;
 const MAX_ATTEMPTS: u32 = 50;
 
 pub(crate) fn uri(lake: &Lake, version: u64) -> String {
-    lake.internal(&format!("{FOLDER}/{version:020}.json"))
+    lake.path(Kind::Definitions, format_args!("{version:020}.json"))
 }
 
-pub(crate) async fn versions(lake: &Lake) -> Result<Vec<u64>> {
-    let objects = lake.storage().list(&(lake.internal(FOLDER) + "/")).await?;
-    let version_of = |uri: &str| uri.rsplit('/').next()?.strip_suffix(".json")?.parse().ok();
-    Ok(objects.iter().filter_map(|object| version_of(&object.uri)).collect())
+pub(crate) fn copy_uri(lake: &Lake, version: u64) -> String {
+    lake.path(Kind::DefinitionsCopy, format_args!("{version:020}.copy"))
+}
+
+/// 0 if there is none. A copy counts, so that a lost version is not taken for one that never was.
+pub(crate) async fn newest(lake: &Lake) -> Result<u64> {
+    let objects = lake.storage().list(&lake.path(Kind::Definitions, "")).await?;
+    let version_of = |uri: &str| uri.rsplit('/').next()?.split_once('.')?.0.parse::<u64>().ok();
+    Ok(objects.iter().filter_map(|object| version_of(&object.uri)).max().unwrap_or(0))
+}
+
+/// `None` for one that was emptied.
+pub(crate) async fn load_version(lake: &Lake, version: u64) -> Result<Option<Definitions>> {
+    let uri = uri(lake, version);
+    let json = lake.storage().get(&uri).await?.ok_or_else(|| lost(&uri))?;
+    let read = || Definitions::from_json(&json).map_err(|cause| damaged(&uri, cause));
+    (json != PURGED).then(read).transpose()
 }
 
 impl Definitions {
     /// The newest version, or an empty set.
     pub async fn load(lake: &Lake) -> Result<Self> {
-        match versions(lake).await?.into_iter().max() {
-            Some(newest) => {
-                Self::from_json(&lake.storage().get_existing(&uri(lake, newest)).await?)
-            }
-            None => Ok(Self::default()),
+        match newest(lake).await? {
+            0 => Ok(Self::default()),
+            version => lake.load_existing(&uri(lake, version)).await,
         }
     }
 
@@ -51,7 +65,11 @@ impl Definitions {
         let stored = lake.storage().put_if_absent(&uri, json.clone().into()).await?
             || lake.storage().get_existing(&uri).await? == json;
         if stored {
-            self.version = next.version;
+            let before = [copy_uri(lake, std::mem::replace(&mut self.version, next.version))];
+            // The change is made, whatever becomes of its copy.
+            if lake.storage().put(&copy_uri(lake, next.version), json.into()).await.is_ok() {
+                lake.storage().delete(&before).await.ok();
+            }
         }
         Ok(stored)
     }
@@ -69,6 +87,15 @@ impl Definitions {
             lake.env().back_off(attempt).await;
         }
         Err(Error::unavailable("others keep changing the definitions. Try again."))
+    }
+
+    /// The lake as seen through each of its catalogs, the default one first.
+    pub async fn each_catalog(&self, lake: &Lake) -> Result<Vec<Lake>> {
+        let mut catalogs = vec![lake.clone()];
+        for name in self.catalog_names() {
+            catalogs.push(self.lake_for(lake, Some(name)).await?);
+        }
+        Ok(catalogs)
     }
 
     /// The lake as seen through one of its catalogs. `None` is the default one.

@@ -1,15 +1,11 @@
 //! Finds and removes the literal secrets that stored definitions hold.
 
-use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
 use frazil_lake::Lake;
 
 use crate::secrets::first_reference;
-use crate::store::{uri, versions};
+use crate::store::{PURGED, copy_uri, load_version, uri};
 use crate::{Definitions, Options};
-
-/// Takes the place of a version's content. The object stays, so that its number is never free.
-const PURGED: &[u8] = br#"{"purged":true}"#;
 
 impl Definitions {
     /// The options of each object, by its name.
@@ -56,22 +52,21 @@ impl Definitions {
 
     /// Empties each earlier version that holds a secret, and gives their number.
     pub async fn purge_secrets(&self, lake: &Lake) -> Result<usize> {
-        let uris = self.earlier_with_secrets(lake).await?;
-        for uri in &uris {
-            lake.storage().put(uri, PURGED.into()).await?;
+        let versions = self.earlier_with_secrets(lake).await?;
+        for version in &versions {
+            lake.storage().delete(&[copy_uri(lake, *version)]).await?;
+            lake.storage().put(&uri(lake, *version), PURGED.into()).await?;
         }
-        Ok(uris.len())
+        Ok(versions.len())
     }
 
-    async fn earlier_with_secrets(&self, lake: &Lake) -> Result<Vec<String>> {
-        let mut uris = Vec::new();
-        for version in versions(lake).await?.into_iter().filter(|it| *it < self.version) {
-            let uri = uri(lake, version);
-            let json = lake.storage().get_existing(&uri).await?;
-            if json != PURGED && Self::from_json(&json)?.first_literal_secret().is_some() {
-                uris.push(uri);
-            }
+    async fn earlier_with_secrets(&self, lake: &Lake) -> Result<Vec<u64>> {
+        let mut versions = Vec::new();
+        for version in 1..self.version {
+            let earlier = load_version(lake, version).await?;
+            versions
+                .extend(earlier.filter(|it| it.first_literal_secret().is_some()).map(|_| version));
         }
-        Ok(uris)
+        Ok(versions)
     }
 }

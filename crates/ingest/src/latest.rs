@@ -7,8 +7,8 @@
 use frazil_base::Result;
 use frazil_base::stored::Stored;
 use frazil_definitions::{Job, RunReport};
-use frazil_lake::Offsets;
 use frazil_lake::storage::path_segment;
+use frazil_lake::{Kind, Offsets};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::digest;
@@ -23,27 +23,28 @@ struct Moment {
 
 impl Stored for Moment {
     const NAME: &'static str = "start of a pipeline";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::Start.format();
 }
 
 impl Ingestor {
     /// Stores the moment if no run has.
     pub(crate) async fn fixed_moment<'a>(&self, kafka: &'a Kafka) -> Result<&'a Offsets> {
         let fix = async || {
-            let (storage, uri) = (self.lake().storage(), self.moment_uri(kafka));
-            if let Some(json) = storage.get(&uri).await? {
-                return Ok(Moment::from_json(&json)?.offsets);
+            let (lake, uri) = (self.lake(), self.moment_uri(kafka));
+            if let Some(Moment { offsets }) = lake.load(&uri).await? {
+                return Ok(offsets);
             }
-            storage.put_if_absent(&uri, self.find_moment(kafka).await?.to_json()?.into()).await?;
-            Ok(Moment::from_json(&storage.get_existing(&uri).await?)?.offsets)
+            let json = self.find_moment(kafka).await?.to_json()?;
+            lake.storage().put_if_absent(&uri, json.into()).await?;
+            lake.load_existing::<Moment>(&uri).await.map(|moment| moment.offsets)
         };
         kafka.latest.get_or_try_init(fix).await
     }
 
     /// The moment as a run would find it now. It stores nothing.
     pub(crate) async fn expected_moment(&self, kafka: &Kafka) -> Result<Offsets> {
-        match self.lake().storage().get(&self.moment_uri(kafka)).await? {
-            Some(json) => Ok(Moment::from_json(&json)?.offsets),
+        match self.lake().load(&self.moment_uri(kafka)).await? {
+            Some(Moment { offsets }) => Ok(offsets),
             None => Ok(self.find_moment(kafka).await?.offsets),
         }
     }
@@ -54,7 +55,7 @@ impl Ingestor {
         let topics = kafka.source.topics.as_str();
         let key = format!("{generation} {} {table} {topics}", moment_ms.unwrap_or(0));
         let (folder, name) = (path_segment(pipeline.position_name()), digest(&key));
-        self.lake().internal(&format!("starts/{folder}/{name}.json"))
+        self.lake().path(Kind::Start, format_args!("{folder}/{name}.json"))
     }
 
     async fn find_moment(&self, kafka: &Kafka) -> Result<Moment> {

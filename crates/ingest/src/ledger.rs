@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
-use frazil_lake::{Lake, Position, SourceId, Table};
+use frazil_lake::storage::unless_damaged;
+use frazil_lake::{Kind, Lake, Mended, Position, SourceId, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::digest;
@@ -18,6 +19,9 @@ const GRACE_MS: i64 = 7 * 86_400_000;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     files: BTreeMap<String, Loaded>,
+    /// The ledger of the files that were loaded until then was lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    forgot_until_ms: Option<i64>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,23 +40,54 @@ pub(crate) struct Loaded {
 
 impl Stored for Ledger {
     const NAME: &'static str = "backfill ledger";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::Backfill.format();
 }
 
 fn uri(lake: &Lake, mark: &str) -> String {
-    lake.internal(&format!("backfills/{mark}.json"))
+    lake.path(Kind::Backfill, format_args!("{mark}.json"))
 }
 
 impl Ledger {
     pub(crate) async fn load(lake: &Lake, position: &Position, source: &SourceId) -> Result<Self> {
         match position.partition(&source.to_string(), 0).and_then(|at| at.mark.as_ref()) {
-            Some(mark) => Self::from_json(&lake.storage().get_existing(&uri(lake, mark)).await?),
+            Some(mark) => lake.load_existing(&uri(lake, mark)).await,
             None => Ok(Self::default()),
         }
     }
 
+    /// An earlier ledger is of no use: it may be of a commit that failed.
+    pub(crate) async fn repair(table: &Table, source: &SourceId) -> Result<Option<Mended>> {
+        let (lake, position) = (table.lake(), table.position());
+        let at = position.partition(&source.to_string(), 0);
+        let Some((at, uri)) = at.and_then(|at| Some((at, uri(lake, at.mark.as_ref()?)))) else {
+            return Ok(None);
+        };
+        if unless_damaged(lake.load_existing::<Self>(&uri).await)?.is_some() {
+            return Ok(None);
+        }
+        lake.keep_copy(&uri).await?;
+        lake.store(&uri, &Self { forgot_until_ms: Some(at.ingested_ms), ..Self::default() })
+            .await?;
+        let how = format!(
+            "it is no longer known which files {source} has loaded. Their rows are in the table. \
+             Files from before its last load are refused from now on."
+        );
+        Ok(Some(Mended::new(uri, how)))
+    }
+
     pub(crate) fn get(&self, file: &str) -> Option<&Loaded> {
         self.files.get(file)
+    }
+
+    /// Fails for a file, there since `since_ms`, of which it cannot tell whether it is loaded.
+    pub(crate) fn check_knows(&self, file: &str, since_ms: i64) -> Result<()> {
+        if self.get(file).is_none() && Some(since_ms) <= self.forgot_until_ms {
+            return Err(Error::needs_repair(
+                "it may have been loaded, since the list of loaded files was lost. Leave it out, \
+                 or copy it to a new file to load all of it as new rows.",
+            ));
+        }
+        Ok(())
     }
 
     pub(crate) fn set(&mut self, file: &str, loaded: Loaded) -> Result<()> {
@@ -92,6 +127,6 @@ impl Ledger {
             old.retain(|other| *other != uri(lake, &current));
             lake.storage().delete(&old).await?;
         }
-        lake.storage().put(&new_uri, self.to_json()?.into()).await
+        lake.store(&new_uri, self).await
     }
 }

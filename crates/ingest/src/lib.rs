@@ -23,6 +23,7 @@ mod prepare;
 mod preview;
 mod progress;
 mod pull;
+mod repair;
 mod report;
 mod reread;
 mod route;
@@ -43,4 +44,5 @@ pub use kafka::{Broker, Consumer, EmbeddedBroker, Fetched, PartitionOffsets, Pro
 pub use prepare::{check_pipeline, pattern_writing, prepare_tables};
 pub use preview::{Preview, Previewed};
 pub use progress::{PartitionProgress, TableProgress};
+pub use repair::{record_faults, repair_records};
 pub use summary::Summary;

@@ -15,7 +15,7 @@ use arrow::error::Result as ArrowResult;
 use frazil_base::{Context, Error, ErrorKind, Offset, Result, Version};
 use frazil_formats::Record;
 use frazil_lake::columns::{INGESTED_AT, OFFSET, PARTITION, SOURCE, VERSION};
-use frazil_lake::{Input, NewFile, PartitionPosition, Position, Read, SourceId, Table};
+use frazil_lake::{Input, NewFile, PartitionPosition, Position, Read, ScanFile, SourceId, Table};
 use futures::TryStreamExt;
 
 use crate::chunk::Chunk;
@@ -30,9 +30,11 @@ use crate::sources::{FileSource, First, Share, TopicSource};
 impl Ingestor {
     /// Writes the rows of those offsets, in sorted ranges, that the source still has. It commits
     /// nothing and makes no dead letters. Only a topic, or a file of an append table, can give any.
+    /// `survivors` are the data files that hold the rest of the table.
     pub async fn read_again(
         &self,
         table: &Table,
+        survivors: &[ScanFile],
         source: &str,
         partition: i32,
         offsets: &[Range<Offset>],
@@ -50,7 +52,7 @@ impl Ingestor {
         let Some(route) = route.filter(|route| route.source_id(id.input.clone()) == id) else {
             return Ok(Vec::new());
         };
-        let lost = Lost { route: &route, table, id: &id, partition, at, offsets };
+        let lost = Lost { route: &route, table, survivors, id: &id, partition, at, offsets };
         let read = async {
             let (mut position, pull) = (Position::default(), &Pull::default());
             if let Input::File(path) = &id.input {
@@ -93,6 +95,7 @@ fn is_for_good(error: &Error) -> bool {
 struct Lost<'a> {
     route: &'a Route,
     table: &'a Table,
+    survivors: &'a [ScanFile],
     id: &'a SourceId,
     partition: i32,
     at: &'a PartitionPosition,
@@ -194,8 +197,8 @@ impl Lost<'_> {
         let mut read = Read { keep_deleted: true, ..Read::columns(columns) };
         read.columns.iter_mut().for_each(Vec::dedup);
         let (name, mut ends) = (self.id.to_string(), BTreeMap::<usize, [Neighbour; 2]>::new());
-        for file in self.table.files().await? {
-            let batches = async { self.table.open(&file).await?.read(&read)?.try_collect().await };
+        for file in self.survivors {
+            let batches = async { self.table.open(file).await?.read(&read)?.try_collect().await };
             let batches: Vec<RecordBatch> = match batches.await {
                 Err(error) if is_for_good(&error) => continue,
                 batches => batches?,

@@ -3,7 +3,7 @@
 //! Opening one contacts nothing and creates nothing. Clients start when they are first used.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use frazil_base::{Env, Error, Result, resolve_references};
@@ -11,11 +11,10 @@ use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, CatalogConfig, MemoryCatalog, Rehearsal, connect};
 use crate::custody::{Guard, Home, Records};
-use crate::manifests::ManifestCache;
-use crate::storage::{Confined, MemoryStorage, Router, S3Settings, Storage, local_path, root_uri};
-
-/// Under the root, this folder holds everything that is not a table.
-pub(crate) const INTERNAL_FOLDER: &str = "_frazil";
+use crate::manifest_cache::ManifestCache;
+use crate::storage::{
+    Confined, MemoryStorage, Router, S3Settings, Storage, canonical_uri, local_path, root_uri,
+};
 
 #[derive(Clone)]
 pub struct Lake {
@@ -90,12 +89,8 @@ impl Lake {
 
     fn over(shared: Arc<Shared>, client: Client, name: Option<&str>) -> Self {
         let records = Records { home: shared.home.clone(), catalog: name.map(str::to_owned) };
-        let Client { catalog, storage, .. } = client.clone();
-        let catalog = match shared.rehearsed {
-            // It reads through the real lake's guard.
-            Some(_) => catalog,
-            None => Arc::new(Guard { catalog, storage, records: records.clone() }),
-        };
+        let Client { catalog, storage, file } = client.clone();
+        let catalog = Arc::new(Guard { catalog, storage, file, records: records.clone() });
         Self { shared, catalog, client, records }
     }
 
@@ -142,6 +137,14 @@ impl Lake {
         &self.client.storage
     }
 
+    pub(crate) fn catalog_file(&self) -> Option<&Path> {
+        self.client.file.as_deref()
+    }
+
+    pub(crate) fn has_inside(&self, uri: &str) -> bool {
+        canonical_uri(uri).starts_with(&format!("{}/", canonical_uri(self.root())))
+    }
+
     /// Whether the catalog is a file under the root, which a copy of the lake has its own of.
     pub(crate) fn holds_its_catalog(&self) -> bool {
         let places = self.client.file.as_ref().zip(local_path(self.root()));
@@ -159,12 +162,6 @@ impl Lake {
     /// Fails for a lake that was moved or copied, and has not been relocated.
     pub async fn check_is_home(&self) -> Result<()> {
         self.home().check().await
-    }
-
-    /// The URI of one of Frazil's own objects. Pass names that users chose through
-    /// [`path_segment`](crate::storage::path_segment).
-    pub fn internal(&self, path: &str) -> String {
-        self.home().internal(path)
     }
 
     /// The same lake, with its tables in another catalog.
@@ -191,8 +188,13 @@ impl Lake {
     }
 
     fn rehearsed(&self, rehearsal: &Rehearsal) -> Client {
-        let storage = rehearsal.storage(self.client.storage.clone());
-        Client { catalog: rehearsal.catalog(self.catalog.clone()), storage, file: None }
+        let Client { catalog, storage, file } = self.client.clone();
+        let storage = rehearsal.storage(storage);
+        Client {
+            catalog: rehearsal.catalog(catalog, storage.clone(), file.as_deref()),
+            storage,
+            file,
+        }
     }
 
     fn storage_of(&self, config: &CatalogConfig) -> Arc<dyn Storage> {

@@ -8,15 +8,20 @@ mod commit;
 #[cfg(test)]
 mod contract;
 mod custody;
+mod dropping;
 mod fills;
 mod held;
 mod holds;
 mod lake;
 mod lineage;
+mod manifest_cache;
 mod manifests;
+mod objects;
 mod partition_values;
 mod position;
+mod properties;
 mod recovery;
+pub mod registry;
 mod renames;
 mod scan;
 pub mod schema;
@@ -29,13 +34,16 @@ mod tests;
 mod write;
 
 pub use ancestry::{id_of, parent_of};
-pub use commit::{Advance, Appending, Batch, InputAdvance, Operation, Rewrite, Rewriting};
+pub use commit::{Advance, Appending, Batch, InputAdvance, Operation, Restart, Rewrite, Rewriting};
+pub use dropping::DroppedTable;
 pub use holds::Hold;
 pub use lake::Lake;
+pub use objects::Object;
 pub use position::{
     Cursor, Offsets, PartialRead, PartitionPosition, Position, each_offset, offset_of, raise_offset,
 };
-pub use recovery::Mended;
+pub use recovery::{Damage, Depth, Gaps, Loss, Mended};
+pub use registry::Kind;
 pub use scan::{
     Appended, BatchStream, Bounds, DeleteFile, Difference, KeyId, KeyIndex, Locator, OpenFile,
     Read, ScanFile, Slice, SortedKeys, encode_rows,

@@ -54,7 +54,9 @@ impl Table {
                 content => content?,
             };
             let Some(content) = content else { continue };
-            let earlier: TableMetadata = parse(&entry.metadata_file, &content)?;
+            let Ok(earlier) = parse::<TableMetadata>(&entry.metadata_file, &content) else {
+                continue;
+            };
             // PyIceberg's expiry also takes the parent's id from its child.
             let as_it_was = earlier.snapshot_by_id(oldest.snapshot_id()).unwrap_or(&oldest);
             line.extend(ancestors(&earlier, Some(as_it_was)).skip(1).cloned());

@@ -1,6 +1,5 @@
-//! Reads and writes manifests and manifest lists. They never change, so recent ones are cached.
+//! Reads and writes manifests and manifest lists.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,20 +9,11 @@ use iceberg::spec::{
     DataFile, Manifest, ManifestContentType, ManifestFile, ManifestList, ManifestListWriter,
     ManifestStatus, ManifestWriterBuilder, PartitionSpec, SchemaRef, SnapshotRef,
 };
-use parking_lot::Mutex;
 
 use crate::Table;
+use crate::ancestry::POSITION_KEY;
+pub(crate) use crate::manifest_cache::Entry;
 use crate::partition_values::{widened, with_avro_names};
-
-/// A live file, with what it inherits from its manifest filled in.
-#[derive(Debug)]
-pub(crate) struct Entry {
-    pub file: DataFile,
-    pub spec_id: i32,
-    pub snapshot_id: SnapshotId,
-    pub sequence: i64,
-    pub file_sequence: i64,
-}
 
 /// What a manifest about to be written says of a file.
 pub(crate) enum Line {
@@ -35,7 +25,7 @@ pub(crate) enum Line {
 
 /// The snapshot that manifests are being written for.
 #[derive(Clone, Copy)]
-pub(crate) struct Draft {
+pub(crate) struct NewSnapshot {
     pub snapshot_id: SnapshotId,
     pub sequence: i64,
 }
@@ -43,50 +33,6 @@ pub(crate) struct Draft {
 pub(crate) struct Upload {
     pub uri: String,
     pub content: Bytes,
-}
-
-#[derive(Default)]
-pub(crate) struct ManifestCache {
-    lists: Recent<ManifestFile, 4_000>,
-    manifests: Recent<Arc<Entry>, 8_000>,
-}
-
-/// Holds between one and two times `ITEMS` items, of the lists used most recently.
-struct Recent<T, const ITEMS: usize>(Mutex<Generations<T>>);
-
-struct Generations<T> {
-    young: HashMap<String, Arc<[T]>>,
-    young_items: usize,
-    old: HashMap<String, Arc<[T]>>,
-}
-
-impl<T, const ITEMS: usize> Default for Recent<T, ITEMS> {
-    fn default() -> Self {
-        Self(Mutex::new(Generations { young: HashMap::new(), young_items: 0, old: HashMap::new() }))
-    }
-}
-
-impl<T, const ITEMS: usize> Recent<T, ITEMS> {
-    fn get(&self, uri: &str) -> Option<Arc<[T]>> {
-        let mut cache = self.0.lock();
-        if let Some(items) = cache.young.get(uri) {
-            return Some(items.clone());
-        }
-        let items = cache.old.remove(uri)?;
-        drop(cache);
-        Some(self.put(uri, items))
-    }
-
-    fn put(&self, uri: &str, items: Arc<[T]>) -> Arc<[T]> {
-        let mut cache = self.0.lock();
-        if cache.young_items > ITEMS {
-            cache.old = std::mem::take(&mut cache.young);
-            cache.young_items = 0;
-        }
-        cache.young_items += items.len() + 1;
-        cache.young.insert(uri.to_owned(), items.clone());
-        items
-    }
 }
 
 pub(crate) fn live_count(manifest: &ManifestFile) -> Option<u64> {
@@ -98,10 +44,20 @@ impl Table {
         &self,
         snapshot: Option<&SnapshotRef>,
     ) -> Result<Arc<[ManifestFile]>> {
-        match snapshot {
-            Some(snapshot) => self.manifests_in(snapshot.manifest_list()).await,
-            None => Ok(Arc::default()),
+        let Some(snapshot) = snapshot else { return Ok(Arc::default()) };
+        let (uri, summary) = (snapshot.manifest_list(), &snapshot.summary().additional_properties);
+        let manifests = self.manifests_in(uri).await?;
+        // Avro that is cut between two blocks reads as if it ended there.
+        let total = |name: &str| summary.get(name)?.parse::<u64>().ok();
+        let stated = total("total-data-files").zip(total("total-delete-files"));
+        let listed = manifests.iter().map(live_count).sum::<Option<u64>>();
+        if let Some(((data, deletes), listed)) = stated.zip(listed)
+            && summary.contains_key(POSITION_KEY)
+            && listed < data + deletes
+        {
+            return Err(self.damaged(uri, Error::internal("it lacks manifests")));
         }
+        Ok(manifests)
     }
 
     pub(crate) async fn manifests_in(&self, uri: &str) -> Result<Arc<[ManifestFile]>> {
@@ -109,9 +65,10 @@ impl Table {
         if let Some(manifests) = cache.get(uri) {
             return Ok(manifests);
         }
-        let content = self.storage().get_existing(uri).await?;
+        let content = self.fetch(uri).await?;
         let list = ManifestList::parse_with_version(&content, self.metadata().format_version())
-            .or_internal(format_args!("cannot read the manifest list {uri}"))?;
+            .or_internal("it is no manifest list")
+            .map_err(|error| self.damaged(uri, error))?;
         Ok(cache.put(uri, list.consume_entries().into_iter().collect()))
     }
 
@@ -123,16 +80,19 @@ impl Table {
         if let Some(entries) = cache.get(&manifest.manifest_path) {
             return Ok(entries);
         }
-        let content = self.storage().get_existing(&manifest.manifest_path).await?;
-        let parent = manifest.clone();
-        let entries = self.env().compute(move || parse_manifest(&content, &parent)).await?;
-        Ok(cache.put(&manifest.manifest_path, entries))
+        let (uri, bytes) = (&manifest.manifest_path, manifest.manifest_length.unsigned_abs());
+        let (content, parent) = (self.fetch(uri).await?, manifest.clone());
+        if (content.len() as u64) < bytes {
+            return Err(self.too_short(uri, bytes));
+        }
+        let entries = self.env().compute(move || parse_manifest(&content, &parent)).await;
+        Ok(cache.put(uri, entries.map_err(|error| self.damaged(uri, error))?))
     }
 
     /// Encodes a manifest. The caller uploads it.
     pub(crate) async fn encode_manifest(
         &self,
-        draft: Draft,
+        new: NewSnapshot,
         spec_id: i32,
         content: ManifestContentType,
         lines: Vec<Line>,
@@ -143,7 +103,7 @@ impl Table {
         let partition_type = spec.partition_type(&schema).or_internal(FAILED)?;
         let scratch = FileIO::new_with_memory();
         let output = scratch.new_output(&uri).or_internal(FAILED)?;
-        let builder = ManifestWriterBuilder::new(output, Some(draft.snapshot_id.0), schema, spec);
+        let builder = ManifestWriterBuilder::new(output, Some(new.snapshot_id.0), schema, spec);
         let mut writer = match content {
             ManifestContentType::Data => builder.build_v2_data(),
             ManifestContentType::Deletes => builder.build_v2_deletes(),
@@ -156,9 +116,9 @@ impl Table {
                     live.push(Arc::new(Entry {
                         file: file.clone(),
                         spec_id,
-                        snapshot_id: draft.snapshot_id,
-                        sequence: sequence.unwrap_or(draft.sequence),
-                        file_sequence: draft.sequence,
+                        snapshot_id: new.snapshot_id,
+                        sequence: sequence.unwrap_or(new.sequence),
+                        file_sequence: new.sequence,
                     }));
                     writer.add_file(file, sequence.unwrap_or(-1))
                 }
@@ -181,9 +141,9 @@ impl Table {
             .or_internal(FAILED)?;
         }
         let mut manifest = writer.write_manifest_file().await.or_internal(FAILED)?;
-        manifest.sequence_number = draft.sequence;
+        manifest.sequence_number = new.sequence;
         manifest.min_sequence_number =
-            live.iter().map(|e| e.sequence).min().unwrap_or(draft.sequence);
+            live.iter().map(|e| e.sequence).min().unwrap_or(new.sequence);
         self.lake().manifest_cache().manifests.put(&uri, live.into());
         let content = read_scratch(&scratch, &uri).await.or_internal(FAILED)?;
         Ok((manifest, Upload { uri, content }))
@@ -191,11 +151,11 @@ impl Table {
 
     pub(crate) async fn encode_manifest_list(
         &self,
-        draft: Draft,
+        new: NewSnapshot,
         parent: Option<SnapshotId>,
         manifests: Vec<ManifestFile>,
     ) -> Result<Upload> {
-        let Draft { snapshot_id, sequence } = draft;
+        let NewSnapshot { snapshot_id, sequence } = new;
         let uri =
             self.uri(format_args!("metadata/snap-{snapshot_id}-1-{}.avro", self.env().uuid()));
         let scratch = FileIO::new_with_memory();

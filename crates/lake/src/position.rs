@@ -52,6 +52,12 @@ pub struct Position {
     /// One past the highest offset that retention removed from each partition.
     #[serde(skip_serializing_if = "is_default")]
     pub floor: Offsets,
+    /// One past the highest offset of each partition whose rows damage took for good, and the
+    /// sequence number of the repair that found so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost: Offsets,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) lost_at: i64,
     /// The highest `next` ever committed, for the partitions that a rollback left below it.
     #[serde(skip_serializing_if = "is_default")]
     pub rolled_back_from: Offsets,

@@ -1,12 +1,11 @@
 //! A table describes itself by its properties, so that maintenance needs no definitions.
 
-use std::str::FromStr;
-
 use iceberg::spec::TableMetadata;
-
-use crate::Table;
+use serde::{Deserialize, Serialize};
 
 pub const KIND: &str = "frazil.kind";
+/// Marks a table that was made for a declaration which no pipeline wrote yet.
+pub const DECLARED: &str = "frazil.declared";
 /// A JSON list of column names.
 pub const KEY: &str = "frazil.key";
 /// How long a file must be unreachable before it is deleted.
@@ -22,7 +21,8 @@ pub const COMPRESSION_LEVEL: &str = "write.parquet.compression-level";
 
 pub(crate) const HOUR_MS: i64 = 3_600_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum TableKind {
     Append,
     Changelog,
@@ -66,36 +66,4 @@ impl TableKind {
 /// The table property that declares a key.
 pub fn key_property(columns: &[String]) -> (String, String) {
     (KEY.to_owned(), serde_json::Value::from(columns).to_string())
-}
-
-impl Table {
-    pub fn property(&self, name: &str) -> Option<&str> {
-        self.metadata().properties().get(name).map(String::as_str)
-    }
-
-    /// A property as a number. One that does not parse counts as unset.
-    pub fn setting<T: FromStr>(&self, name: &str) -> Option<T> {
-        self.property(name)?.parse().ok()
-    }
-
-    pub fn kind(&self) -> TableKind {
-        TableKind::of(self.metadata())
-    }
-
-    /// The key's columns, or none.
-    pub fn key(&self) -> Vec<String> {
-        self.property(KEY).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
-    }
-
-    pub fn grace_ms(&self) -> i64 {
-        self.setting(GRACE_MS).unwrap_or(2 * HOUR_MS)
-    }
-
-    pub fn hold_max_age_ms(&self) -> i64 {
-        self.setting(HOLD_MAX_AGE_MS).unwrap_or(7 * 24 * HOUR_MS)
-    }
-
-    pub fn target_file_bytes(&self) -> usize {
-        self.setting(TARGET_FILE_BYTES).unwrap_or(64 << 20)
-    }
 }

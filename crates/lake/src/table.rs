@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef as ArrowSchemaRef;
+use bytes::Bytes;
 use frazil_base::{Env, Error, Result, SnapshotId};
 use iceberg::spec::{FormatVersion, SchemaRef, SnapshotRef, TableMetadata};
 use uuid::Uuid;
@@ -14,7 +15,7 @@ use crate::fills::Fills;
 use crate::held::HeldSnapshots;
 use crate::partition_values::check_supported;
 use crate::position::{Cursor, Position};
-use crate::storage::Storage;
+use crate::storage::{Storage, canonical_uri, damaged_until};
 use crate::{Lake, TableKind, id_of, schema};
 
 #[derive(Clone)]
@@ -237,9 +238,7 @@ impl Table {
 
     /// Whether it has rows, or had some that retention has dropped.
     pub fn has_had_rows(&self) -> bool {
-        let total =
-            self.snapshot().and_then(|it| it.summary().additional_properties.get("total-records"));
-        total.is_some_and(|total| total != "0") || !self.position().floor.is_empty()
+        self.total("total-records") > Some(0) || !self.position().floor.is_empty()
     }
 
     pub(crate) fn known_former_names(&self) -> &OnceLock<BTreeMap<String, String>> {
@@ -308,6 +307,26 @@ impl Table {
              it lacked none, run `frazil repair {0} --accept`.",
             self.name()
         )))
+    }
+
+    /// In its canonical spelling, with no `/` at its end.
+    pub fn folder(&self) -> String {
+        canonical_uri(self.metadata().location()).trim_end_matches('/').to_owned()
+    }
+
+    /// Names the remedy, if `cause` says that one of the table's files is missing or unreadable.
+    pub(crate) fn damaged(&self, uri: &str, cause: Error) -> Error {
+        let catalog = self.lake().catalog_name().map(|name| format!("{name}."));
+        let command = format!("frazil repair {}{}", catalog.unwrap_or_default(), self.name());
+        damaged_until(&command, uri, cause)
+    }
+
+    pub(crate) fn too_short(&self, uri: &str, bytes: u64) -> Error {
+        self.damaged(uri, Error::internal(format_args!("it is shorter than its {bytes} bytes")))
+    }
+
+    pub(crate) async fn fetch(&self, uri: &str) -> Result<Bytes> {
+        self.storage().get_existing(uri).await.map_err(|error| self.damaged(uri, error))
     }
 
     pub(crate) fn uri(&self, relative: impl std::fmt::Display) -> String {

@@ -6,8 +6,8 @@
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
 use frazil_definitions::{RunReport, TableRef};
-use frazil_lake::Lake;
 use frazil_lake::storage::path_segment;
+use frazil_lake::{Kind, Lake};
 use frazil_schedule::{Facts, Scheduled, Step, Work, plan};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ struct Running {
 
 impl Stored for Running {
     const NAME: &'static str = "mark of a run";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::RunMark.format();
 }
 
 impl Invocation<'_> {
@@ -65,7 +65,7 @@ impl Invocation<'_> {
     ) -> Result<T> {
         let lake = self.function.lake();
         let (uri, mark) = (mark_uri(lake, work, table), Running { until_ms: self.timeout_ms() });
-        lake.storage().put(&uri, mark.to_json()?.into()).await?;
+        lake.store(&uri, &mark).await?;
         let outcome = job.await;
         if let Err(error) = lake.storage().delete(&[uri]).await {
             tracing::warn!(%table, %error, "the next run waits for this one's timeout");
@@ -102,14 +102,13 @@ async fn next_step(
 }
 
 async fn is_running(lake: &Lake, work: Work, table: &TableRef) -> Result<bool> {
-    let mark = lake.storage().get(&mark_uri(lake, work, table)).await?;
-    let mark = mark.map(|json| Running::from_json(&json)).transpose()?;
+    let mark = lake.load::<Running>(&mark_uri(lake, work, table)).await?;
     Ok(mark.is_some_and(|mark| mark.until_ms > lake.env().now_ms()))
 }
 
 fn mark_uri(lake: &Lake, work: Work, table: &TableRef) -> String {
     let kind = format!("{work:?}").to_lowercase();
-    lake.internal(&format!("running/{kind}/{}.json", path_segment(&table.to_string())))
+    lake.path(Kind::RunMark, format_args!("{kind}/{}.json", path_segment(&table.to_string())))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
-use frazil_lake::Lake;
+use frazil_lake::{Kind, Lake};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -17,9 +17,6 @@ use uuid::Uuid;
 const BEAT_INTERVAL: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_SILENCE: Duration = Duration::from_secs(30);
-/// Longer than any invocation, with its wait in Lambda's queue.
-const ABANDONED_AFTER_MS: i64 = 3_600_000;
-
 /// Where one piece of work reports.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ReplyTo(Uuid);
@@ -32,7 +29,7 @@ struct Reply<T> {
 
 impl<T: Serialize + DeserializeOwned> Stored for Reply<T> {
     const NAME: &'static str = "reply to a task";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::Reply.format();
 }
 
 impl ReplyTo {
@@ -48,7 +45,7 @@ impl ReplyTo {
     ) -> Result<()> {
         let (mut work, mut reply) = (pin!(work), Reply { beat: 0, outcome: None });
         loop {
-            lake.storage().put(&self.uri(lake), reply.to_json()?.into()).await?;
+            lake.store(&self.uri(lake), &reply).await?;
             if let Some(outcome) = reply.outcome {
                 return outcome.map(drop).map_err(Error::unavailable);
             }
@@ -63,8 +60,7 @@ impl ReplyTo {
         let (mut last_beat, mut heard) = (None, Instant::now());
         while heard.elapsed() < MAX_SILENCE {
             tokio::time::sleep(POLL_INTERVAL).await;
-            let Some(json) = lake.storage().get(&self.uri(lake)).await? else { continue };
-            let Reply { beat, outcome } = Reply::from_json(&json)?;
+            let Some(Reply { beat, outcome }) = lake.load(&self.uri(lake)).await? else { continue };
             if let Some(outcome) = outcome {
                 return outcome.map_err(Error::unavailable);
             }
@@ -75,17 +71,8 @@ impl ReplyTo {
         Err(Error::unavailable(format_args!("an invocation was silent for {MAX_SILENCE:?}")))
     }
 
-    /// Deletes the replies for which nobody can still be waiting.
-    pub async fn remove_old(lake: &Lake) -> Result<()> {
-        let oldest_ms = lake.env().now_ms() - ABANDONED_AFTER_MS;
-        let all = lake.storage().list(&lake.internal("replies/")).await?.into_iter();
-        let old: Vec<_> =
-            all.filter(|one| one.modified_ms < oldest_ms).map(|one| one.uri).collect();
-        lake.storage().delete(&old).await
-    }
-
     fn uri(self, lake: &Lake) -> String {
-        lake.internal(&format!("replies/{}.json", self.0))
+        lake.path(Kind::Reply, format_args!("{}.json", self.0))
     }
 }
 

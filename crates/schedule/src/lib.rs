@@ -6,4 +6,4 @@ mod jobs;
 mod plan;
 
 pub use jobs::{Compactions, Scheduled, Work, refreshes};
-pub use plan::{Facts, Step, plan};
+pub use plan::{Facts, Step, Sweeps, plan};

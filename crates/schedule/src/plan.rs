@@ -49,6 +49,27 @@ pub fn plan(job: &Scheduled, facts: Facts, now_ms: i64) -> Step {
     }
 }
 
+/// When to clean up what belongs to no table. Each time costs a few listings.
+pub struct Sweeps {
+    period_ms: i64,
+    next_ms: i64,
+}
+
+impl Sweeps {
+    pub const fn every(period_ms: i64) -> Self {
+        Self { period_ms, next_ms: i64::MIN }
+    }
+
+    /// Whether one is due, which then counts as done.
+    pub fn take(&mut self, now_ms: i64) -> bool {
+        let is_due = now_ms >= self.next_ms;
+        if is_due {
+            self.next_ms = now_ms + self.period_ms;
+        }
+        is_due
+    }
+}
+
 impl Step {
     /// How long work has been waiting, if any is.
     pub fn overdue_ms(self) -> Option<u64> {

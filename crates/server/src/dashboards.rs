@@ -2,7 +2,7 @@
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
-use frazil_lake::Lake;
+use frazil_lake::{Kind, Lake};
 use serde::{Deserialize, Serialize};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -29,7 +29,7 @@ pub struct Panel {
 
 impl Stored for Dashboard {
     const NAME: &'static str = "dashboard";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::Dashboard.format();
 }
 
 fn default_refresh_seconds() -> u32 {
@@ -43,23 +43,19 @@ pub async fn save(lake: &Lake, name: &str, dashboard: Dashboard) -> Result<Dashb
         )));
     }
     let dashboard = Dashboard { name: name.into(), ..dashboard };
-    lake.storage().put(&uri(lake, name)?, dashboard.to_json()?.into()).await?;
+    lake.store(&uri(lake, name)?, &dashboard).await?;
     Ok(dashboard)
 }
 
 pub async fn load(lake: &Lake, name: &str) -> Result<Dashboard> {
-    match lake.storage().get(&uri(lake, name)?).await? {
-        Some(json) => Dashboard::from_json(&json),
-        None => Err(Error::not_found(format_args!("there is no dashboard named {name}"))),
-    }
+    let missing = || Error::not_found(format_args!("there is no dashboard named {name}"));
+    lake.load(&uri(lake, name)?).await?.ok_or_else(missing)
 }
 
 pub async fn list(lake: &Lake) -> Result<Vec<Dashboard>> {
     let mut dashboards = Vec::new();
-    for object in lake.storage().list(&lake.internal("dashboards/")).await? {
-        if let Some(json) = lake.storage().get(&object.uri).await? {
-            dashboards.push(Dashboard::from_json(&json)?);
-        }
+    for object in lake.objects(Kind::Dashboard).await? {
+        dashboards.extend(lake.load::<Dashboard>(&object.info.uri).await?);
     }
     Ok(dashboards)
 }
@@ -75,5 +71,5 @@ fn uri(lake: &Lake, name: &str) -> Result<String> {
             "{name:?} cannot name a dashboard. Use up to {MAX_NAME_BYTES} letters, digits, - and _."
         )));
     }
-    Ok(lake.internal(&format!("dashboards/{name}.json")))
+    Ok(lake.path(Kind::Dashboard, format_args!("{name}.json")))
 }

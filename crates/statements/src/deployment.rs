@@ -7,7 +7,7 @@ use frazil_base::stored::Stored;
 use frazil_base::{Context, Error, Result};
 use frazil_definitions::syntax::ObjectKind;
 use frazil_definitions::{Action, Change, Definitions, Mode, Pipeline};
-use frazil_lake::Lake;
+use frazil_lake::{Kind, Lake};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -26,17 +26,17 @@ pub(crate) struct Deployed {
 
 impl Stored for Deployment {
     const NAME: &'static str = "deployment";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::Deployment.format();
 }
 
 impl Deployment {
     pub async fn load(lake: &Lake) -> Result<Option<Self>> {
-        let stored = lake.storage().get(&lake.internal("deployment.json")).await?;
+        let stored = lake.load(&lake.path(Kind::Deployment, "")).await?;
         // In a copy it names the original's triggers.
         if stored.is_some() && lake.origin().await?.is_some() {
             return Ok(None);
         }
-        stored.map(|json| Self::from_json(&json)).transpose()
+        Ok(stored)
     }
 
     /// Gives what Lambda says of a running pipeline's trigger that cannot read.

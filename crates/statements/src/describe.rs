@@ -17,7 +17,7 @@ use frazil_query::output::column_type;
 use frazil_refresh::Refresher;
 use serde_json::{Value, json};
 
-use crate::read::{Reader, documents, text_rows, what_is_read};
+use crate::read::{ReadContext, documents, text_rows, what_is_read};
 
 /// What `DESCRIBE PIPELINE` gives. It contacts no broker.
 pub async fn describe_pipeline(
@@ -78,7 +78,7 @@ fn column_rows<'a>(columns: impl Iterator<Item = &'a Field>, key: &[String]) -> 
     text_rows(["column_name", "data_type", "is_nullable", "is_key"], columns.map(row))
 }
 
-impl Reader<'_> {
+impl ReadContext<'_> {
     pub async fn describe(&self, kind: Option<ObjectKind>, name: &Name) -> Result<Rows> {
         let (all, text) = (self.definitions, name.to_string());
         let declared = |columns: &[Column], key| {

@@ -1,4 +1,5 @@
 //! Tries what a run will need: storage, catalogs and brokers. It removes what it writes.
+//! It then checks that the lake is whole.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -7,14 +8,11 @@ use arrow::datatypes::{DataType, Field};
 use frazil_base::{Error, Result};
 use frazil_definitions::{DEFAULT_NAMESPACE, Definitions};
 use frazil_ingest::{Ingestor, Preview};
-use frazil_lake::catalog::{CommitOutcome, LoadedTable, NewTable, TableName};
-use frazil_lake::{Lake, schema};
+use frazil_lake::catalog::{CommitOutcome, LoadedTable, NewTable, TableName, main_branch};
+use frazil_lake::{Depth, Kind, Lake, schema};
 use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
-use iceberg::spec::{
-    MAIN_BRANCH, Operation, Snapshot, SnapshotReference, SnapshotRetention, SortOrder, Summary,
-    UnboundPartitionSpec,
-};
+use iceberg::spec::{MAIN_BRANCH, Operation, Snapshot, SortOrder, Summary, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
 
 use crate::status::in_order;
@@ -51,6 +49,10 @@ pub async fn doctor(lake: &Lake) -> Vec<Check> {
     checks.extend(outcomes.map(|(name, outcome)| check(format!("pipeline {name}"), outcome)));
     let secrets = all.check_secrets(lake).await.map(|()| "the lake holds none".into());
     checks.push(check("secrets".into(), secrets));
+    let mut whole =
+        Vec::from_iter(crate::faults(lake, &all, Depth::History).await.into_iter().map(Err));
+    whole.extend(whole.is_empty().then(|| Ok("none is missing or cut short".into())));
+    checks.extend(whole.into_iter().map(|outcome| check("stored objects".into(), outcome)));
     checks
 }
 
@@ -66,7 +68,7 @@ async fn check_source(lake: &Lake, all: &Definitions, pipeline: &str) -> Result<
 }
 
 async fn check_storage(lake: &Lake) -> Result<String> {
-    let (storage, folder) = (lake.storage(), lake.internal("doctor/"));
+    let (storage, folder) = (lake.storage(), lake.path(Kind::Probe, ""));
     let uri = format!("{folder}{}", lake.env().uuid());
     let tried = async {
         let puts =
@@ -155,15 +157,11 @@ async fn commit_snapshot(lake: &Lake, base: &LoadedTable) -> Result<Option<i64>>
         })
         .with_schema_id(metadata.current_schema_id())
         .build();
-    let reference = SnapshotReference::new(id, SnapshotRetention::branch(None, None, None));
     let unmoved = TableRequirement::RefSnapshotIdMatch {
         r#ref: MAIN_BRANCH.into(),
         snapshot_id: metadata.current_snapshot_id(),
     };
-    let updates = vec![
-        TableUpdate::AddSnapshot { snapshot },
-        TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.into(), reference },
-    ];
+    let updates = vec![TableUpdate::AddSnapshot { snapshot }, main_branch(id)];
     match lake.catalog().commit(base, vec![unmoved], updates).await {
         CommitOutcome::Committed(_) => Ok(Some(id)),
         CommitOutcome::Conflict | CommitOutcome::Unknown(_) => Ok(None),

@@ -3,14 +3,17 @@
 mod deployment;
 mod describe;
 mod doctor;
-mod effects;
 mod publish;
 mod read;
-mod recover;
+mod reconcile;
+mod relocate;
+mod repair;
 mod session;
 mod status;
 #[cfg(test)]
 mod tests;
+mod undrop;
+mod view_inputs;
 mod views;
 
 pub use deployment::switch_triggers;
@@ -18,7 +21,8 @@ pub use describe::describe_pipeline;
 pub use doctor::{Check, doctor};
 pub use frazil_definitions::{Action, Change, LineColumn, ScriptError, ScriptResult};
 pub use read::{holds_documents, kind_in_words};
-pub use recover::{relocate, repair};
+pub use relocate::relocate;
+pub use repair::{RepairOptions, faults, repair};
 pub use session::{Output, Script, Session};
 pub use status::{
     Failure, Health, PipelineStatus, Status, StatusOptions, TableStatus, ViewStatus, status,

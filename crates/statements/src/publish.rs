@@ -9,7 +9,7 @@ use frazil_lake::catalog::PublishedView;
 use frazil_lake::{Lake, schema};
 use frazil_query::parse_query;
 
-use crate::views::{AnyView, resolve_use};
+use crate::view_inputs::{AnyView, resolve_use};
 
 pub(crate) async fn publish(
     lake: &Lake,

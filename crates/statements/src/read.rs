@@ -9,11 +9,11 @@ use frazil_definitions::{Connector, Definitions, Scope, ScriptResult, SourceTabl
 use frazil_lake::Lake;
 use frazil_query::{Limits, QueryEngine, Rows};
 
-use crate::views::awaited_input;
+use crate::view_inputs::awaited_input;
 
 const DOCUMENTS: &str = "frazil.documents";
 
-pub(crate) struct Reader<'a> {
+pub(crate) struct ReadContext<'a> {
     pub lake: &'a Lake,
     pub definitions: &'a Definitions,
     pub scope: &'a Scope,
@@ -74,7 +74,7 @@ pub(crate) fn what_is_read(source: &SourceTable) -> String {
     }
 }
 
-impl Reader<'_> {
+impl ReadContext<'_> {
     pub fn engine(&self) -> QueryEngine {
         QueryEngine::new(self.lake.clone(), Arc::new(self.definitions.clone()))
             .with_limits(self.limits)

@@ -17,8 +17,8 @@ use frazil_query::{Limits, Rows};
 use frazil_refresh::Refresher;
 
 use crate::deployment::follow_changes;
-use crate::effects::Effects;
-use crate::read::Reader;
+use crate::read::ReadContext;
+use crate::reconcile::Reconciler;
 
 const MAX_STORE_ATTEMPTS: u32 = 50;
 
@@ -142,20 +142,28 @@ impl Session {
                 [Statement { body: Body::Refresh { view, .. }, .. }] => {
                     materialized_view(&editor, view)?;
                 }
+                [Statement { body: Body::Undrop(table), .. }] => {
+                    undrop(&lake, &mut editor, table).await?;
+                }
                 _ => {
                     let before = editor.definitions.clone();
                     let mut changes = editor.apply(group)?;
-                    let effects = Effects::new(&lake, &before, &editor.definitions);
-                    effects.prepare(&mut changes).await?;
-                    effects.clean_up().await?;
+                    let reconciler = Reconciler::new(&lake, &before, &editor.definitions);
+                    reconciler.prepare(&mut changes).await?;
+                    reconciler.clean_up().await?;
                 }
             }
         }
         Ok(())
     }
 
-    fn reader<'a>(&self, lake: &'a Lake, editor: &'a Editor) -> Reader<'a> {
-        Reader { lake, definitions: &editor.definitions, scope: &editor.scope, limits: self.limits }
+    fn reader<'a>(&self, lake: &'a Lake, editor: &'a Editor) -> ReadContext<'a> {
+        ReadContext {
+            lake,
+            definitions: &editor.definitions,
+            scope: &editor.scope,
+            limits: self.limits,
+        }
     }
 }
 
@@ -183,6 +191,9 @@ impl Script<'_> {
                 Output::Message(
                     self.refresh(&view, *full).await.map_err(|error| place.blame(error))?,
                 )
+            }
+            [Statement { body: Body::Undrop(table), .. }] => {
+                Output::Message(undrop(&self.session.lake, &mut self.editor, table).await?)
             }
             _ => {
                 self.finished = self.define(group).await?.into();
@@ -215,12 +226,12 @@ impl Script<'_> {
                     change.action = Action::Dropped;
                 }
             }
-            let effects = Effects::new(lake, &self.editor.definitions, &editor.definitions);
-            effects.prepare(&mut changes).await?;
+            let reconciler = Reconciler::new(lake, &self.editor.definitions, &editor.definitions);
+            reconciler.prepare(&mut changes).await?;
             if editor.definitions == self.editor.definitions
                 || editor.definitions.store(lake).await?
             {
-                effects.clean_up().await?;
+                reconciler.clean_up().await?;
                 if !self.session.is_dry_run {
                     follow_changes(lake, &self.session.aws, &editor.definitions, &mut changes)
                         .await;
@@ -238,13 +249,14 @@ impl Script<'_> {
 }
 
 fn changes_lake(statement: &Statement) -> bool {
-    matches!(statement.body, Body::Define(_) | Body::Refresh { .. })
+    matches!(statement.body, Body::Define(_) | Body::Refresh { .. } | Body::Undrop(_))
 }
 
-/// Each query and refresh alone, and the statements between them together.
+/// Each query, refresh and UNDROP alone, and the statements between them together.
 fn grouped(statements: Vec<Statement>) -> VecDeque<Vec<Statement>> {
-    let is_alone =
-        |statement: &Statement| matches!(statement.body, Body::Read(_) | Body::Refresh { .. });
+    let is_alone = |statement: &Statement| {
+        matches!(statement.body, Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_))
+    };
     let mut groups = VecDeque::<Vec<Statement>>::new();
     for statement in statements {
         match groups.back_mut() {
@@ -255,6 +267,14 @@ fn grouped(statements: Vec<Statement>) -> VecDeque<Vec<Statement>> {
         }
     }
     groups
+}
+
+async fn undrop(lake: &Lake, editor: &mut Editor, name: &Name) -> ScriptResult<String> {
+    let restored = async {
+        let table = editor.definitions.resolve_exactly(&editor.scope, &name.parts())?;
+        Box::pin(crate::undrop::undrop(lake, &mut editor.definitions, &table)).await
+    };
+    restored.await.map_err(|error| name.place.blame(error))
 }
 
 fn materialized_view(editor: &Editor, name: &Name) -> ScriptResult<TableRef> {

@@ -2,97 +2,17 @@
 
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_definitions::syntax::ObjectKind;
-use frazil_definitions::{Action, Change, Definitions, Scope, ScriptResult, TableRef};
-use frazil_lake::Lake;
+use frazil_definitions::{Action, Change, ScriptResult};
+
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
-use frazil_query::{QueryEngine, TableUse, parse_query};
+use frazil_query::QueryEngine;
 use frazil_refresh::Refresher;
 
-use crate::effects::{Effects, will_exist};
 use crate::publish::publish;
+use crate::reconcile::Reconciler;
+use crate::view_inputs::{AnyView, all_views, awaited_input, inputs, reached};
 
-/// A plain or a materialized view.
-#[derive(Clone, Copy)]
-pub(crate) struct AnyView<'a> {
-    pub table: &'a TableRef,
-    pub query: &'a str,
-    pub scope: &'a Scope,
-}
-
-pub(crate) fn all_views(all: &Definitions) -> impl Iterator<Item = AnyView<'_>> {
-    let plain = all.views.values().map(|view| (&view.table, &view.query, &view.scope));
-    let materialized =
-        all.materialized_views.values().map(|view| (&view.table, &view.query, &view.scope));
-    plain.chain(materialized).map(|(table, query, scope)| AnyView { table, query, scope })
-}
-
-pub(crate) fn resolve_use(all: &Definitions, scope: &Scope, used: &TableUse) -> Result<TableRef> {
-    all.resolve(scope, &used.folded_name())
-}
-
-/// The tables and views that a query names, each once.
-pub(crate) fn inputs(all: &Definitions, query: &str, scope: &Scope) -> Result<Vec<TableRef>> {
-    let parsed = parse_query(query)?;
-    let named = parsed.tables().iter().map(|used| resolve_use(all, scope, used));
-    let mut inputs = named.collect::<Result<Vec<_>>>()?;
-    inputs.sort();
-    inputs.dedup();
-    Ok(inputs)
-}
-
-/// What a query reads, through any views. Each is listed once, so a circle ends.
-fn reached(all: &Definitions, query: &str, scope: &Scope) -> Result<Vec<TableRef>> {
-    let mut reached = inputs(all, query, scope)?;
-    let mut next = 0;
-    while let Some(table) = reached.get(next) {
-        if let Some(view) = all_views(all).find(|view| view.table == table) {
-            let further = inputs(all, view.query, view.scope)?;
-            reached.extend(
-                further.into_iter().filter(|input| !reached.contains(input)).collect::<Vec<_>>(),
-            );
-        }
-        next += 1;
-    }
-    Ok(reached)
-}
-
-/// A table that keeps a query from being planned only because no record has shown its columns.
-pub(crate) async fn awaited_input(
-    lake: &Lake,
-    all: &Definitions,
-    query: &str,
-    scope: &Scope,
-) -> Result<Option<TableRef>> {
-    let mut awaited = None;
-    for input in reached(all, query, scope)? {
-        let mut stored = input.clone();
-        stored.name.name = input
-            .name
-            .name
-            .trim_end_matches("$files")
-            .trim_end_matches("$snapshots")
-            .trim_end_matches(LIVE_SUFFIX)
-            .to_owned();
-        let is_view = all_views(all).any(|view| *view.table == input);
-        if is_view
-            || all
-                .lake_for(lake, input.catalog.as_deref())
-                .await?
-                .table(&stored.name)
-                .await?
-                .is_some()
-        {
-            continue;
-        }
-        if !will_exist(all, &input) {
-            return Ok(None);
-        }
-        awaited = Some(input);
-    }
-    Ok(awaited)
-}
-
-impl Effects {
+impl Reconciler {
     pub(crate) async fn prepare_view(&self, change: &mut Change) -> ScriptResult<()> {
         let Definitions { views, materialized_views, .. } = &*self.after;
         let table = (views.get(&change.name).map(|view| &view.table))

@@ -6,13 +6,13 @@
 //! A step that compares snapshots has its end stored before it begins. Were it repeated with a later
 //! end, a row that it had handed on and that is gone by then would never get its delete.
 
-use frazil_base::stored::Stored;
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_lake::catalog::TableName;
 use frazil_lake::{Cursor, Lake, TableKind, each_offset, offset_of};
 use serde::Serialize;
 
-use crate::records::{self, Record, load};
+use crate::records::{self, Record, end_hold, hold};
+use crate::repair::lost_records;
 use crate::{ChangeReader, Start, Step, StreamPosition, retyped};
 
 /// A consumer that is caught up stores its place this often, which renews its hold.
@@ -54,6 +54,9 @@ impl Consumer {
         let reader = ChangeReader::open(lake, table, retract).await?;
         let Some((uri, record)) = records::of_table(lake, table).await?.remove(name) else {
             let uri = records::new_uri(lake, table, name);
+            if lost_records(lake, table).await?.iter().any(|(_, lost)| lost.name == name) {
+                return Err(frazil_lake::storage::lost(&uri));
+            }
             return Self::begin(table, reader, uri, name, start, retract).await;
         };
         // A keyed table's two streams have places that do not translate.
@@ -122,7 +125,7 @@ impl Consumer {
     }
 
     async fn change(&mut self, place: StreamPosition, begun: Option<Cursor>) -> Result<()> {
-        let stored = load(&self.lake, &self.uri).await?;
+        let stored = self.lake.load::<Record>(&self.uri).await?;
         if stored.is_none_or(|stored| stored.place != self.record.place) {
             return Err(Error::needs_repair(format_args!(
                 "consumer '{}' was moved, reset or dropped by another process. \
@@ -141,7 +144,7 @@ impl Consumer {
     }
 
     async fn store(&self) -> Result<()> {
-        self.lake.storage().put(&self.uri, self.record.to_json()?.into()).await?;
+        self.lake.store(&self.uri, &self.record).await?;
         let (table, name) = (&self.reader.table, &self.record.name);
         match &self.record.place {
             StreamPosition::After(cursor) => table.hold(&hold(&self.table, name), cursor).await,
@@ -222,13 +225,4 @@ async fn existing(lake: &Lake, table: &TableName, name: &str) -> Result<(String,
             "table {table} has no consumer named {name:?}. See: frazil consumers list {table}"
         ))
     })
-}
-
-/// A keyed table and its changelog may each have a consumer of one name, and both hold the changelog.
-fn hold(table: &TableName, name: &str) -> String {
-    format!("consumer {name} of {table}")
-}
-
-fn end_hold(name: &str) -> String {
-    format!("end of the step of consumer {name}")
 }

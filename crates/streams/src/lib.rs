@@ -13,6 +13,7 @@ mod page;
 mod print;
 mod reader;
 mod records;
+mod repair;
 mod retyped;
 mod start;
 #[cfg(test)]
@@ -24,4 +25,5 @@ pub use json::Format;
 pub use page::{Page, PageRequest, read_page};
 pub use print::{PrintOptions, print_changes};
 pub use reader::{ChangeReader, Step, StreamPosition};
+pub use repair::{check_consumers, repair_consumers};
 pub use start::Start;

@@ -10,7 +10,7 @@ use frazil_base::stored::Stored;
 use frazil_lake::catalog::TableName;
 use frazil_lake::columns::CHANGELOG_SUFFIX;
 use frazil_lake::storage::path_segment;
-use frazil_lake::{Cursor, Lake, TableKind};
+use frazil_lake::{Cursor, Kind, Lake, TableKind};
 use serde::{Deserialize, Serialize};
 
 use crate::StreamPosition;
@@ -29,15 +29,11 @@ pub(crate) struct Record {
 
 impl Stored for Record {
     const NAME: &'static str = "consumer";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::Consumer.format();
 }
 
 pub(crate) fn catalog_of(lake: &Lake) -> String {
     lake.catalog_name().unwrap_or_default().to_owned()
-}
-
-pub(crate) async fn load(lake: &Lake, uri: &str) -> Result<Option<Record>> {
-    lake.storage().get(uri).await?.map(|json| Record::from_json(&json)).transpose()
 }
 
 /// The table's consumers by name, each with the URI of its record.
@@ -51,7 +47,7 @@ pub(crate) async fn of_table(
     }
     let mut own = BTreeMap::new();
     for object in lake.storage().list(&folder(lake, name)).await? {
-        let Some(record) = load(lake, &object.uri).await? else { continue };
+        let Some(record) = lake.load::<Record>(&object.uri).await? else { continue };
         let cursor = match &record.place {
             StreamPosition::After(cursor) => Some(cursor),
             StreamPosition::Snapshot => record.begun.as_ref(),
@@ -71,6 +67,14 @@ pub(crate) fn new_uri(lake: &Lake, table: &TableName, name: &str) -> String {
 }
 
 fn folder(lake: &Lake, table: &TableName) -> String {
-    let (namespace, name) = (path_segment(&table.namespace), path_segment(&table.name));
-    lake.internal(&format!("consumers/{namespace}/{name}/"))
+    lake.path(Kind::Consumer, format_args!("{}/", table.path()))
+}
+
+/// A keyed table and its changelog may each have a consumer of one name, and both hold the changelog.
+pub(crate) fn hold(table: &TableName, name: &str) -> String {
+    format!("consumer {name} of {table}")
+}
+
+pub(crate) fn end_hold(name: &str) -> String {
+    format!("end of the step of consumer {name}")
 }

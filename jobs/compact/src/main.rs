@@ -6,15 +6,17 @@ mod spread;
 use std::sync::Arc;
 
 use frazil_base::Result;
-use frazil_compact::{Options, compact_and_record, due};
+use frazil_compact::{Options, compact_and_record, due, sweep};
 use frazil_definitions::{Scope, TableRef};
-use frazil_lambda::{Fatal, Function, Invocation, ReplyTo, Unit};
-use frazil_schedule::{Compactions, Work};
+use frazil_lambda::{Fatal, Function, Invocation, Unit};
+use frazil_schedule::{Compactions, Sweeps, Work};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::spread::{Invocations, Part};
+
+const SWEEP_PERIOD_MS: i64 = 3_600_000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,7 +28,7 @@ struct Request {
 }
 
 fn main() -> Result<(), Fatal> {
-    let tables = Mutex::default();
+    let tables = Mutex::new((Compactions::default(), Sweeps::every(SWEEP_PERIOD_MS)));
     Function::run(async |function| {
         function.serve(async |invocation| handle(&function, &tables, invocation).await).await
     })
@@ -34,7 +36,7 @@ fn main() -> Result<(), Fatal> {
 
 async fn handle(
     function: &Arc<Function>,
-    tables: &Mutex<Compactions>,
+    tables: &Mutex<(Compactions, Sweeps)>,
     invocation: Invocation<'_>,
 ) -> Result<Value> {
     let Request { table, force, part } = invocation.request()?;
@@ -59,7 +61,10 @@ async fn handle(
     Ok(json!(report))
 }
 
-async fn scheduled_round(tables: &mut Compactions, invocation: Invocation<'_>) -> Result<Value> {
+async fn scheduled_round(
+    (tables, sweeps): &mut (Compactions, Sweeps),
+    invocation: Invocation<'_>,
+) -> Result<Value> {
     let function = invocation.function;
     let (lake, definitions) = (function.lake(), function.definitions().await?);
     let has_work = async |table: &TableRef| {
@@ -76,6 +81,8 @@ async fn scheduled_round(tables: &mut Compactions, invocation: Invocation<'_>) -
         tracing::error!(pipeline, problem, "the trigger does not work");
     }
     function.emit(None, &[("FailingTriggers", Unit::Count, problems.len() as u64)]);
-    ReplyTo::remove_old(lake).await?;
+    if sweeps.take(lake.env().now_ms()) {
+        sweep(lake, &Options::default()).await?.0.iter().for_each(|line| tracing::info!("{line}"));
+    }
     started
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use frazil_base::{Error, Result};
 use frazil_definitions::Definitions;
-use frazil_lake::Lake;
+use frazil_lake::{Depth, DroppedTable, Kind, Lake};
 use frazil_query::output::Format;
 use frazil_statements::{
     Failure, PipelineStatus, StatusOptions, TableStatus, ViewStatus, kind_in_words,
@@ -28,7 +28,7 @@ pub struct Status {
     /// One JSON object, as GET /v1/status gives it
     #[arg(long)]
     json: bool,
-    /// Exit with 1 if anything fails, is stuck, has nothing to run it, or has old dead letters
+    /// Exit with 1 if anything fails, is damaged or stuck, has nothing to run it, or has old dead letters
     #[arg(long)]
     check: bool,
     /// With --check, also if a record has waited longer than this, as in 5m
@@ -40,6 +40,9 @@ pub struct Status {
     /// Ask no broker for the lag
     #[arg(long, conflicts_with = "max_lag")]
     offline: bool,
+    /// Also count what the lake stores beside its tables, by kind
+    #[arg(long, conflicts_with = "json")]
+    storage: bool,
 }
 
 impl Status {
@@ -55,18 +58,34 @@ impl Status {
         let status = frazil_statements::status(lake, &definitions, &options).await?;
         match self.json {
             true => terminal::say_exactly(terminal::to_json(&status)?)?,
-            false => print(&status)?,
+            false => print(&status, &lake.dropped_tables().await?)?,
         }
-        match status.problems(self.max_lag, self.max_dead_letter_age) {
-            problems if self.check && !problems.is_empty() => {
-                Err(Error::unavailable(problems.join("\n")))
-            }
-            _ => Ok(()),
+        if self.storage {
+            print_storage(lake).await?;
         }
+        if !self.check {
+            return Ok(());
+        }
+        let mut problems = status.problems(self.max_lag, self.max_dead_letter_age);
+        let faults = frazil_statements::faults(lake, &definitions, Depth::Current).await;
+        let mut faults = Vec::from_iter(faults.iter().map(Error::to_string));
+        faults.retain(|fault| !problems.iter().any(|problem| problem.contains(fault)));
+        problems.extend(faults);
+        if problems.is_empty() { Ok(()) } else { Err(Error::unavailable(problems.join("\n"))) }
     }
 }
 
-fn print(status: &frazil_statements::Status) -> Result<()> {
+async fn print_storage(lake: &Lake) -> Result<()> {
+    let objects = lake.all_objects().await?;
+    let row = |kind: Kind| {
+        let sizes = objects.iter().filter(|it| it.kind == kind).map(|it| it.info.size);
+        let (count, spec) = (sizes.clone().count(), kind.spec());
+        (count > 0).then(|| json!({ "stored": spec.name, "objects": count, "size": size(sizes.sum()), "goes": spec.end.to_string() }))
+    };
+    print_section(Kind::internal().filter_map(row).collect())
+}
+
+fn print(status: &frazil_statements::Status, dropped: &[DroppedTable]) -> Result<()> {
     let ago = |then_ms: Option<i64>| {
         then_ms.map_or("never".into(), |then_ms| age(status.now_ms - then_ms))
     };
@@ -88,6 +107,12 @@ fn print(status: &frazil_statements::Status) -> Result<()> {
     print_section(status.pipelines.iter().map(pipeline).collect())?;
     print_section(status.tables.iter().map(table).collect())?;
     print_section(status.views.iter().filter(|it| it.materialized).map(view).collect())?;
+
+    let kept = |it: &DroppedTable| {
+        let minutes = (it.kept_until_ms - status.now_ms).max(0) / 60_000;
+        json!({ "dropped table": it.full_name(), "kept for": format!("{minutes} min") })
+    };
+    print_section(dropped.iter().filter(|it| it.can_return()).map(kept).collect())?;
 
     let remarks = (status.pipelines.iter().map(|it| (&it.name, &it.last_error, &it.notes)))
         .chain(status.tables.iter().map(|it| (&it.name, &it.last_error, &it.notes)))

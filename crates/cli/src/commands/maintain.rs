@@ -65,6 +65,12 @@ impl Compact {
         for table in &tables {
             tally.add(compact_and_record(lake, &definitions, table, &options).await)?;
         }
+        if self.table.is_none() {
+            let swept = frazil_compact::sweep(lake, &options).await;
+            if !swept.as_ref().is_ok_and(|swept| swept.0.is_empty()) {
+                tally.add(swept)?;
+            }
+        }
         tally.finish()
     }
 }

@@ -2,8 +2,9 @@
 
 use clap::Args;
 use frazil_base::Result;
-use frazil_definitions::Scope;
+
 use frazil_lake::Lake;
+use frazil_statements::RepairOptions;
 
 use crate::lookup::existing_definitions;
 use crate::terminal;
@@ -29,31 +30,32 @@ impl Relocate {
     }
 }
 
-/// Bring a catalog that was lost or restored up to the tables' files
+/// Mend what is damaged, lost or restored from a backup, and say what is gone. It deletes nothing
 #[derive(Args)]
 #[command(after_help = "Examples:
+  frazil repair --dry-run
   frazil repair
   frazil repair shop.orders --accept")]
 pub struct Repair {
-    /// As namespace.table or catalog.namespace.table. By default, every table
+    /// As namespace.table or catalog.namespace.table. Every value of it is read. By default, every table
     table: Option<String>,
-    /// Take the table as the catalog has it, even if it is gone or lacks rows
+    /// Take the table as the catalog has it, and give up the rows that cannot be found again
     #[arg(long, requires = "table")]
     accept: bool,
+    /// Say what would be done, and write nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Repair {
     pub async fn run(self, lake: &Lake) -> Result<()> {
-        let definitions = existing_definitions(lake).await?;
-        let named = self.table.map(|text| definitions.resolve_text(&Scope::default(), &text));
-        let outcomes = match (named.transpose()?, self.accept) {
-            (Some(table), true) => {
-                let lake = definitions.lake_for(lake, table.catalog.as_deref()).await?;
-                Vec::from_iter(lake.accept(&table.name).await.transpose())
-            }
-            (only, _) => frazil_statements::repair(lake, only.as_ref()).await?,
-        };
-        if outcomes.is_empty() {
+        let options =
+            RepairOptions { table: self.table, accepts: self.accept, dry_run: self.dry_run };
+        let outcomes = frazil_statements::repair(lake, &options).await;
+        if options.dry_run && !outcomes.is_empty() {
+            terminal::say("Nothing is written. Without --dry-run, it would be so:")?;
+        } else if outcomes.is_empty() {
+            existing_definitions(lake).await?;
             return terminal::say("Nothing needs repair.");
         }
         let mut tally = super::maintain::Tally::default();

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::syntax::{ObjectKind, Placed, QueryText};
-use crate::{LineColumn, Scope, TableRef};
+use crate::{LineColumn, Remains, Scope, TableRef};
 
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -20,6 +20,7 @@ pub struct Change {
     pub namespace: Option<Scope>,
     /// A table that the caller must drop from its catalog.
     pub dropped_table: Option<TableRef>,
+    pub remains: Remains,
     /// A column that the caller must rename or drop.
     pub altered_column: Option<ColumnChange>,
 }
@@ -50,7 +51,8 @@ pub enum Action {
 
 impl Change {
     pub(super) fn new(kind: ObjectKind, name: Placed<String>, action: Action) -> Self {
-        let (warnings, query, namespace, dropped_table, altered_column) = Default::default();
+        let (warnings, query, namespace, dropped_table, remains, altered_column) =
+            Default::default();
         Self {
             kind,
             name: name.value,
@@ -60,6 +62,7 @@ impl Change {
             query,
             namespace,
             dropped_table,
+            remains,
             altered_column,
         }
     }

@@ -1,10 +1,10 @@
 //! `DROP`, and `ALTER TABLE`. Dropping a pipeline, a source or a sink keeps its rows and its position.
 
-use frazil_base::Error;
+use frazil_base::{Error, Result};
 
 use super::{Action, Change, ColumnChange, Editor, Manner};
 use crate::syntax::{Name, ObjectKind, Placed};
-use crate::{Definitions, ScriptResult, did_you_mean};
+use crate::{Definitions, Remains, ScriptResult, TableRef, did_you_mean};
 
 impl Editor {
     pub(super) fn drop_object(
@@ -31,6 +31,7 @@ impl Editor {
                 .invalid(format_args!("{key} stores rows. Use DROP MATERIALIZED VIEW.")));
         }
         self.created.remove(&(kind, key.clone()));
+        let sink = self.definitions.sinks.get(&key).cloned();
         let action =
             if self.definitions.remove(kind, &key) { Action::Dropped } else { Action::Absent };
         let mut change = Change::new(kind, Placed { value: key, place: name.place }, action);
@@ -38,7 +39,7 @@ impl Editor {
             (ObjectKind::Table, Manner::Interactive) => {
                 // Only the catalog knows whether the table exists.
                 change.action = if if_exists { action } else { Action::Dropped };
-                change.dropped_table = table;
+                (change.dropped_table, change.remains.sink) = (table, sink);
             }
             (ObjectKind::Table, Manner::Apply) => change.warnings.push(format!(
                 "a file never drops rows. To drop those of {}, run DROP TABLE with `frazil sql`.",
@@ -94,6 +95,25 @@ impl Definitions {
             ObjectKind::MaterializedView => self.materialized_views.keys().collect(),
             ObjectKind::Namespace | ObjectKind::Setting => Vec::new(),
         }
+    }
+
+    /// These, with what they knew of a table before it was dropped.
+    pub fn with_remains(&self, table: &TableRef, remains: &Remains) -> Result<Self> {
+        let writes_it = |name: &&String| self.ingest_spec(name).is_ok_and(|it| it.table() == table);
+        if let Some(pipeline) = self.pipelines.keys().find(writes_it) {
+            return Err(Error::invalid(format_args!(
+                "pipeline {pipeline} is to write {table} anew. Drop the pipeline, and create it \
+                 again once the table is back."
+            )));
+        }
+        let mut all = self.clone();
+        if let Some(sink) = &remains.sink {
+            all.sinks.entry(table.to_string()).or_insert_with(|| sink.clone());
+        }
+        // Any that it has now were left in a table that took the name meanwhile.
+        all.vacancies.retain(|vacancy| vacancy.route.table != *table);
+        all.vacancies.extend(remains.vacancies.iter().cloned());
+        Ok(all)
     }
 
     fn remove(&mut self, kind: ObjectKind, name: &str) -> bool {

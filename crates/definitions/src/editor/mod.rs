@@ -52,7 +52,7 @@ impl Editor {
                 Body::Define(definition) => self.define(definition)?,
                 Body::Use(choice) => self.use_scope(choice)?,
                 Body::Set(setting) => self.set(setting)?,
-                Body::Read(_) | Body::Refresh { .. } => continue,
+                Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_) => continue,
             });
         }
         if self.is_restricted {

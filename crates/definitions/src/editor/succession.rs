@@ -57,8 +57,9 @@ impl Editor {
             });
             vacancies.push(post);
         }
-        for table in changes.iter().filter_map(|change| change.dropped_table.as_ref()) {
-            vacancies.retain(|vacancy| vacancy.route.table != *table);
+        for Change { dropped_table, remains, .. } in changes.iter_mut() {
+            let is_its = |it: &mut Vacancy| Some(&it.route.table) == dropped_table.as_ref();
+            remains.vacancies.extend(vacancies.extract_if(.., is_its));
         }
         // One that was there before has the first claim.
         arrived.sort_by_key(|post| !vacancies.iter().any(|it| it.pipeline == post.pipeline));

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
+use frazil_lake::Kind;
 use serde::{Deserialize, Serialize};
 
 pub use columns::{Column, ColumnType, MetadataKind};
@@ -29,7 +30,7 @@ pub use source::{
 };
 pub(crate) use source::{table_word, whole_name};
 pub(crate) use vacancy::Input;
-pub use vacancy::{Route, Vacancy};
+pub use vacancy::{Remains, Route, Vacancy};
 pub use view::{MaterializedView, View};
 
 use crate::suggest::did_you_mean;
@@ -60,7 +61,7 @@ pub struct Definitions {
 
 impl Stored for Definitions {
     const NAME: &'static str = "set of definitions";
-    const FORMAT: u32 = 2;
+    const FORMAT: u32 = Kind::Definitions.format();
 
     fn migrated(self, _format: u32) -> Self {
         self.with_partition_renamed()

@@ -1,8 +1,10 @@
 //! What is remembered of a pipeline that no longer runs where it did, for one that takes its place.
 
+use frazil_base::{Context, Result};
+use frazil_lake::DroppedTable;
 use serde::{Deserialize, Serialize};
 
-use super::{Reset, TableRef, Topics};
+use super::{Reset, Sink, TableRef, Topics};
 
 /// It goes when its table is dropped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +16,20 @@ pub struct Vacancy {
     pub query: String,
     pub reset: Option<Reset>,
     pub started_ms: Option<i64>,
+}
+
+/// What the definitions forget with a table, and get back with it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Remains {
+    pub sink: Option<Sink>,
+    pub vacancies: Vec<Vacancy>,
+}
+
+impl Remains {
+    pub fn of(table: &DroppedTable) -> Result<Self> {
+        let remains = table.definitions.as_ref().map(Self::deserialize).transpose();
+        Ok(remains.or_internal("a dropped table's definitions")?.unwrap_or_default())
+    }
 }
 
 /// From where to where a pipeline takes records.

@@ -1,12 +1,26 @@
 //! `CREATE` statements, `INSERT`, and option lists.
 
-use super::statement::KINDS;
 use super::tokens::{Cursor, Kind, Token};
 use super::{
     Definition, Insert, Object, ObjectKind, OnExisting, Placed, QueryText, Table, WrittenOption,
     columns,
 };
 use crate::{PartitionField, ScriptResult, Transform, did_you_mean};
+
+pub(super) const KINDS: [(&str, ObjectKind); 12] = [
+    ("TABLE", ObjectKind::Table),
+    ("STREAMING PIPELINE", ObjectKind::Pipeline),
+    ("PIPELINE", ObjectKind::Pipeline),
+    ("VIEW", ObjectKind::View),
+    ("MATERIALIZED VIEW", ObjectKind::MaterializedView),
+    ("CATALOG", ObjectKind::Catalog),
+    ("CONNECTION", ObjectKind::Connection),
+    ("SOURCE", ObjectKind::Source),
+    ("SINK", ObjectKind::Sink),
+    ("NAMESPACE", ObjectKind::Namespace),
+    ("DATABASE", ObjectKind::Namespace),
+    ("SCHEMA", ObjectKind::Namespace),
+];
 
 pub(super) fn create(cursor: &mut Cursor) -> ScriptResult<Definition> {
     let replace = cursor.eat("OR REPLACE");

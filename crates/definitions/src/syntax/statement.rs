@@ -1,5 +1,6 @@
 //! Tells statements apart by their first words, and parses the short ones.
 
+use super::create::KINDS;
 use super::tokens::Cursor;
 use super::{Body, Definition, Name, ObjectKind, QueryText, Read, Statement, Use, create};
 use crate::values::parse_time_ms;
@@ -9,10 +10,13 @@ type Parse = fn(&mut Cursor) -> ScriptResult<Body>;
 
 const QUERY_WORDS: [&str; 4] = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
 
-const COMMANDS: [(&str, Parse); 13] = [
+const COMMANDS: [(&str, Parse); 14] = [
     ("CREATE", |cursor| create::create(cursor).map(define)),
     ("INSERT", |cursor| create::insert(cursor).map(Definition::Insert).map(define)),
     ("DROP", drop),
+    ("UNDROP", |cursor| {
+        cursor.expect("TABLE").and_then(|()| cursor.name("a table")).map(Body::Undrop)
+    }),
     ("ALTER", alter),
     ("START", |cursor| pipeline_name(cursor).map(Definition::Start).map(define)),
     ("RESUME", |cursor| pipeline_name(cursor).map(Definition::Start).map(define)),
@@ -23,21 +27,6 @@ const COMMANDS: [(&str, Parse); 13] = [
     ("DESCRIBE", describe),
     ("DESC", describe),
     ("REFRESH", refresh),
-];
-
-pub(super) const KINDS: [(&str, ObjectKind); 12] = [
-    ("TABLE", ObjectKind::Table),
-    ("STREAMING PIPELINE", ObjectKind::Pipeline),
-    ("PIPELINE", ObjectKind::Pipeline),
-    ("VIEW", ObjectKind::View),
-    ("MATERIALIZED VIEW", ObjectKind::MaterializedView),
-    ("CATALOG", ObjectKind::Catalog),
-    ("CONNECTION", ObjectKind::Connection),
-    ("SOURCE", ObjectKind::Source),
-    ("SINK", ObjectKind::Sink),
-    ("NAMESPACE", ObjectKind::Namespace),
-    ("DATABASE", ObjectKind::Namespace),
-    ("SCHEMA", ObjectKind::Namespace),
 ];
 
 /// `None` for an empty statement, and for the brackets of Flink's statement sets.

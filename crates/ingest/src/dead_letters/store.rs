@@ -7,9 +7,10 @@
 use std::collections::BTreeMap;
 
 use frazil_base::stored::Stored;
-use frazil_base::{Error, ErrorKind, Result};
+use frazil_base::{Error, Result};
 use frazil_definitions::Pipeline;
-use frazil_lake::{PartitionPosition, Position, SourceId, Table};
+use frazil_lake::storage::{is_damage, unless_damaged};
+use frazil_lake::{Kind, Mended, PartitionPosition, Position, SourceId, Table};
 use serde::{Deserialize, Serialize};
 
 use super::DeadLetter;
@@ -37,6 +38,7 @@ impl Listed {
     }
 }
 
+/// One without letters stands for lost ones, which came just before its `first`.
 #[derive(Serialize, Deserialize)]
 struct File {
     previous: Option<String>,
@@ -47,7 +49,7 @@ struct File {
 
 impl Stored for File {
     const NAME: &'static str = "dead letter file";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::DeadLetters.format();
 }
 
 /// The letters of one partition of one source.
@@ -69,12 +71,17 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// Those that ever had a letter.
     pub(crate) fn all(table: &Table, pipeline: &Pipeline) -> Vec<Self> {
+        let mut all = Self::of_table(table);
+        all.retain(|queue| queue.source.pipeline == pipeline.position_name());
+        all
+    }
+
+    /// Those that ever had a letter, of any pipeline.
+    pub(crate) fn of_table(table: &Table) -> Vec<Self> {
         let own = |(source, partition, at): (&str, i32, &PartitionPosition)| {
             let source: SourceId = source.parse().ok().filter(|_| at.dead_letters > 0)?;
-            let is_own = source.pipeline == pipeline.position_name() && !source.is_replay;
-            is_own.then(|| Self::of(table, table.position(), source, partition))
+            (!source.is_replay).then(|| Self::of(table, table.position(), source, partition))
         };
         table.position().partitions().filter_map(own).collect()
     }
@@ -135,10 +142,10 @@ impl Queue {
 
 impl Chain {
     fn of(table: &Table, source: &str, partition: i32, at: Option<&PartitionPosition>) -> Self {
-        let path = format!("dead-letters/{}/{}/{partition}", table.uuid(), digest(source));
+        let path = format!("{}/{}/{partition}/", table.uuid(), digest(source));
         Self {
             table: table.clone(),
-            folder: format!("{}/", table.lake().internal(&path)),
+            folder: table.lake().path(Kind::DeadLetters, path),
             newest_file: at.and_then(|at| at.dead_letter_file.clone()),
             count: at.map_or(0, |at| at.dead_letters),
             settled: 0,
@@ -167,19 +174,14 @@ impl Chain {
             letters,
         };
         at.dead_letters += file.letters.len() as u64;
-        table.lake().storage().put(&chain.uri(&id), file.to_json()?.into()).await
+        table.lake().store(&chain.uri(&id), &file).await
     }
 
     /// A file's letters that still wait, how many letters came before those, and the file before it
     /// if that has waiting letters too.
     async fn read(&self, id: &str) -> Result<File> {
-        let Some(json) = self.table.lake().storage().get(&self.uri(id)).await? else {
-            return Err(Error::needs_repair(format_args!(
-                "the dead letters in {} are gone. To go on, run `frazil dlq discard --all`.",
-                self.uri(id)
-            )));
-        };
-        let File { previous, first, mut letters } = File::from_json(&json)?;
+        let File { previous, first, mut letters } =
+            self.table.lake().load_existing(&self.uri(id)).await?;
         let settled = (self.settled.saturating_sub(first) as usize).min(letters.len());
         letters.drain(..settled);
         Ok(File {
@@ -209,12 +211,8 @@ impl Chain {
         let (all, mut letters) = (Self { settled: 0, ..self.clone() }, Vec::new());
         let mut next = all.newest_waiting_file();
         while let Some(id) = next {
-            let file = match all.read(&id).await {
-                Err(error) if error.kind() == ErrorKind::NeedsRepair => {
-                    return Ok((letters, false));
-                }
-                file => file?,
-            };
+            let file = unless_damaged(all.read(&id).await)?.filter(|file| !file.letters.is_empty());
+            let Some(file) = file else { return Ok((letters, false)) };
             letters.extend(file.letters);
             next = file.previous;
         }
@@ -226,15 +224,66 @@ impl Chain {
         let (mut ids, mut next) = (Vec::new(), self.newest_waiting_file());
         while let Some(id) = next {
             let file = self.read(&id).await?;
-            ids.extend((file.first < end).then_some(id));
+            ids.extend(
+                (file.first < end || file.first == end && file.letters.is_empty()).then_some(id),
+            );
             next = file.previous;
         }
         ids.reverse();
         Ok(ids)
     }
 
-    pub(crate) async fn waiting_in(&self, id: &str) -> Result<Vec<DeadLetter>> {
-        Ok(self.read(id).await?.letters)
+    /// With how many letters the chain has up to the end of this file.
+    pub(crate) async fn waiting_in(&self, id: &str) -> Result<(Vec<DeadLetter>, u64)> {
+        let File { first, letters, .. } = self.read(id).await?;
+        let end = first + letters.len() as u64;
+        Ok((letters, end))
+    }
+
+    /// The newest damaged file of waiting letters, and how many the chain has up to its end.
+    pub(crate) async fn newest_fault(&self) -> Result<Option<(String, u64, Error)>> {
+        let (mut next, mut end) = (self.newest_waiting_file(), self.count);
+        while let Some(id) = next {
+            match self.read(&id).await {
+                Err(fault) if is_damage(&fault) => return Ok(Some((id, end, fault))),
+                file => (next, end) = file.map(|file| (file.previous, file.first))?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Puts an empty file in the place of a damaged one, which leads on to the last whole one.
+    pub(crate) async fn bridge(&self, id: &str, end: u64) -> Result<Mended> {
+        let (lake, uri) = (self.table.lake(), self.uri(id));
+        let start = Listed::of(uri.clone()).map_or(0, |listed| listed.first);
+        let (mut files, _) = self.listing().await?;
+        files.retain(|file| file.first < start);
+        files.sort_by_key(|file| (file.first, file.stored_ms));
+        let (mut previous, mut reached) = (None, self.settled);
+        while reached < start
+            && let Some(Listed { uri, .. }) = files.pop()
+        {
+            let Some(file) = unless_damaged(lake.load_existing::<File>(&uri).await)? else {
+                continue;
+            };
+            let its_end = file.first + file.letters.len() as u64;
+            if (reached + 1..=start).contains(&its_end) {
+                let id = uri[self.folder.len()..].trim_end_matches(".json");
+                (previous, reached) = (Some(id.to_owned()), its_end);
+            }
+        }
+        // What is left of it is as private as the letters, and goes when they would have.
+        if let Some(left) = lake.storage().get(&uri).await? {
+            lake.storage().put(&self.uri(&format!("{id}_damaged")), left).await?;
+        }
+        lake.store(&uri, &File { previous, first: end, letters: Vec::new() }).await?;
+        let how = format!(
+            "{} dead letters of table {} are gone. They count as waiting until the next replay or \
+             discard.",
+            end.saturating_sub(reached),
+            self.table.name()
+        );
+        Ok(Mended::new(uri, how))
     }
 
     /// How many of the oldest letters were stored before `cutoff_ms`, and their files. Files of

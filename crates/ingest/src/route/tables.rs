@@ -232,7 +232,7 @@ impl Route {
         {
             // Its rows can no longer be counted, and its changelog has every change.
             self.lake.catalog().drop_view(&name.with_suffix(LIVE_SUFFIX)).await?;
-            self.lake.catalog().drop_table(name).await?;
+            self.lake.drop_table(name, None).await?;
         }
         Ok(())
     }

@@ -62,6 +62,7 @@ impl<'a> Backfill<'a> {
         if known.as_ref().is_some_and(|it| it.is_done && it.modified_ms == Some(file.modified_ms)) {
             return Ok(None);
         }
+        self.ledger.check_knows(&file.uri, file.modified_ms)?;
         let (content, crc32) = fetch(&route.lake, file).await?;
         let is_same = |it: &Loaded| {
             it.size == file.size

@@ -64,8 +64,8 @@ impl Source for Replay<'_> {
             return Ok((batches, Then::End));
         };
         let queue = &mut self.queues[index];
-        let letters = queue.chains[chain].waiting_in(&id).await?;
-        queue.chains[chain].settled += letters.len() as u64;
+        let (letters, end) = queue.chains[chain].waiting_in(&id).await?;
+        queue.chains[chain].settled = end;
         self.moved.insert(index);
         for letters in Vec::from_iter(letters.chunk_by(|a, b| a.topic == b.topic)) {
             let decoder = match &self.decoder {

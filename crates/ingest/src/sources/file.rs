@@ -66,6 +66,10 @@ impl Source for FileSource<'_> {
         let mut loaded = at.map(|at| (at.next.0 as u64, at.mark.clone()));
         (self.origin.source, self.ledger, self.rival) = if at.is_none() && is_full {
             let ledger = Ledger::load(&route.lake, position, &shared).await?;
+            // It may have grown since it was loaded, so the time of its last change says nothing.
+            let created = self.path.metadata().and_then(|it| it.created()).ok();
+            let created = created.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+            ledger.check_knows(name, created.map_or(0, |time| time.as_millis() as i64))?;
             loaded = ledger.get(name).map(|it| (it.records, it.fingerprint.clone()));
             (shared, Some(ledger), Some(own))
         } else {

@@ -106,7 +106,7 @@ async fn letters_wait_for_ever_and_their_files_go_a_week_after_they_do() {
     let files_on = async |day: i64| {
         clock.set(on_day(day));
         push_ids(&ingestor, day..day + 1).await.unwrap();
-        let files = lake.storage().list(&format!("{}/", lake.internal("dead-letters"))).await;
+        let files = lake.storage().list(&lake.path(frazil_lake::Kind::DeadLetters, "")).await;
         files.unwrap().iter().filter(|file| file.size > 0).count()
     };
     ingestor.push(run_of(0, ["{"])).await.unwrap();
@@ -131,7 +131,7 @@ async fn letters_and_their_files_go_after_a_declared_retention() {
         ingestor.push(run_of(offset, ["{"])).await.unwrap();
     }
     assert_eq!(waiting(&ingestor).await, [1, 2]);
-    let folder = format!("{}/", lake.internal("dead-letters"));
+    let folder = lake.path(frazil_lake::Kind::DeadLetters, "");
     assert_eq!(lake.storage().list(&folder).await.unwrap().len(), 2);
 }
 
@@ -144,7 +144,7 @@ async fn young_letters_that_a_listing_leaves_out_do_not_expire() {
         clock.set(on_day(day));
         ingestor.push(run_of(offset, ["{"])).await.unwrap();
     }
-    let files = storage.list(&format!("{}/", lake.internal("dead-letters"))).await.unwrap();
+    let files = storage.list(&lake.path(frazil_lake::Kind::DeadLetters, "")).await.unwrap();
     let mut hidden = Vec::new();
     for file in &files[1..] {
         hidden.push((&file.uri, storage.get_existing(&file.uri).await.unwrap()));

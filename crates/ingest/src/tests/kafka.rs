@@ -255,7 +255,13 @@ async fn a_lost_files_records_are_read_again_into_their_old_places() {
     // Offset 3 would give a row now, which is for its dead letter's replay to land.
     let mended = with_query("SELECT id, id AS n FROM src").await;
     let files = mended
-        .read_again(&log, "p:t", 0, &[Offset(2)..Offset(4), Offset(4)..Offset(6)])
+        .read_again(
+            &log,
+            &log.files().await.unwrap(),
+            "p:t",
+            0,
+            &[Offset(2)..Offset(4), Offset(4)..Offset(6)],
+        )
         .await
         .unwrap();
     assert_eq!(table(&lake, "out_changelog").await.position(), log.position());

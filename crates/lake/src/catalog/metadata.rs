@@ -5,14 +5,16 @@
 
 use std::io::Read;
 
-use frazil_base::{Context, Env, Result};
+use frazil_base::{Context, Env, ErrorKind, Result};
 use iceberg::TableUpdate;
 use iceberg::spec::{
     FormatVersion, Operation, Snapshot, Summary, TableMetadata, TableMetadataBuilder,
 };
+use serde_json::Value;
+use uuid::Uuid;
 
 use super::{LoadedTable, NewTable};
-use crate::storage::Storage;
+use crate::storage::{Storage, damaged};
 
 pub(super) fn first_version(table: NewTable, location: String, env: &Env) -> Result<TableMetadata> {
     let NewTable { schema, partition_spec, sort_order, properties } = table;
@@ -110,7 +112,7 @@ pub(crate) fn version_of(uri: &str) -> Option<u32> {
     number.parse().ok().filter(|_| file_name(uri).matches('-').count() != 4)
 }
 
-pub(super) async fn write(
+pub(crate) async fn write(
     storage: &dyn Storage,
     uri: &str,
     metadata: &TableMetadata,
@@ -120,11 +122,33 @@ pub(super) async fn write(
 }
 
 pub(crate) fn parse<T: serde::de::DeserializeOwned>(uri: &str, content: &[u8]) -> Result<T> {
-    let unreadable = format_args!("cannot read the Iceberg metadata in {uri}");
-    if !content.starts_with(&[0x1f, 0x8b]) {
-        return serde_json::from_slice(content).or_internal(unreadable);
+    const UNREADABLE: &str = "it is no Iceberg metadata";
+    let unzipped = || {
+        let mut json = Vec::new();
+        flate2::read::GzDecoder::new(content).read_to_end(&mut json).or_internal(UNREADABLE)?;
+        serde_json::from_slice(&json).or_internal(UNREADABLE)
+    };
+    let parsed = match content.starts_with(&[0x1f, 0x8b]) {
+        true => unzipped(),
+        false => serde_json::from_slice(content).or_internal(UNREADABLE),
+    };
+    parsed.map_err(|cause| match serde_json::from_slice::<Value>(content) {
+        // It is whole, and says what this release does not know.
+        Ok(json) if json.get("format-version").is_some() => cause.during(uri),
+        _ => damaged(uri, cause),
+    })
+}
+
+impl dyn Storage + '_ {
+    /// Whether a metadata file says that it is of a table other than `uuid`.
+    pub async fn is_metadata_of_another(&self, uri: &str, uuid: Uuid) -> Result<bool> {
+        /// Every engine puts a table's UUID this near the start.
+        const HEAD_BYTES: u64 = 2_048;
+        let head = match self.get_range(uri, 0..HEAD_BYTES).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            head => head?,
+        };
+        let head = String::from_utf8_lossy(&head);
+        Ok(head.contains("\"table-uuid\"") && !head.contains(&uuid.to_string()))
     }
-    let mut json = Vec::new();
-    flate2::read::GzDecoder::new(content).read_to_end(&mut json).or_internal(unreadable)?;
-    serde_json::from_slice(&json).or_internal(unreadable)
 }

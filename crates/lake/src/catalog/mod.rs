@@ -17,17 +17,21 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use frazil_base::{Error, Result};
-use iceberg::spec::{Schema, SortOrder, TableMetadata, UnboundPartitionSpec};
+use iceberg::spec::{
+    MAIN_BRANCH, Schema, SnapshotReference, SnapshotRetention, SortOrder, TableMetadata,
+    UnboundPartitionSpec,
+};
 use iceberg::{TableRequirement, TableUpdate};
 use serde::{Deserialize, Serialize};
 
-use crate::storage::Storage;
+use crate::storage::{Storage, path_segment};
 
 pub use config::{CatalogConfig, CatalogKind, OptionError};
 pub(crate) use connect::connect;
 pub use memory::{MemoryCatalog, MemoryPointers};
 pub use pointer::{Pointer, PointerCatalog, PointerStore};
 pub(crate) use rehearsal::Rehearsal;
+pub(crate) use sql::check_sqlite;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
@@ -38,6 +42,11 @@ pub struct TableName {
 impl TableName {
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// As two folders.
+    pub fn path(&self) -> String {
+        format!("{}/{}", path_segment(&self.namespace), path_segment(&self.name))
     }
 
     pub fn with_suffix(&self, suffix: &str) -> Self {
@@ -127,15 +136,31 @@ pub trait Catalog: Send + Sync {
 
     /// For recovery: makes `to` the table's metadata file. Returns `false` if that is not `from`.
     async fn point(&self, _name: &TableName, _from: Option<&str>, to: &str) -> Result<bool> {
-        Err(Error::needs_repair(format_args!(
-            "Frazil cannot tell this catalog where a table is. Register {to} with the catalog's own \
-             tools, or with another engine's register_table, and try again."
-        )))
+        Err(cannot_point(to))
+    }
+
+    /// For recovery: the metadata files of the views, where Frazil writes those itself.
+    async fn view_pointers(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
+}
+
+/// Makes a snapshot the current one.
+pub fn main_branch(snapshot_id: i64) -> TableUpdate {
+    let reference =
+        SnapshotReference::new(snapshot_id, SnapshotRetention::branch(None, None, None));
+    TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.to_owned(), reference }
+}
+
+fn cannot_point(to: &str) -> Error {
+    Error::needs_repair(format_args!(
+        "Frazil cannot tell this catalog where a table is. Register {to} with the catalog's own \
+         tools, or with another engine's register_table, and try again."
+    ))
 }
 
 fn name_taken(name: &TableName) -> Error {

@@ -13,7 +13,7 @@ use iceberg::{TableRequirement, TableUpdate};
 use parking_lot::Mutex;
 
 use super::{Catalog, CommitOutcome, LoadedTable, NewTable, PublishedView, TableName, metadata};
-use crate::storage::{Storage, path_segment};
+use crate::storage::Storage;
 
 /// A metadata file, and what is in it.
 #[derive(Clone, Copy)]
@@ -48,6 +48,10 @@ pub trait PointerStore: Send + Sync {
         Ok(false)
     }
 
+    async fn view_pointers(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     async fn drop_view(&self, _name: &TableName) -> Result<()> {
         Ok(())
     }
@@ -65,8 +69,7 @@ impl Warehouse {
     /// `{root}/{namespace}/{name}`, with a suffix if a dropped table or another catalog's has
     /// files there. Were two tables to share a folder, each one's cleanup would delete the other.
     pub async fn unused_location(&self, name: &TableName) -> Result<String> {
-        let (namespace, name) = (path_segment(&name.namespace), path_segment(&name.name));
-        let usual = format!("{}/{namespace}/{name}", self.root);
+        let usual = format!("{}/{}", self.root, name.path());
         if self.storage.list(&format!("{usual}/metadata/")).await?.is_empty() {
             return Ok(usual);
         }
@@ -142,7 +145,7 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
             if missing.as_ref() == Some(&location) {
                 return Err(Error::needs_repair(format_args!(
                     "the catalog has {name} at {location}, which does not exist. If the lake was \
-                     moved, run `frazil relocate`. If the catalog was restored, run `frazil repair`."
+                     moved, run `frazil relocate`. Otherwise run `frazil repair`."
                 )));
             }
             match self.read(name, &location).await? {
@@ -213,6 +216,10 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
 
     async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool> {
         self.pointers.publish_view(name, view).await
+    }
+
+    async fn view_pointers(&self) -> Result<Vec<String>> {
+        self.pointers.view_pointers().await
     }
 
     async fn drop_view(&self, name: &TableName) -> Result<()> {

@@ -6,7 +6,7 @@ use frazil_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::position::{Cursor, PartitionPosition, Position};
-use crate::{NewFile, PortableFile, Table};
+use crate::{Kind, NewFile, PortableFile, Table};
 
 /// Moves one partition, on condition that it has not moved since `from` was read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,5 +89,5 @@ struct Note {
 
 impl Stored for Note {
     const NAME: &'static str = "commit note";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::CommitNote.format();
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use crate::custody::DROPPED;
-use crate::{Lake, Table};
+use crate::{Kind, Lake, Table};
 
 /// After this long, a claim whose commit has not landed is taken over.
 pub(super) const SILENCE: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ struct ClaimTerms {
 
 impl Stored for ClaimTerms {
     const NAME: &'static str = "commit claim";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::CommitClaim.format();
 }
 
 #[derive(Default)]

@@ -32,9 +32,17 @@ pub(super) struct Expiry {
 impl Table {
     /// Returns the table, and how many snapshots went. With none to remove, it commits nothing.
     pub async fn expire_snapshots(&self) -> Result<(Table, usize)> {
+        self.expire(None).await
+    }
+
+    /// Those below a sequence number, or else those past their age.
+    pub(super) async fn expire(&self, below: Option<i64>) -> Result<(Table, usize)> {
         let (mut table, mut attempts, mut turn) = (self.clone(), Attempts::default(), None);
         let outcome = loop {
-            let Expiry { count, updates } = table.expiry_at_rest().await?;
+            let Expiry { count, updates } = match below {
+                Some(sequence) => table.expiry_below(sequence).await?,
+                None => table.expiry_at_rest().await?,
+            };
             if updates.is_empty() {
                 break (table, 0);
             }

@@ -13,6 +13,7 @@ mod expiry;
 mod fill;
 mod migrate;
 mod receipts;
+mod restart;
 mod restructure;
 mod rewrite;
 mod snapshot;
@@ -24,6 +25,8 @@ use iceberg::{TableRequirement, TableUpdate};
 
 pub use self::append::Appending;
 pub use self::batch::{Advance, Batch, InputAdvance};
+pub(crate) use self::receipts::Receipt;
+pub use self::restart::Restart;
 pub use self::rewrite::{Operation, Rewrite, Rewriting};
 use crate::catalog::CommitOutcome;
 use crate::{NewFile, Table};

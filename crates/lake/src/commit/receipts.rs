@@ -4,7 +4,8 @@
 //! older than one of its receipts. A receipt is written to the board only after its commit has landed.
 
 use frazil_base::stored::Stored;
-use frazil_base::{Error, ErrorKind, Result};
+use frazil_base::{Error, Result};
+use iceberg::TableUpdate;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -12,10 +13,8 @@ use super::board::{Board, hint};
 use crate::catalog::metadata::{file_name, version_of};
 use crate::custody::TableRecord;
 use crate::storage::ObjectInfo;
-use crate::{Lake, Table};
+use crate::{Kind, Lake, Table};
 
-/// Every engine puts a table's UUID this near the start of a metadata file.
-const METADATA_HEAD_BYTES: u64 = 2_048;
 /// A folder that another table shares may have any number of that one's versions.
 const LATER_VERSIONS_READ: usize = 8;
 
@@ -24,22 +23,35 @@ pub(crate) struct Receipt {
     pub sequence: i64,
     /// The name alone, which a move of the lake leaves true.
     pub metadata_file: String,
+    /// Adds the commit's snapshot, should that file be lost.
+    pub snapshot: Option<Box<TableUpdate>>,
 }
 
 impl Stored for Receipt {
     const NAME: &'static str = "commit receipt";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::CommitReceipt.format();
 }
 
 impl Lake {
-    fn receipt_uri(&self, table: Uuid, sequence: i64) -> String {
+    pub(crate) fn receipt_uri(&self, table: Uuid, sequence: i64) -> String {
         format!("{}landed-{sequence}", self.board_folder(table))
     }
 
     pub(crate) async fn newest_receipt(&self, table: Uuid) -> Result<Option<Receipt>> {
         let Some(sequence) = self.list_board(table, 0).await?.landed else { return Ok(None) };
-        let json = self.storage().get_existing(&self.receipt_uri(table, sequence)).await?;
-        Receipt::from_json(&json).map(Some)
+        self.load(&self.receipt_uri(table, sequence)).await
+    }
+
+    /// Oldest first.
+    pub(crate) async fn receipts(&self, table: Uuid) -> Result<Vec<Receipt>> {
+        let mut receipts = Vec::<Receipt>::new();
+        for object in self.storage().list(&self.board_folder(table)).await? {
+            if file_name(&object.uri).starts_with("landed-") {
+                receipts.extend(self.load::<Receipt>(&object.uri).await?);
+            }
+        }
+        receipts.sort_by_key(|receipt| receipt.sequence);
+        Ok(receipts)
     }
 }
 
@@ -119,12 +131,7 @@ impl Table {
 
     /// Whether a metadata file says that it is of another table.
     pub async fn is_another_tables(&self, uri: &str) -> Result<bool> {
-        let head = match self.storage().get_range(uri, 0..METADATA_HEAD_BYTES).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            head => head?,
-        };
-        let head = String::from_utf8_lossy(&head);
-        Ok(head.contains("\"table-uuid\"") && !head.contains(&self.uuid().to_string()))
+        self.storage().is_metadata_of_another(uri, self.uuid()).await
     }
 
     pub(crate) fn is_earlier_than(&self, uri: &str) -> bool {
@@ -148,8 +155,11 @@ impl Table {
                 lake.records().put(&self.record()).await?;
             }
             let metadata_file = file_name(&self.loaded().metadata_location).to_owned();
-            let json = Receipt { sequence, metadata_file }.to_json()?;
-            lake.storage().put(&lake.receipt_uri(self.uuid(), sequence), json.into()).await
+            let own = self.snapshot().filter(|it| it.sequence_number() == sequence);
+            let snapshot =
+                own.map(|it| TableUpdate::AddSnapshot { snapshot: (**it).clone() }.into());
+            let receipt = Receipt { sequence, metadata_file, snapshot };
+            lake.store(&lake.receipt_uri(self.uuid(), sequence), &receipt).await
         };
         hint(leave.await);
     }

@@ -109,7 +109,7 @@ impl Table {
         }
     }
 
-    fn has_any_snapshot(&self, ids: &[SnapshotId]) -> bool {
+    pub(super) fn has_any_snapshot(&self, ids: &[SnapshotId]) -> bool {
         ids.iter().any(|id| self.metadata().snapshot_by_id(id.0).is_some())
     }
 

@@ -4,21 +4,22 @@
 //! many came before it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use frazil_base::stored::Stored;
 use frazil_base::{Result, SnapshotId};
 use futures::future::try_join_all;
 use iceberg::TableUpdate;
 use iceberg::spec::{
-    DataContentType, MAIN_BRANCH, ManifestContentType, ManifestFile, Operation, Snapshot,
-    SnapshotReference, SnapshotRetention,
+    DataContentType, DataFile, ManifestContentType, ManifestFile, Operation, Snapshot,
 };
 
 use super::board::Board;
 use super::summary::Tally;
 use super::{Doubt, Sent};
 use crate::ancestry::POSITION_KEY;
-use crate::manifests::{Draft, Line, Upload, live_count};
+use crate::catalog::main_branch;
+use crate::manifests::{Entry, Line, NewSnapshot, Upload, live_count};
 use crate::{NewFile, Position, Table};
 
 const MERGE_FAN_IN: u64 = 8;
@@ -32,6 +33,8 @@ pub(super) struct Change {
     pub keeps_rows: bool,
     /// For added data files, where it is not the commit's own.
     pub data_sequence: Option<i64>,
+    /// The files that stay, where the current snapshot cannot be read to tell.
+    pub kept: Option<Vec<Arc<Entry>>>,
 }
 
 impl Change {
@@ -42,6 +45,7 @@ impl Change {
             removed: BTreeSet::new(),
             keeps_rows: false,
             data_sequence: None,
+            kept: None,
         }
     }
 }
@@ -54,6 +58,10 @@ struct Shelf {
 }
 
 impl Shelf {
+    fn for_file(file: &DataFile, spec_id: i32) -> Self {
+        Self { spec_id, holds_deletes: file.content_type() != DataContentType::Data }
+    }
+
     fn of(manifest: &ManifestFile) -> Self {
         let holds_deletes = manifest.content == ManifestContentType::Deletes;
         Self { spec_id: manifest.partition_spec_id, holds_deletes }
@@ -81,13 +89,17 @@ impl Table {
             return Ok(Sent::Unsure(Doubt::Conflict));
         }
         let metadata = self.metadata();
-        let draft = Draft { snapshot_id, sequence: metadata.next_sequence_number() };
+        let new = NewSnapshot { snapshot_id, sequence: metadata.next_sequence_number() };
         let layout = self.lay_out(&change).await?;
         let tally = Tally::of(layout.to_write.iter().flat_map(|(_, lines)| lines));
-        let (manifests, mut uploads) = self.encode(draft, layout).await?;
-        let mut summary = tally.summary(change.keeps_rows, &manifests, self.snapshot());
+        let (manifests, mut uploads) = self.encode(new, layout).await?;
+        let parent = self.snapshot().filter(|_| change.kept.is_none());
+        let mut summary = tally.summary(change.keeps_rows, &manifests, parent);
+        if change.kept.is_some() {
+            summary.operation = Operation::Overwrite;
+        }
         let list = self
-            .encode_manifest_list(draft, metadata.current_snapshot_id().map(SnapshotId), manifests)
+            .encode_manifest_list(new, metadata.current_snapshot_id().map(SnapshotId), manifests)
             .await?;
         let list_uri = list.uri.clone();
         uploads.push(list);
@@ -101,18 +113,18 @@ impl Table {
         if self.kind().is_log()
             && matches!(summary.operation, Operation::Overwrite | Operation::Delete)
         {
-            position.epoch = draft.sequence;
+            position.epoch = new.sequence;
         }
         if position.first_sequence == 0 {
-            position.first_sequence = draft.sequence;
+            position.first_sequence = new.sequence;
         }
-        (position.sequence, position.snapshot) = (draft.sequence, snapshot_id);
+        (position.sequence, position.snapshot) = (new.sequence, snapshot_id);
         let position = position.to_json()?;
         summary.additional_properties.insert(POSITION_KEY.to_owned(), position.clone());
         let snapshot = Snapshot::builder()
             .with_snapshot_id(snapshot_id.0)
             .with_parent_snapshot_id(metadata.current_snapshot_id())
-            .with_sequence_number(draft.sequence)
+            .with_sequence_number(new.sequence)
             .with_timestamp_ms(
                 self.env().now_ms().max(self.snapshot().map_or(0, |s| s.timestamp_ms())),
             )
@@ -120,11 +132,9 @@ impl Table {
             .with_summary(summary)
             .with_schema_id(schema_id)
             .build();
-        let reference =
-            SnapshotReference::new(snapshot_id.0, SnapshotRetention::branch(None, None, None));
         updates.extend([
             TableUpdate::AddSnapshot { snapshot },
-            TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.to_owned(), reference },
+            main_branch(snapshot_id.0),
             TableUpdate::SetProperties { updates: [(POSITION_KEY.to_owned(), position)].into() },
         ]);
         if expiry.count > 0 {
@@ -143,14 +153,20 @@ impl Table {
 
     async fn lay_out(&self, change: &Change) -> Result<Layout> {
         let mut layout = Layout::default();
-        let mut added: BTreeMap<Shelf, Vec<Line>> = BTreeMap::new();
+        let mut lines: BTreeMap<Shelf, Vec<Line>> = BTreeMap::new();
         for NewFile { file, spec_id, .. } in &change.added {
-            let holds_deletes = file.content_type() != DataContentType::Data;
-            let sequence = change.data_sequence.filter(|_| !holds_deletes);
-            let shelf = Shelf { spec_id: *spec_id, holds_deletes };
-            added.entry(shelf).or_default().push(Line::Added(Box::new(file.clone()), sequence));
+            let shelf = Shelf::for_file(file, *spec_id);
+            let sequence = change.data_sequence.filter(|_| !shelf.holds_deletes);
+            lines.entry(shelf).or_default().push(Line::Added(Box::new(file.clone()), sequence));
         }
-        layout.to_write.extend(added);
+        for entry in change.kept.iter().flatten() {
+            let shelf = Shelf::for_file(&entry.file, entry.spec_id);
+            lines.entry(shelf).or_default().push(Line::Kept(entry.clone()));
+        }
+        layout.to_write.extend(lines);
+        if change.kept.is_some() {
+            return Ok(layout);
+        }
 
         let mut by_size: BTreeMap<(Shelf, u32), Vec<ManifestFile>> = BTreeMap::new();
         let mut losing_files: BTreeMap<Shelf, Vec<ManifestFile>> = BTreeMap::new();
@@ -194,7 +210,7 @@ impl Table {
 
     async fn encode(
         &self,
-        draft: Draft,
+        new: NewSnapshot,
         layout: Layout,
     ) -> Result<(Vec<ManifestFile>, Vec<Upload>)> {
         let (mut manifests, mut uploads) = (Vec::new(), Vec::new());
@@ -205,7 +221,7 @@ impl Table {
                 ManifestContentType::Data
             };
             let (manifest, upload) =
-                self.encode_manifest(draft, shelf.spec_id, content, lines).await?;
+                self.encode_manifest(new, shelf.spec_id, content, lines).await?;
             manifests.push(manifest);
             uploads.push(upload);
         }

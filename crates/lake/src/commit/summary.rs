@@ -33,6 +33,7 @@ impl Counts {
 pub(super) struct Tally {
     added: Counts,
     removed: Counts,
+    kept: Counts,
 }
 
 impl Tally {
@@ -42,7 +43,7 @@ impl Tally {
             match line {
                 Line::Added(file, _) => tally.added.add(file),
                 Line::Removed(entry) => tally.removed.add(&entry.file),
-                Line::Kept(_) => {}
+                Line::Kept(entry) => tally.kept.add(&entry.file),
             }
         }
         tally
@@ -59,13 +60,14 @@ impl Tally {
         }
     }
 
+    /// Without a `parent` to carry totals from, the tally must be of every live file.
     pub(super) fn summary(
         &self,
         keeps_rows: bool,
         manifests: &[ManifestFile],
         parent: Option<&SnapshotRef>,
     ) -> Summary {
-        let Self { added, removed } = self;
+        let Self { added, removed, kept } = self;
         let changes = [
             ("added-data-files", added.data_files),
             ("added-records", added.records),
@@ -91,12 +93,12 @@ impl Tally {
             Some(manifest.added_rows_count? + manifest.existing_rows_count?)
         };
         // A total that the parent lacks stays unknown.
-        let carried = |name: &str, plus: u64, minus: u64| match parent {
+        let carried = |name: &str, kept: u64, plus: u64, minus: u64| match parent {
             Some(parent) => {
                 (parent.summary().additional_properties.get(name)?.parse::<u64>().ok()? + plus)
                     .checked_sub(minus)
             }
-            None => Some(plus),
+            None => Some(kept + plus),
         };
         let totals = [
             ("total-data-files", sum(ManifestContentType::Data, live_count)),
@@ -104,10 +106,13 @@ impl Tally {
             ("total-delete-files", sum(ManifestContentType::Deletes, live_count)),
             (
                 "total-position-deletes",
-                carried("total-position-deletes", added.deletes, removed.deletes),
+                carried("total-position-deletes", kept.deletes, added.deletes, removed.deletes),
             ),
-            ("total-equality-deletes", carried("total-equality-deletes", 0, 0)),
-            ("total-files-size", carried("total-files-size", added.bytes, removed.bytes)),
+            ("total-equality-deletes", carried("total-equality-deletes", 0, 0, 0)),
+            (
+                "total-files-size",
+                carried("total-files-size", kept.bytes, added.bytes, removed.bytes),
+            ),
         ];
         let changes = changes.into_iter().filter(|(_, count)| *count > 0);
         let totals = totals.into_iter().filter_map(|(name, total)| Some((name, total?)));

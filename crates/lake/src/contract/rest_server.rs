@@ -205,16 +205,15 @@ impl World {
     }
 }
 
-/// In format 1, whatever was asked, as older servers do.
 fn first_version(request: &Value) -> TableMetadata {
     let mut properties = request["properties"].clone();
-    properties.as_object_mut().unwrap().remove("format-version");
+    let version = properties.as_object_mut().unwrap().remove("format-version");
     let builder = TableMetadataBuilder::new(
         from_value(request["schema"].clone()).unwrap(),
         from_value::<UnboundPartitionSpec>(request["partition-spec"].clone()).unwrap(),
         from_value::<SortOrder>(request["write-order"].clone()).unwrap(),
         "s3://bucket/t".into(),
-        FormatVersion::V1,
+        if version == Some(json!("2")) { FormatVersion::V2 } else { FormatVersion::V1 },
         from_value(properties).unwrap(),
     );
     builder.unwrap().build().unwrap().metadata

@@ -2,6 +2,7 @@
 //! takes no table that the catalog has lost for one that never existed.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,8 +10,8 @@ use bytes::Bytes;
 use frazil_base::{Error, ErrorKind, Result};
 use iceberg::{TableRequirement, TableUpdate};
 
-use super::home::Place;
-use super::{DROPPED, Home, Records};
+use super::home::TableLocation;
+use super::{Home, Records};
 use crate::ancestry::POSITION_KEY;
 use crate::catalog::metadata::version_of;
 use crate::catalog::{
@@ -22,6 +23,8 @@ pub(crate) struct Guard {
     pub catalog: Arc<dyn Catalog>,
     /// Reaches the catalog's tables.
     pub storage: Arc<dyn Storage>,
+    /// Set for a catalog in a SQLite file.
+    pub file: Option<PathBuf>,
     pub records: Records,
 }
 
@@ -31,13 +34,13 @@ impl Guard {
     }
 
     fn guarded(&self, table: LoadedTable) -> LoadedTable {
-        let (place, home) = (place_of(&table), self.records.home.clone());
-        let storage = GuardedStorage { storage: table.storage, place, home };
+        let (location, home) = (location_of(&table), self.records.home.clone());
+        let storage = GuardedStorage { storage: table.storage, location, home };
         LoadedTable { storage: Arc::new(storage), ..table }
     }
 
     async fn check(&self, table: &LoadedTable) -> Result<()> {
-        self.home().check_table(&place_of(table), &*table.storage).await
+        self.home().check_table(&location_of(table), &*table.storage).await
     }
 
     /// Says how it is known that a table which the catalog lacks should be there.
@@ -76,13 +79,15 @@ impl Catalog for Guard {
             return Ok(Some(self.guarded(table)));
         }
         let Some(sign) = self.sign_of_loss(name).await? else { return Ok(None) };
+        let file = self.file.as_ref().map(|file| format!(" {}", file.display()));
+        let file = file.unwrap_or_default();
         // It may have been created meanwhile.
         match self.catalog.load_table(name).await? {
             Some(table) => Ok(Some(self.guarded(table))),
             None => Err(Error::needs_repair(format_args!(
-                "the catalog has no table {name}, though {sign}. If this is the lake's catalog, and \
-                 it was lost or restored, run `frazil repair`. If another engine dropped or renamed \
-                 the table, run `frazil repair {name} --accept`."
+                "the catalog{file} has no table {name}, though {sign}. If this is the lake's \
+                 catalog, and it was lost or restored, run `frazil repair`. If another engine \
+                 dropped or renamed the table, run `frazil repair {name} --accept`."
             ))),
         }
     }
@@ -123,8 +128,8 @@ impl Catalog for Guard {
         if !table.metadata.properties().contains_key(POSITION_KEY) {
             return Ok(());
         }
-        // Its files stay, so a restored catalog would lead writers back to it.
-        let mark = self.home().board_folder(table.metadata.uuid()) + DROPPED;
+        // Its files stay a while, so a restored catalog would lead writers back to it.
+        let mark = self.home().drop_mark(table.metadata.uuid());
         if let Err(error) = self.home().storage.put(&mark, Bytes::new()).await {
             tracing::warn!(%error, "cannot mark table {name} as dropped");
         }
@@ -164,19 +169,19 @@ impl Catalog for Guard {
     }
 }
 
-fn place_of(table: &LoadedTable) -> Place {
-    Place { uuid: table.metadata.uuid(), location: table.metadata.location().to_owned() }
+fn location_of(table: &LoadedTable) -> TableLocation {
+    TableLocation { uuid: table.metadata.uuid(), location: table.metadata.location().to_owned() }
 }
 
 struct GuardedStorage {
     storage: Arc<dyn Storage>,
-    place: Place,
+    location: TableLocation,
     home: Arc<Home>,
 }
 
 impl GuardedStorage {
     async fn check(&self) -> Result<()> {
-        self.home.check_table(&self.place, &*self.storage).await
+        self.home.check_table(&self.location, &*self.storage).await
     }
 }
 

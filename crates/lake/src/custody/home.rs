@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{TableFolder, split_location, table_folders};
-use crate::lake::INTERNAL_FOLDER;
+use crate::registry::Kind;
 use crate::storage::{Storage, canonical_uri, root_uri};
 
 /// An empty object on the board of a table that Frazil has dropped.
@@ -29,7 +29,7 @@ pub(crate) struct Home {
 }
 
 /// Which table a write is for.
-pub(super) struct Place {
+pub(super) struct TableLocation {
     pub uuid: Uuid,
     pub location: String,
 }
@@ -41,15 +41,11 @@ struct Marker {
 
 impl Stored for Marker {
     const NAME: &'static str = "record of the lake's home";
-    const FORMAT: u32 = 1;
-}
-
-fn marker_uri(root: &str) -> String {
-    format!("{root}/{INTERNAL_FOLDER}/home.json")
+    const FORMAT: u32 = Kind::Home.format();
 }
 
 fn board_folder(root: &str, table: Uuid) -> String {
-    format!("{root}/{INTERNAL_FOLDER}/commits/{table}/")
+    Kind::CommitReceipt.uri(root, format_args!("{table}/"))
 }
 
 impl Home {
@@ -62,8 +58,8 @@ impl Home {
         }
     }
 
-    pub fn internal(&self, path: &str) -> String {
-        format!("{}/{INTERNAL_FOLDER}/{path}", self.root)
+    pub fn drop_mark(&self, table: Uuid) -> String {
+        self.board_folder(table) + DROPPED
     }
 
     pub fn board_folder(&self, table: Uuid) -> String {
@@ -80,15 +76,15 @@ impl Home {
         if self.is_recorded_here.load(Ordering::Relaxed) {
             return Ok(Some(self.root.clone()));
         }
-        let Some(json) = self.storage.get(&marker_uri(&self.root)).await? else { return Ok(None) };
-        let Marker { root } = Marker::from_json(&json)?;
+        let marker = self.storage.load(&Kind::Home.uri(&self.root, "")).await?;
+        let Some(Marker { root }) = marker else { return Ok(None) };
         self.is_recorded_here.store(root == self.root, Ordering::Relaxed);
         Ok(Some(root))
     }
 
     pub async fn record(&self, root: &str) -> Result<()> {
         let json = Marker { root: root.to_owned() }.to_json()?;
-        self.storage.put(&marker_uri(&self.root), json.into()).await?;
+        self.storage.put(&Kind::Home.uri(&self.root, ""), json.into()).await?;
         self.is_recorded_here.store(root == self.root, Ordering::Relaxed);
         Ok(())
     }
@@ -130,9 +126,13 @@ impl Home {
 
     /// Also fails for a table that lies in another lake, which writes it. The original's catalog
     /// leads a relocated copy to such tables.
-    pub(super) async fn check_table(&self, table: &Place, storage: &dyn Storage) -> Result<()> {
+    pub(super) async fn check_table(
+        &self,
+        table: &TableLocation,
+        storage: &dyn Storage,
+    ) -> Result<()> {
         self.check().await?;
-        let Place { uuid, location } = table;
+        let TableLocation { uuid, location } = table;
         if location.starts_with(&format!("{}/", self.root))
             || self.unclaimed.lock().contains(location)
         {
@@ -160,7 +160,6 @@ impl Home {
     }
 
     async fn has_definitions(&self, root: &str) -> Result<bool> {
-        let folder = format!("{root}/{INTERNAL_FOLDER}/definitions/");
-        Ok(!self.storage.list(&folder).await?.is_empty())
+        Ok(!self.storage.list(&Kind::Definitions.uri(root, "")).await?.is_empty())
     }
 }

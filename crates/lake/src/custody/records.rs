@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::Home;
 use crate::catalog::TableName;
+use crate::registry::Kind;
 use crate::storage::path_segment;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub(crate) struct TableRecord {
 
 impl Stored for TableRecord {
     const NAME: &'static str = "record of a table";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Kind::TableRecord.format();
 }
 
 #[derive(Clone)]
@@ -33,8 +34,7 @@ pub(crate) struct Records {
 
 impl Records {
     fn folder(&self, name: &TableName) -> String {
-        let (namespace, name) = (path_segment(&name.namespace), path_segment(&name.name));
-        self.home.internal(&format!("tables/{namespace}/{name}/"))
+        Kind::TableRecord.uri(&self.home.root, format_args!("{}/", name.path()))
     }
 
     fn file_name(&self) -> String {
@@ -47,7 +47,7 @@ impl Records {
     }
 
     async fn read(&self, uri: &str) -> Result<Option<TableRecord>> {
-        self.home.storage.get(uri).await?.map(|json| TableRecord::from_json(&json)).transpose()
+        self.home.storage.load(uri).await
     }
 
     pub async fn get(&self, name: &TableName) -> Result<Option<TableRecord>> {
@@ -60,7 +60,7 @@ impl Records {
 
     pub async fn all(&self) -> Result<Vec<TableRecord>> {
         let (own, mut records) = (format!("/{}", self.file_name()), Vec::new());
-        for object in self.home.storage.list(&self.home.internal("tables/")).await? {
+        for object in self.home.storage.list(&Kind::TableRecord.uri(&self.home.root, "")).await? {
             if object.uri.ends_with(&own) {
                 records.extend(self.read(&object.uri).await?);
             }

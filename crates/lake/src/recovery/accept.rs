@@ -5,12 +5,19 @@ use frazil_base::Result;
 use super::Mended;
 use crate::Lake;
 use crate::catalog::TableName;
+use crate::storage::unless_damaged;
 
 impl Lake {
     /// `None` if nothing was in doubt.
     pub async fn accept(&self, name: &TableName) -> Result<Option<Mended>> {
         self.check_is_home().await?;
-        if self.unguarded().load_table(name).await?.is_none() {
+        let Some(loaded) = unless_damaged(self.unguarded().load_table(name).await)? else {
+            return match unless_damaged(self.repair(Some(name)).await?.pop().transpose())? {
+                Some(mended) => Ok(mended),
+                None => self.abandon(name).await.map(Some),
+            };
+        };
+        if loaded.is_none() {
             let is_expected = self.records().get(name).await?.is_some();
             return Ok(Some(self.forget(name).await?).filter(|_| is_expected));
         }
@@ -20,12 +27,24 @@ impl Lake {
             false if went_back => "goes on from the version that the catalog has",
             false => return Ok(None),
         };
-        Ok(Some(Mended { table: name.clone(), how }))
+        Ok(Some(Mended::new(name, how)))
+    }
+
+    /// For a table of which no version can be read.
+    pub(super) async fn abandon(&self, name: &TableName) -> Result<Mended> {
+        let pointer = self.unguarded().pointer(name).await?.unwrap_or_default();
+        self.records().forget(name, None).await?;
+        self.unguarded().drop_table(name).await?;
+        let how = format!(
+            "neither {pointer} nor an earlier version is whole, so the table is gone from the \
+             catalog, with any rows. Its files stay. Apply your definitions to make it anew."
+        );
+        Ok(Mended::new(name, how))
     }
 
     pub(super) async fn forget(&self, name: &TableName) -> Result<Mended> {
         self.records().forget(name, None).await?;
-        Ok(Mended { table: name.clone(), how: "no longer expected in the catalog" })
+        Ok(Mended::new(name, "no longer expected in the catalog"))
     }
 
     /// Returns whether there were any. Cleanup then deletes what they wrote.

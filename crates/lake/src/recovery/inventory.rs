@@ -10,7 +10,7 @@ use crate::custody::{TableFolder, TableRecord, table_folders};
 use crate::storage::{canonical_uri, path_segment};
 
 #[derive(Default)]
-pub(super) struct Listed {
+pub(crate) struct Listed {
     pub pointer: Option<String>,
     pub record: Option<TableRecord>,
 }
@@ -25,7 +25,7 @@ impl Listed {
 }
 
 impl Lake {
-    pub(super) async fn inventory(&self) -> Result<BTreeMap<TableName, Listed>> {
+    pub(crate) async fn inventory(&self) -> Result<BTreeMap<TableName, Listed>> {
         let (catalog, mut all) = (self.unguarded(), BTreeMap::<_, Listed>::new());
         for namespace in catalog.list_namespaces().await? {
             for name in unless_denied(catalog.list_tables(&namespace).await)? {
@@ -54,7 +54,10 @@ impl Lake {
         }
         let takes_all = self.home().recorded().await?.is_none();
         let mut folders = table_folders(&**self.storage(), self.root()).await?;
-        folders.retain(|folder| !taken.contains(&canonical_uri(&folder.location)));
+        let dropped = Vec::from_iter(self.dropped_tables().await?.into_iter().map(|it| it.uuid));
+        folders.retain(|it| {
+            !taken.contains(&canonical_uri(&it.location)) && !dropped.contains(&it.uuid)
+        });
         // Of a table that was dropped and made again, the last one wins.
         folders.sort_by_key(|folder| folder.modified_ms);
         let mut strays = BTreeMap::new();
@@ -72,6 +75,18 @@ impl Lake {
             self.records().put(&TableRecord { name, uuid, location }).await?;
         }
         Ok(())
+    }
+
+    /// The tables in the catalog that lie in this lake or that it has written, and those that
+    /// the catalog has lost.
+    pub async fn own_tables(&self) -> Result<Vec<TableName>> {
+        let mut all = self.inventory().await?;
+        all.retain(|_, listed| self.is_own(listed));
+        Ok(all.into_keys().collect())
+    }
+
+    pub(super) fn is_own(&self, listed: &Listed) -> bool {
+        listed.record.is_some() || listed.folder().is_some_and(|folder| self.has_inside(&folder))
     }
 
     /// Moves the table's pointer from where `listed` found it.

@@ -8,11 +8,12 @@ use super::Mended;
 use super::inventory::Listed;
 use super::rewrite::Move;
 use super::versions::no_version_in;
-use crate::Lake;
 use crate::catalog::TableName;
 use crate::catalog::metadata::file_name;
 use crate::custody::split_location;
+use crate::registry::OnMove;
 use crate::storage::canonical_uri;
+use crate::{Lake, Table};
 
 impl Lake {
     /// The root that this lake was moved or copied from, until it has been relocated.
@@ -23,12 +24,14 @@ impl Lake {
     /// Fails if relocating would take a table from another lake, or share one with it.
     pub async fn check_is_apart(&self, origin: Option<&str>) -> Result<()> {
         for (name, listed) in self.inventory().await? {
-            let other = match self.place_of(&name, &listed, origin).await? {
-                Place::Moved { root, .. } => {
+            let other = match self.whereabouts(&name, &listed, origin).await? {
+                Whereabouts::Moved { root, .. } => {
                     Some(root).filter(|_| listed.pointer.is_some() && !self.holds_its_catalog())
                 }
-                Place::Outside => origin.filter(|_| listed.record.is_some()).map(str::to_owned),
-                Place::Here(_) => None,
+                Whereabouts::Outside => {
+                    origin.filter(|_| listed.record.is_some()).map(str::to_owned)
+                }
+                Whereabouts::Here(_) => None,
             };
             if let Some(other) = other
                 && self.home().may_remain_at(&other).await
@@ -50,15 +53,15 @@ impl Lake {
         }
         let mut mended = Vec::new();
         for (name, listed) in self.inventory().await? {
-            let to = match self.place_of(&name, &listed, origin).await? {
-                Place::Moved { to, .. } => to,
+            let to = match self.whereabouts(&name, &listed, origin).await? {
+                Whereabouts::Moved { to, .. } => to,
                 // A run that was killed may have left it half done.
-                Place::Here(folder) if origin.is_some() => folder,
+                Whereabouts::Here(folder) if origin.is_some() => folder,
                 _ => continue,
             };
             let outcome = self.relocate_table(&name, &listed, &to).await;
             if outcome.map_err(|error| error.during(format_args!("table {name}")))? {
-                mended.push(Mended { table: name, how: "relocated" });
+                mended.push(Mended::new(name, "relocated"));
             }
         }
         Ok(mended)
@@ -66,10 +69,7 @@ impl Lake {
 
     /// To be called once the tables of every catalog are relocated.
     pub async fn make_home(&self) -> Result<()> {
-        // A note names files of the original.
-        let mut notes = self.storage().list(&self.internal("commits/")).await?;
-        notes.retain(|object| file_name(&object.uri).starts_with("note-"));
-        self.storage().delete(&Vec::from_iter(notes.into_iter().map(|note| note.uri))).await?;
+        self.remove(|kind| kind.spec().on_move == OnMove::Deleted, |_| true).await?;
         self.home().record(self.root()).await
     }
 
@@ -86,11 +86,7 @@ impl Lake {
         if found.is_none() {
             found = self.newest_version(name, to, uuid).await?;
         }
-        let mut table = found.ok_or_else(|| no_version_in(to))?;
-        if canonical_uri(table.metadata().location()).trim_end_matches('/') != to {
-            let uri = Box::pin(Move::write(&table, to)).await?;
-            table = self.version_in(name, &uri).await?.ok_or_else(|| no_version_in(to))?;
-        }
+        let table = self.rewritten_for(found.ok_or_else(|| no_version_in(to))?, to).await?;
         let uri = &table.loaded().metadata_location;
         let is_moved = listed.pointer.as_deref().map(canonical_uri) != Some(canonical_uri(uri));
         if is_moved {
@@ -102,25 +98,37 @@ impl Lake {
         Ok(is_moved)
     }
 
-    async fn place_of(
+    /// The table as it leads to its files in `folder`. The catalog does not know that version yet.
+    pub(crate) async fn rewritten_for(&self, table: Table, folder: &str) -> Result<Table> {
+        if table.folder() == canonical_uri(folder) {
+            return Ok(table);
+        }
+        let uri = Box::pin(Move::write(&table, folder)).await?;
+        self.version_in(table.name(), &uri).await?.ok_or_else(|| no_version_in(folder))
+    }
+
+    async fn whereabouts(
         &self,
         name: &TableName,
         listed: &Listed,
         origin: Option<&str>,
-    ) -> Result<Place> {
-        let Some(folder) = listed.folder() else { return Ok(Place::Outside) };
+    ) -> Result<Whereabouts> {
+        let Some(folder) = listed.folder() else { return Ok(Whereabouts::Outside) };
         let here = canonical_uri(self.root());
         let below = |root: &str| folder.strip_prefix(&format!("{}/", canonical_uri(root)));
         match (origin.zip(origin.and_then(below)), below(&here)) {
             // One root may lie inside the other, so the longer one decides.
             (Some((root, old)), new) if new.is_none_or(|new| old.len() < new.len()) => {
-                return Ok(Place::Moved { root: root.to_owned(), to: format!("{here}/{old}") });
+                return Ok(Whereabouts::Moved {
+                    root: root.to_owned(),
+                    to: format!("{here}/{old}"),
+                });
             }
-            (_, Some(_)) => return Ok(Place::Here(folder.clone())),
+            (_, Some(_)) => return Ok(Whereabouts::Here(folder.clone())),
             _ => {}
         }
         // It may be of a root before the last. Then its files are here as well.
-        let Some((root, below)) = split_location(&folder) else { return Ok(Place::Outside) };
+        let Some((root, below)) = split_location(&folder) else { return Ok(Whereabouts::Outside) };
         let to = format!("{here}/{below}");
         let has_twin = match (&listed.pointer, &listed.record) {
             (Some(pointer), _) => self
@@ -133,11 +141,11 @@ impl Lake {
             }
             (None, None) => false,
         };
-        Ok(if has_twin { Place::Moved { root, to } } else { Place::Outside })
+        Ok(if has_twin { Whereabouts::Moved { root, to } } else { Whereabouts::Outside })
     }
 }
 
-enum Place {
+enum Whereabouts {
     /// From under `root`, to the folder that its files are in now.
     Moved {
         root: String,

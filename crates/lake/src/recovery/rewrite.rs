@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use crate::catalog::LoadedTable;
 use crate::catalog::metadata::new_file_uri;
 use crate::held::{HELD_KEY, HeldSnapshots};
-use crate::manifests::{Draft, Entry, Line, Upload, parse_entries};
+use crate::manifests::{Entry, Line, NewSnapshot, Upload, parse_entries};
 use crate::partition_values::copy_of;
 use crate::scan::parse_deletes;
-use crate::storage::canonical_uri;
+use crate::storage::{canonical_uri, is_damage};
 use crate::{Table, id_of};
 
 const FAILED: &str = "cannot rewrite its metadata";
@@ -51,7 +51,7 @@ impl Move {
         let metadata = Arc::new(serde_json::from_value(json.clone()).or_internal(FAILED)?);
         let files = table.storage().list(&format!("{folder}/")).await?;
         let mut moving = Self {
-            from: format!("{}/", canonical_uri(table.metadata().location()).trim_end_matches('/')),
+            from: format!("{}/", table.folder()),
             to: format!("{folder}/"),
             target: Table::untraced(
                 table.lake(),
@@ -80,7 +80,7 @@ impl Move {
         let mut held = Vec::new();
         for snapshot in table.held_snapshots() {
             match self.snapshot(snapshot).await {
-                Err(error) if error.kind() == frazil_base::ErrorKind::NotFound => {}
+                Err(error) if is_damage(&error) => {}
                 moved => held.push(moved?),
             }
         }
@@ -130,10 +130,11 @@ impl Move {
             manifests.push(moved.clone());
             gained += bytes;
         }
-        let draft = Draft { snapshot_id: id_of(snapshot), sequence: snapshot.sequence_number() };
+        let new =
+            NewSnapshot { snapshot_id: id_of(snapshot), sequence: snapshot.sequence_number() };
         let parent = snapshot.parent_snapshot_id();
         let list = self.upload(
-            self.target.encode_manifest_list(draft, parent.map(SnapshotId), manifests).await?,
+            self.target.encode_manifest_list(new, parent.map(SnapshotId), manifests).await?,
         );
         let mut summary = snapshot.summary().clone();
         if let Some(total) = summary.additional_properties.get_mut(TOTAL_BYTES)
@@ -142,8 +143,8 @@ impl Move {
             *total = (bytes + gained).to_string();
         }
         let moved = Snapshot::builder()
-            .with_snapshot_id(draft.snapshot_id.0)
-            .with_sequence_number(draft.sequence)
+            .with_snapshot_id(new.snapshot_id.0)
+            .with_sequence_number(new.sequence)
             .with_timestamp_ms(snapshot.timestamp_ms())
             .with_manifest_list(list.await?)
             .with_summary(summary)
@@ -175,12 +176,12 @@ impl Move {
                 ManifestStatus::Deleted => Line::Removed(Arc::new(Entry { file, ..entry })),
             });
         }
-        let draft = Draft {
+        let new = NewSnapshot {
             snapshot_id: SnapshotId(manifest.added_snapshot_id),
             sequence: manifest.sequence_number,
         };
         let (spec_id, content) = (manifest.partition_spec_id, manifest.content);
-        let (moved, upload) = self.target.encode_manifest(draft, spec_id, content, lines).await?;
+        let (moved, upload) = self.target.encode_manifest(new, spec_id, content, lines).await?;
         self.upload(upload).await?;
         Ok((moved, gained))
     }
@@ -194,8 +195,9 @@ impl Move {
             let deleted = parse_deletes(self.target.storage().get_existing(&path).await?, None)?;
             let moved = deleted.into_iter().map(|(target, rows)| (self.moved(&target), rows));
             let partition = entry.file.partition().clone();
-            let new = self.target.write_deletes(moved.collect(), entry.spec_id, partition).await?;
-            self.deletes.insert(path.clone(), new.file);
+            let written =
+                self.target.write_deletes(moved.collect(), entry.spec_id, partition).await?;
+            self.deletes.insert(path.clone(), written.file);
         }
         Ok(self.deletes[&path].clone())
     }

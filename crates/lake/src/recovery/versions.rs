@@ -1,5 +1,6 @@
 //! Finds a table's newest version among the metadata files in its folder.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use frazil_base::{Error, Result};
@@ -8,14 +9,16 @@ use uuid::Uuid;
 
 use crate::catalog::metadata::{file_name, parse, version_of};
 use crate::catalog::{LoadedTable, TableName};
+use crate::storage::unless_damaged;
 use crate::{Lake, Table};
 
 impl Lake {
-    /// The table as one metadata file has it, past the guard. `None` if the file does not exist.
-    pub(super) async fn version_in(&self, name: &TableName, uri: &str) -> Result<Option<Table>> {
+    /// The table as one metadata file has it, past the guard. `None` unless that is whole.
+    pub(crate) async fn version_in(&self, name: &TableName, uri: &str) -> Result<Option<Table>> {
         let storage = self.table_storage().clone();
         let Some(content) = storage.get(uri).await? else { return Ok(None) };
-        let metadata = Arc::new(parse::<TableMetadata>(uri, &content)?);
+        let parsed = unless_damaged(parse::<TableMetadata>(uri, &content))?;
+        let Some(metadata) = parsed.map(Arc::new) else { return Ok(None) };
         let loaded = LoadedTable {
             name: name.clone(),
             metadata,
@@ -27,27 +30,44 @@ impl Lake {
 
     /// The highest version may be one whose writer died before its swap. Taking it is the same as
     /// that commit landing late, which every writer allows for.
-    pub(super) async fn newest_version(
+    pub(crate) async fn newest_version(
         &self,
         name: &TableName,
         folder: &str,
         uuid: Option<Uuid>,
     ) -> Result<Option<Table>> {
-        let files = self.table_storage().list(&format!("{folder}/metadata/")).await?;
-        let mut versions =
-            Vec::from_iter(files.iter().filter_map(|it| Some((version_of(&it.uri)?, &it.uri))));
-        versions.sort();
-        while let Some(&(highest, _)) = versions.last() {
-            let mut rivals = Vec::new();
-            while let Some((_, uri)) = versions.pop_if(|(version, _)| *version == highest) {
-                rivals.extend(self.version_in(name, uri).await?);
-            }
-            rivals.retain(|rival| uuid.is_none_or(|uuid| rival.uuid() == uuid));
+        for uris in self.versions_in(folder).await?.into_values().rev() {
+            let rivals = self.whole_among(name, &uris, uuid).await?;
             if let Some(winner) = self.winner_among(rivals).await? {
                 return Ok(Some(winner));
             }
         }
         Ok(None)
+    }
+
+    /// The metadata files of each number.
+    pub(super) async fn versions_in(&self, folder: &str) -> Result<BTreeMap<u32, Vec<String>>> {
+        let mut versions = BTreeMap::<_, Vec<_>>::new();
+        for file in self.table_storage().list(&format!("{folder}/metadata/")).await? {
+            if let Some(version) = version_of(&file.uri) {
+                versions.entry(version).or_default().push(file.uri);
+            }
+        }
+        Ok(versions)
+    }
+
+    pub(super) async fn whole_among(
+        &self,
+        name: &TableName,
+        uris: &[String],
+        uuid: Option<Uuid>,
+    ) -> Result<Vec<Table>> {
+        let mut whole = Vec::new();
+        for uri in uris {
+            whole.extend(self.version_in(name, uri).await?);
+        }
+        whole.retain(|table| uuid.is_none_or(|uuid| table.uuid() == uuid));
+        Ok(whole)
     }
 
     /// Writers that raced leave files of one version, of which the catalog took one.
@@ -84,6 +104,7 @@ impl Lake {
 
 pub(super) fn no_version_in(folder: &str) -> Error {
     Error::needs_repair(format_args!(
-        "its newest metadata is not in {folder}. Restore that folder, and try again."
+        "its newest metadata is not in {folder}. Restore that folder, and try again. Or give the \
+         table up with `frazil repair TABLE --accept`."
     ))
 }

@@ -92,6 +92,14 @@ impl Table {
                 )));
             }
         }
+        let began_before = cursor.table.is_some() && cursor.epoch < self.position().lost_at;
+        for (source, partition, lost) in each_offset(&self.position().lost) {
+            if began_before && offset_of(&cursor.offsets, source, partition) < lost {
+                return Err(self.history_lost(format_args!(
+                    "a damaged file held unread rows below offset {lost} of {source} partition {partition}"
+                )));
+            }
+        }
         for (source, partition, floor) in each_offset(&self.position().floor) {
             if cursor.table.is_some() && offset_of(&cursor.offsets, source, partition) < floor {
                 return Err(self.history_lost(format_args!(

@@ -28,9 +28,9 @@ impl DeleteFile {
     async fn positions_in(&self, table: &Table, path: &str) -> Result<Vec<u64>> {
         let load = || async {
             let (uri, only_target) = (self.file().file_path(), self.only_target());
-            let content = table.storage().get_existing(uri).await?;
+            let content = table.fetch(uri).await?;
             let parsed = table.env().compute(|| parse(content, only_target)).await;
-            parsed.map_err(|error| error.during(format_args!("delete file {uri}")))
+            parsed.map_err(|error| table.damaged(uri, error))
         };
         let positions = match self.only_target() {
             Some(_) => load().await?.remove(path),

@@ -14,7 +14,7 @@ mod width;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use frazil_base::{Error, ErrorKind, Result};
+use frazil_base::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataContentType, ManifestContentType, ManifestFile, SnapshotRef};
 
@@ -29,6 +29,7 @@ pub use self::reader::{BatchStream, OpenFile, Read};
 pub(crate) use self::width::width_suffix;
 use crate::Table;
 use crate::manifests::Entry;
+use crate::storage::is_damage;
 
 const MANIFESTS_AT_ONCE: usize = 16;
 
@@ -40,7 +41,14 @@ impl Table {
 
     /// Skips whole manifests that are no newer than `sequence`.
     pub(crate) async fn files_after(&self, sequence: i64) -> Result<Vec<ScanFile>> {
-        let manifests = self.manifests_of(self.snapshot()).await?;
+        self.files_in(&self.manifests_of(self.snapshot()).await?, sequence).await
+    }
+
+    pub(crate) async fn files_in(
+        &self,
+        manifests: &[ManifestFile],
+        sequence: i64,
+    ) -> Result<Vec<ScanFile>> {
         let newer = manifests.iter().filter(|manifest| manifest.sequence_number > sequence);
         let (delete_manifests, data_manifests): (Vec<_>, Vec<_>) =
             newer.cloned().partition(|manifest| manifest.content == ManifestContentType::Deletes);
@@ -112,7 +120,7 @@ impl Table {
             let is_held = metadata.snapshot_by_id(snapshot.snapshot_id()).is_none();
             let (entries, manifests) = match follow.await {
                 // Another engine's cleanup took it, and its reader is told so.
-                Err(error) if is_held && error.kind() == ErrorKind::NotFound => continue,
+                Err(error) if is_held && is_damage(&error) => continue,
                 followed => followed?,
             };
             reachable.extend(manifests.into_iter().map(|manifest| manifest.manifest_path));

@@ -31,6 +31,7 @@ use crate::{Table, columns};
 
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
+const UNREADABLE: &str = "it does not read as Parquet";
 const BATCH_ROWS: usize = 8192;
 /// A file this small is fetched in one request, and a gap this small is read through.
 const ONE_REQUEST_BYTES: u64 = 512 << 10;
@@ -68,13 +69,14 @@ impl Table {
         let footer = async {
             let (storage, uri) = (self.storage().clone(), file.path().to_owned());
             let whole = match file.bytes() <= ONE_REQUEST_BYTES {
-                true => Some(storage.get_existing(&uri).await?),
+                true => Some(self.fetch(&uri).await?),
                 false => None,
             };
             let mut source = ParquetObject { storage, uri, size: file.bytes(), whole };
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let footer = ArrowReaderMetadata::load_async(&mut source, options).await;
-            Ok((source, footer.or_internal(format_args!("cannot read {}", file.path()))?))
+            let footer = footer.or_internal(UNREADABLE);
+            Ok((source, footer.map_err(|error| self.damaged(file.path(), error))?))
         };
         let ((source, footer), deleted) = futures::try_join!(footer, self.deleted_positions(file))?;
         Ok(OpenFile { table: self.clone(), source, footer, deleted: deleted.into() })
@@ -177,8 +179,8 @@ impl OpenFile {
         if let Some(selection) = plan.selection {
             builder = builder.with_row_selection(selection);
         }
-        let failed = format!("cannot read {}", self.source.uri);
-        let batches = builder.build().or_internal(&failed)?;
+        let (table, uri) = (self.table.clone(), self.source.uri.clone());
+        let batches = builder.build().or_internal(format_args!("cannot read {uri}"))?;
 
         let mut finisher = Finisher {
             schema: self.table.read_schema(read)?,
@@ -189,7 +191,9 @@ impl OpenFile {
             with_positions: read.row_positions,
             deleted: if read.keep_deleted { Arc::default() } else { self.deleted.clone() },
         };
-        let batches = batches.map(move |batch| finisher.finish(&batch.or_internal(&failed)?));
+        let batches = batches.map(move |batch| {
+            finisher.finish(&batch.or_internal(UNREADABLE).map_err(|it| table.damaged(&uri, it))?)
+        });
         Ok(batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed())
     }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use frazil_base::{Error, Result};
 
 use super::{ObjectInfo, Storage, local_path};
-use crate::lake::INTERNAL_FOLDER;
+use crate::registry::INTERNAL_FOLDER;
 
 pub(crate) struct Confined(pub Arc<dyn Storage>);
 

@@ -82,6 +82,10 @@ impl Storage for FolderStorage {
         .await
     }
 
+    async fn remove_if_empty(&self, folder: &str) {
+        on_disk("remove", folder, remove_empty).await.ok();
+    }
+
     async fn delete(&self, uris: &[String]) -> Result<()> {
         for uri in uris {
             on_disk("delete", uri, |path| unless_missing(fs::remove_file(path))).await?;
@@ -114,6 +118,16 @@ async fn on_disk<T: Send + 'static>(
             _ => Error::unavailable(cause),
         }
     })
+}
+
+fn remove_empty(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            remove_empty(&entry.path())?;
+        }
+    }
+    fs::remove_dir(folder)
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

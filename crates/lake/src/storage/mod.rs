@@ -13,7 +13,8 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use frazil_base::{Error, Result};
+use frazil_base::stored::Stored;
+use frazil_base::{Error, ErrorKind, Result};
 
 pub(crate) use confined::Confined;
 pub use folder::FolderStorage;
@@ -50,9 +51,54 @@ pub trait Storage: Send + Sync {
     /// Missing objects are no error.
     async fn delete(&self, uris: &[String]) -> Result<()>;
 
+    /// Where folders outlast their files. One that has any stays.
+    async fn remove_if_empty(&self, _folder: &str) {}
+
     async fn get_existing(&self, uri: &str) -> Result<Bytes> {
         let content = self.get(uri).await?;
         content.ok_or_else(|| missing(uri))
+    }
+}
+
+impl dyn Storage + '_ {
+    pub(crate) async fn load<T: Stored>(&self, uri: &str) -> Result<Option<T>> {
+        let read = |json: Bytes| T::from_json(&json).map_err(|cause| damaged(uri, cause));
+        self.get(uri).await?.map(read).transpose()
+    }
+}
+
+pub fn damaged(uri: &str, cause: Error) -> Error {
+    damaged_until("frazil repair", uri, cause)
+}
+
+/// Names the object and the remedy, if `cause` says that it is missing or cannot be understood.
+pub(crate) fn damaged_until(command: &str, uri: &str, cause: Error) -> Error {
+    let error = match cause.kind() {
+        ErrorKind::NotFound => Error::not_found(format_args!(
+            "{uri} does not exist. If that stays so, run `{command}`."
+        )),
+        ErrorKind::Internal => {
+            Error::needs_repair(format_args!("{uri} is damaged ({cause}). Run `{command}`."))
+        }
+        _ => return cause,
+    };
+    error.caused_by(cause)
+}
+
+/// For an object that another one names.
+pub fn lost(uri: &str) -> Error {
+    damaged(uri, missing(uri))
+}
+
+/// For the error of a read: whether the object is at fault, and not the way to it.
+pub fn is_damage(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NeedsRepair)
+}
+
+pub fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error) if is_damage(&error) => Ok(None),
+        read => read.map(Some),
     }
 }
 

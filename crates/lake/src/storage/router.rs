@@ -44,6 +44,10 @@ impl Storage for Router {
         self.route(folder).list(folder).await
     }
 
+    async fn remove_if_empty(&self, folder: &str) {
+        self.route(folder).remove_if_empty(folder).await;
+    }
+
     async fn delete(&self, uris: &[String]) -> Result<()> {
         let (local, remote): (Vec<_>, Vec<_>) =
             uris.iter().cloned().partition(|uri| local_path(uri).is_some());

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use frazil_base::{Context, Error, Result};
 use sha2::{Digest, Sha256};
 
-use crate::lake::INTERNAL_FOLDER;
+use crate::registry::INTERNAL_FOLDER;
 
 const LONGEST_PLAIN_SEGMENT: usize = 100;
 

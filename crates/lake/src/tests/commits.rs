@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::site::*;
-use crate::{Appending, Operation, TableKind, offset_of};
+use crate::{Appending, Kind, Operation, TableKind, offset_of};
 
 #[tokio::test(start_paused = true)]
 async fn overlapping_offsets_land_once_even_from_an_old_version_of_the_table() {
@@ -83,7 +83,7 @@ async fn the_claims_and_damaged_notes_of_dead_writers_only_delay_a_commit() {
     let table = Site::new().numbers(TableKind::Append).await;
     let lake = table.lake();
     for name in (0..200).map(|round| format!("claim-1-{round}")).chain(["note-0-x".into()]) {
-        let uri = lake.internal(&format!("commits/{}/{name}", table.uuid()));
+        let uri = lake.path(Kind::CommitNote, format_args!("{}/{name}", table.uuid()));
         lake.storage().put(&uri, Bytes::from("{")).await.unwrap();
     }
     let started = Instant::now();

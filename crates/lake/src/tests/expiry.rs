@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::site::*;
 use crate::settings::SNAPSHOTS_MAX_AGE_MS;
-use crate::{Operation, Read, Rewrite, Rewriting, Table, TableKind};
+use crate::{Kind, Operation, Read, Rewrite, Rewriting, Table, TableKind};
 
 async fn metadata_bytes(table: &Table) -> usize {
     table.storage().get_existing(&table.loaded().metadata_location).await.unwrap().len()
@@ -44,7 +44,8 @@ async fn commits_merge_manifests_and_expire_their_oldest_snapshots_as_they_go() 
         sizes.push(metadata_bytes(&table).await);
     }
     assert!(sizes[159] < sizes[103] * 21 / 20, "{sizes:?}");
-    let board = table.lake().storage().list(&table.lake().internal("commits/")).await.unwrap();
+    let board =
+        table.lake().storage().list(&table.lake().path(Kind::CommitClaim, "")).await.unwrap();
     assert!(board.len() <= 30);
     let table = site.load().await;
     assert_eq!(ids(&table).await, span(0..160));

@@ -3,7 +3,7 @@
 use frazil_base::{ErrorKind, Offset, Result};
 
 use super::site::*;
-use crate::{Operation, Read, Table, TableKind, offset_of};
+use crate::{Kind, Operation, Read, Table, TableKind, offset_of};
 
 /// Offsets 0 to 5, then 5 to 10.
 async fn two_versions(site: &Site, kind: TableKind) -> (Table, Table) {
@@ -26,7 +26,7 @@ async fn without_earlier_metadata(table: &Table) -> Table {
 
 async fn clear_board(table: &Table) {
     let storage = table.lake().storage();
-    let board = storage.list(&table.lake().internal("commits/")).await.unwrap();
+    let board = storage.list(&table.lake().path(Kind::CommitReceipt, "")).await.unwrap();
     storage.delete(&Vec::from_iter(board.into_iter().map(|it| it.uri))).await.unwrap();
 }
 

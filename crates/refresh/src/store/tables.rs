@@ -138,7 +138,7 @@ impl ViewTables<'_> {
         for input in table.position().inputs.values().filter_map(|cursor| cursor.table) {
             self.lake.release(input, &reader_name(&name)).await?;
         }
-        self.lake.catalog().drop_table(table.name()).await
+        self.lake.drop_table(table.name(), None).await
     }
 }
 

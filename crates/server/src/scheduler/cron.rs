@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_base::{Error, Result};
-use frazil_compact::{Options, compact_and_record};
+use frazil_compact::{Options, compact_and_record, sweep};
 use frazil_definitions::{Definitions, Job, RunReport};
 use frazil_lake::Lake;
-use frazil_schedule::{Compactions, Facts, Scheduled, Step, Work, plan, refreshes};
+use frazil_schedule::{Compactions, Facts, Scheduled, Step, Sweeps, Work, plan, refreshes};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -49,6 +49,8 @@ impl Jobs {
         let (lake, mut tasks) = (&self.lake, JoinSet::new());
         let mut known = BTreeMap::<Job, (i64, Option<AbortHandle>)>::new();
         let (mut tables, mut previous_ms) = (Compactions::default(), lake.env().now_ms());
+        let period_ms = if self.interval.is_some() { 0 } else { 5 * MINUTE_MS };
+        let (mut sweeps, mut sweeping) = (Sweeps::every(period_ms), None::<AbortHandle>);
         loop {
             let (now_ms, definitions) = (lake.env().now_ms(), definitions.borrow().clone());
             // Each compaction of the round holds a receiver, so this closes when all have ended.
@@ -74,6 +76,9 @@ impl Jobs {
                     (last_ms, task) = (now_ms, Some(tasks.spawn(run)));
                 }
                 known.insert(job, (last_ms, task));
+            }
+            if sweeping.as_ref().is_none_or(AbortHandle::is_finished) && sweeps.take(now_ms) {
+                sweeping = Some(tasks.spawn(clean_up(lake.clone())));
             }
             previous_ms = now_ms;
             let to_next_minute = MINUTE_MS - lake.env().now_ms().rem_euclid(MINUTE_MS);
@@ -125,5 +130,12 @@ impl Jobs {
                 Err(error)
             }
         }
+    }
+}
+
+async fn clean_up(lake: Lake) {
+    match sweep(&lake, &Options::default()).await {
+        Ok(swept) => swept.0.iter().for_each(|line| tracing::info!("{line}")),
+        Err(error) => tracing::error!(%error, "cannot clean up after dropped tables"),
     }
 }

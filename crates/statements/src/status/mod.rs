@@ -1,29 +1,22 @@
 //! How each pipeline, table and view is doing. One that cannot be read reports why, and hides no other.
 
 mod pipelines;
+mod survey;
 mod tables;
 
 use std::time::Duration;
 
-use frazil_base::{Error, Result};
-use frazil_definitions::{Definitions, Job, RunError, RunReport};
+use frazil_base::Result;
+use frazil_definitions::{Definitions, Job, RunReport};
 use frazil_lake::Lake;
-use futures::{FutureExt, StreamExt, stream};
+use futures::FutureExt;
 use serde::Serialize;
 
-use crate::views::{AnyView, all_views, inputs};
+use crate::view_inputs::{AnyView, all_views, inputs};
 pub use pipelines::{Health, PipelineStatus};
+pub(crate) use survey::in_order;
+pub use survey::{Failure, StatusOptions};
 pub use tables::TableStatus;
-
-const AT_ONCE: usize = 16;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct StatusOptions {
-    /// How long a broker may take to tell the lag. With `None`, none is asked.
-    pub broker_timeout: Option<Duration>,
-    /// This process runs every pipeline.
-    pub is_served: bool,
-}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -31,12 +24,6 @@ pub struct Status {
     pub pipelines: Vec<PipelineStatus>,
     pub tables: Vec<TableStatus>,
     pub views: Vec<ViewStatus>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Failure {
-    pub at_ms: i64,
-    pub message: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -49,18 +36,6 @@ pub struct ViewStatus {
     pub last_refresh_ms: Option<i64>,
     pub last_error: Option<Failure>,
     pub notes: Vec<String>,
-}
-
-impl From<RunError> for Failure {
-    fn from(error: RunError) -> Self {
-        Self { at_ms: error.at_ms, message: error.message }
-    }
-}
-
-impl Failure {
-    fn now(lake: &Lake, error: &Error) -> Self {
-        Self { at_ms: lake.env().now_ms(), message: error.to_string() }
-    }
 }
 
 pub async fn status(
@@ -82,10 +57,6 @@ pub async fn status(
         view.last_refresh_ms = view.last_refresh_ms.max(table.and_then(|it| it.last_commit_ms));
     }
     Ok(Status { now_ms: lake.env().now_ms(), pipelines, tables, views })
-}
-
-pub(crate) async fn in_order<T>(work: Vec<futures::future::BoxFuture<'_, T>>) -> Vec<T> {
-    stream::iter(work).buffered(AT_ONCE).collect().await
 }
 
 async fn view_status(lake: &Lake, all: &Definitions, view: AnyView<'_>) -> ViewStatus {

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{Failure, in_order};
 use crate::deployment::Deployment;
-use crate::views::{all_views, inputs};
+use crate::view_inputs::{all_views, inputs};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TableStatus {
@@ -80,10 +80,7 @@ async fn table_status(lake: Lake, name: TableRef, is_in_athena: bool) -> Option<
 }
 
 async fn measure(table: Table, name: &TableRef, is_in_athena: bool) -> Result<TableStatus> {
-    let total = |name: &str| {
-        let text = table.snapshot().and_then(|it| it.summary().additional_properties.get(name));
-        text.and_then(|text| text.parse::<u64>().ok()).unwrap_or(0)
-    };
+    let total = |name| table.total(name).unwrap_or(0);
     if table.kind() != TableKind::Foreign {
         table.check_is_newest(&[]).await?;
     }

@@ -48,8 +48,8 @@ impl Catalog for Lossy {
         self.0.list_namespaces().await
     }
 
-    async fn list_tables(&self, _: &str) -> Result<Vec<TableName>> {
-        unreachable!()
+    async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>> {
+        self.0.list_tables(namespace).await
     }
 
     async fn publish_view(&self, _: &TableName, _: &PublishedView) -> Result<bool> {
@@ -71,7 +71,10 @@ async fn a_sound_lake_passes_and_is_left_as_it_was() {
     let checks = doctor(&lake).await;
     let passed: Vec<_> =
         checks.into_iter().map(|check| check.outcome.map(|_| check.subject).unwrap()).collect();
-    assert_eq!(passed, ["storage memory://lake", "default catalog", "pipeline p", "secrets"]);
+    assert_eq!(
+        passed,
+        ["storage memory://lake", "default catalog", "pipeline p", "secrets", "stored objects"]
+    );
     assert_eq!(objects().await, before);
     assert_eq!(lake.catalog().list_tables("web").await.unwrap().len(), 1);
 }

@@ -1,4 +1,6 @@
+mod damage;
 mod doctor;
+mod dropping;
 mod scripts;
 mod status;
 mod succession;

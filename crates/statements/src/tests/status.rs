@@ -125,6 +125,9 @@ async fn a_deployed_table_names_the_columns_that_athena_does_not_read() {
     let lake = lake_with("CREATE TABLE n.t (id UUID, n INT, shift ROW<begins TIME>)").await;
     assert_eq!(status(&lake, OFFLINE).await.tables[0].notes, [""; 0]);
     let deployment = r#"{"format": 1, "pipelines": {}}"#;
-    lake.storage().put(&lake.internal("deployment.json"), deployment.into()).await.unwrap();
+    lake.storage()
+        .put(&lake.path(frazil_lake::Kind::Deployment, ""), deployment.into())
+        .await
+        .unwrap();
     assert_has(&status(&lake, OFFLINE).await.tables[0].notes[0], "of id, shift.begins.");
 }

@@ -42,7 +42,7 @@ async fn run_deployed(trigger: &str, script: &str) -> (Lake, Vec<String>, Vec<bo
     let deployment =
         json!({ "format": 1, "pipelines": { "p": { "mode": "push", "triggers": [trigger] } } });
     lake.storage()
-        .put(&lake.internal("deployment.json"), deployment.to_string().into())
+        .put(&lake.path(frazil_lake::Kind::Deployment, ""), deployment.to_string().into())
         .await
         .unwrap();
     let mut session = Session::new(lake.clone());

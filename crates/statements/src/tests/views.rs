@@ -1,6 +1,6 @@
 use super::*;
 use crate::publish::portable_query;
-use crate::views::all_views;
+use crate::view_inputs::all_views;
 
 const COUNTS: &str = "CREATE MATERIALIZED VIEW web.counts AS SELECT name, count(*) AS n FROM web.events GROUP BY name;";
 

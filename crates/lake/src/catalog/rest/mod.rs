@@ -2,18 +2,18 @@
 
 mod auth;
 mod client;
+mod loading;
 mod vended;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use frazil_base::http::{NoResponse, Response};
-use frazil_base::{Env, Error, Result};
-use iceberg::spec::{FormatVersion, TableMetadata};
+use frazil_base::{Env, Result};
+
 use iceberg::{TableRequirement, TableUpdate};
 use reqwest::Method;
-use serde::Deserialize;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::storage::Storage;
 use client::{RestClient, accept, decode, refusal};
+use loading::{LoadResponse, load};
 use vended::TableStorages;
 
 /// The ways in which servers say that they have no such route.
@@ -31,37 +32,6 @@ pub(super) struct RestCatalog {
     client: Arc<RestClient>,
     storages: TableStorages,
     is_s3_tables: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct LoadResponse {
-    metadata_location: Option<String>,
-    metadata: TableMetadata,
-    config: Option<BTreeMap<String, String>>,
-    storage_credentials: Option<Vec<StorageCredential>>,
-}
-
-#[derive(Deserialize)]
-struct StorageCredential {
-    prefix: String,
-    config: BTreeMap<String, String>,
-}
-
-impl LoadResponse {
-    fn into_table(self, name: &TableName, storage: Arc<dyn Storage>) -> LoadedTable {
-        let metadata_location = self.metadata_location.unwrap_or_default();
-        LoadedTable {
-            name: name.clone(),
-            metadata: Arc::new(self.metadata),
-            metadata_location,
-            storage,
-        }
-    }
-}
-
-async fn load(client: &RestClient, name: &TableName) -> Result<Option<LoadResponse>> {
-    client.get(client.service().await?.entry("tables", name)?).await
 }
 
 impl RestCatalog {
@@ -81,22 +51,6 @@ impl RestCatalog {
         let url = self.client.service().await.and_then(|service| service.entry("tables", name));
         let url = url.map_err(|error| NoResponse { error, was_sent: false })?;
         self.client.exchange(Method::POST, url, Some(body)).await
-    }
-
-    /// Older servers create format 1 whatever they are asked, and it cannot hold deletes.
-    async fn upgraded(&self, table: LoadedTable) -> Result<LoadedTable> {
-        if table.metadata.format_version() != FormatVersion::V1 {
-            return Ok(table);
-        }
-        let upgrade = TableUpdate::UpgradeFormatVersion { format_version: FormatVersion::V2 };
-        let same_table = TableRequirement::UuidMatch { uuid: table.metadata.uuid() };
-        match self.commit(&table, vec![same_table], vec![upgrade]).await {
-            CommitOutcome::Committed(table) => Ok(table),
-            CommitOutcome::Conflict => {
-                Err(Error::unavailable(format_args!("{} changed as it was made", table.name)))
-            }
-            CommitOutcome::Unknown(error) | CommitOutcome::Rejected(error) => Err(error),
-        }
     }
 }
 
@@ -149,7 +103,7 @@ impl Catalog for RestCatalog {
         let created = self.client.request(Method::POST, url, Some(&body)).await;
         // Whoever made the table, and whether or not the answer arrived, it is the one to use.
         match self.load_table(name).await? {
-            Some(table) => self.upgraded(table).await,
+            Some(table) => Ok(table),
             None => accept(&created?, &[409]).and(Err(name_taken(name))),
         }
     }
@@ -175,6 +129,21 @@ impl Catalog for RestCatalog {
         let mut url = self.client.service().await?.entry("tables", name)?;
         url.query_pairs_mut().append_pair("purgeRequested", &self.is_s3_tables.to_string());
         accept(&self.client.request(Method::DELETE, url, None).await?, &[404])
+    }
+
+    /// The protocol can add a table, and cannot move one.
+    async fn point(&self, name: &TableName, from: Option<&str>, to: &str) -> Result<bool> {
+        if from.is_some() {
+            return Err(super::cannot_point(to));
+        }
+        self.create_namespace(&name.namespace).await?;
+        let url = self.client.service().await?.namespace(&name.namespace, &["register"]);
+        let body = json!({"name": name.name, "metadata-location": to});
+        let response = self.client.request(Method::POST, url, Some(&body)).await?;
+        if UNSUPPORTED.contains(&response.status.as_u16()) {
+            return Err(super::cannot_point(to));
+        }
+        accept(&response, &[409]).map(|()| response.status.is_success())
     }
 
     async fn create_namespace(&self, namespace: &str) -> Result<()> {

@@ -12,7 +12,7 @@ use frazil_base::{Error, Result};
 use parking_lot::Mutex;
 
 use super::client::RestClient;
-use super::{LoadResponse, load};
+use super::loading::{LoadResponse, load};
 use crate::catalog::config::s3_settings;
 use crate::catalog::{CatalogConfig, TableName};
 use crate::storage::{CredentialSource, S3Settings, S3Storage, Storage, local_path};

@@ -2,17 +2,18 @@
 //!
 //! The tables are those of Java's JdbcCatalog and PyIceberg's SqlCatalog, which share them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use frazil_base::{Context, Error, ErrorKind, Result};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::{AnyPool, Column, ConnectOptions, Executor, Row, Statement};
+use sqlx::{AnyPool, Column, ConnectOptions, Connection, Executor, Row, Statement};
 use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::catalog::CatalogConfig;
+use crate::storage::damaged;
 
 /// Few, since every running function holds its own.
 const CONNECTIONS: u32 = 4;
@@ -50,8 +51,6 @@ pub(super) struct Database {
 pub(super) struct Tables {
     pool: AnyPool,
     label: String,
-    /// The older layout lacks `iceberg_type`, and so cannot hold views.
-    pub has_types: bool,
 }
 
 impl Database {
@@ -103,12 +102,46 @@ impl Database {
                 .acquire_timeout(STATEMENT_TIMEOUT)
                 .test_before_acquire(false)
                 .after_connect(|connection, _| {
-                    Box::pin(async move { connection.execute(SQLITE_SETTINGS).await.map(drop) })
+                    Box::pin(async move {
+                        match connection.execute(SQLITE_SETTINGS).await {
+                            // The pool would try again until it timed out. Each statement says it.
+                            Err(error) if failure("", &error).kind() == ErrorKind::NeedsRepair => {
+                                Ok(())
+                            }
+                            outcome => outcome.map(drop),
+                        }
+                    })
                 });
         }
         let pool = bounded(&self.label, pool.connect_with(self.options.clone())).await?;
-        let has_types = bounded(&self.label, find_or_create_tables(&pool)).await?;
-        Ok(Tables { pool, label: self.label.clone(), has_types })
+        if !bounded(&self.label, find_or_create_tables(&pool)).await? {
+            return Err(Error::invalid(format_args!(
+                "the catalog database {} has the layout from before views. Run `ALTER TABLE \
+                 iceberg_tables ADD COLUMN iceberg_type VARCHAR(5)` in it, which other engines take.",
+                self.label
+            )));
+        }
+        Ok(Tables { pool, label: self.label.clone() })
+    }
+}
+
+/// Reads all of a SQLite file, on a connection of its own. A missing one is no error.
+pub(crate) async fn check_sqlite(file: &Path) -> Result<()> {
+    if !file.exists() {
+        return Ok(());
+    }
+    sqlx::any::install_default_drivers();
+    let options = AnyConnectOptions::from_str(sqlite_url(file)?.as_str());
+    let check = async {
+        let mut connection = options?.disable_statement_logging().connect().await?;
+        let verdict = sqlx::query_scalar::<_, String>("PRAGMA quick_check(1)");
+        let verdict = verdict.fetch_one(&mut connection).await;
+        connection.close().await.and(verdict)
+    };
+    let label = file.display().to_string();
+    match bounded(&label, check).await?.as_str() {
+        "ok" => Ok(()),
+        fault => Err(damaged(&label, Error::internal(fault))),
     }
 }
 
@@ -128,7 +161,7 @@ impl Tables {
     }
 }
 
-/// Returns whether the tables have the newer layout.
+/// Returns whether they can hold views.
 async fn find_or_create_tables(pool: &AnyPool) -> sqlx::Result<bool> {
     let describe = || pool.prepare("SELECT * FROM iceberg_tables");
     let statement = match describe().await {
@@ -163,7 +196,10 @@ fn failure(label: &str, error: &sqlx::Error) -> Error {
         ),
         _ => (ErrorKind::Unavailable, error.to_string()),
     };
-    Error::new(kind, format_args!("the catalog database {label}: {cause}"))
+    match kind {
+        ErrorKind::NeedsRepair => damaged(label, Error::internal(cause)),
+        kind => Error::new(kind, format_args!("the catalog database {label}: {cause}")),
+    }
 }
 
 /// Only codes which prove that nothing was written may be `Denied` or `Invalid`.
@@ -171,8 +207,10 @@ fn kind_of_code(code: &str) -> ErrorKind {
     match code {
         // PostgreSQL: no login, wrong password, no privilege, read-only. SQLite: read-only.
         "28000" | "28P01" | "42501" | "25006" | "8" => ErrorKind::Denied,
-        // PostgreSQL: no such database, name too long, NUL in a name. SQLite: not a database.
-        "3D000" | "22001" | "22021" | "26" => ErrorKind::Invalid,
+        // PostgreSQL: no such database, name too long, NUL in a name.
+        "3D000" | "22001" | "22021" => ErrorKind::Invalid,
+        // SQLite: malformed, not a database.
+        "11" | "26" => ErrorKind::NeedsRepair,
         _ => ErrorKind::Unavailable,
     }
 }
@@ -195,7 +233,7 @@ fn sqlite_path(path: &str) -> Result<PathBuf> {
         .or_invalid("the catalog's sqlite: URL must name a file")
 }
 
-fn sqlite_url(file: &std::path::Path) -> Result<Url> {
+fn sqlite_url(file: &Path) -> Result<Url> {
     let unusable = || Error::invalid(format_args!("cannot keep a catalog in {}", file.display()));
     let encoded = Url::from_file_path(file).map_err(|()| unusable())?;
     Url::parse(&format!("sqlite://{}?mode=rwc", encoded.path())).map_err(|_| unusable())

@@ -7,7 +7,11 @@ use frazil_base::Result;
 
 use super::pointer::Warehouse;
 use super::{CatalogConfig, Pointer, PointerStore, PublishedView, TableName, metadata, view};
-use database::{Database, Tables};
+use crate::settings::HOUR_MS;
+use crate::storage::unless_damaged;
+use database::Database;
+pub(crate) use database::check_sqlite;
+use serde_json::Value;
 
 const DEFAULT_CATALOG_NAME: &str = "frazil";
 const IS_NAMED: &str = "catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
@@ -26,12 +30,10 @@ enum Entry {
 }
 
 impl Entry {
-    fn condition(self, tables: &Tables) -> &'static str {
-        match (self, tables.has_types) {
-            (Self::Table, true) => "(iceberg_type = 'TABLE' OR iceberg_type IS NULL)",
-            (Self::View, true) => "iceberg_type = 'VIEW'",
-            (Self::Table, false) => "1 = 1",
-            (Self::View, false) => "1 = 0",
+    fn condition(self) -> &'static str {
+        match self {
+            Self::Table => "(iceberg_type = 'TABLE' OR iceberg_type IS NULL)",
+            Self::View => "iceberg_type = 'VIEW'",
         }
     }
 }
@@ -49,24 +51,18 @@ impl SqlPointers {
 
     async fn get_entry(&self, entry: Entry, name: &TableName) -> Result<Option<String>> {
         let Some(tables) = self.database.existing().await? else { return Ok(None) };
-        let is_entry = entry.condition(tables);
+        let is_entry = entry.condition();
         let sql =
             format!("SELECT metadata_location FROM iceberg_tables WHERE {IS_NAMED} AND {is_entry}");
         Ok(tables.select(&sql, &self.values(name, &[])).await?.pop())
     }
 
     async fn insert_entry(&self, entry: Entry, name: &TableName, location: &str) -> Result<bool> {
-        let tables = self.database.created().await?;
-        let (column, value) = match entry {
-            _ if !tables.has_types => ("", ""),
-            Entry::Table => (", iceberg_type", ", 'TABLE'"),
-            Entry::View => (", iceberg_type", ", 'VIEW'"),
-        };
-        let sql = format!(
-            "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location{column})
-             VALUES ($1, $2, $3, $4{value}) ON CONFLICT DO NOTHING"
-        );
-        tables.change(&sql, &self.values(name, &[location])).await
+        let sql = "INSERT INTO iceberg_tables
+                   (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
+                   VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+        let kind = if matches!(entry, Entry::Table) { "TABLE" } else { "VIEW" };
+        self.database.created().await?.change(sql, &self.values(name, &[location, kind])).await
     }
 
     async fn swap_entry(&self, name: &TableName, from: &str, to: &str) -> Result<bool> {
@@ -79,28 +75,26 @@ impl SqlPointers {
 
     async fn remove_entry(&self, entry: Entry, name: &TableName) -> Result<()> {
         let Some(tables) = self.database.existing().await? else { return Ok(()) };
-        let sql =
-            format!("DELETE FROM iceberg_tables WHERE {IS_NAMED} AND {}", entry.condition(tables));
+        let sql = format!("DELETE FROM iceberg_tables WHERE {IS_NAMED} AND {}", entry.condition());
         tables.change(&sql, &self.values(name, &[])).await.map(drop)
     }
 
     /// Returns `false` if another writer got there first.
     async fn try_publish(&self, name: &TableName, published: &PublishedView) -> Result<bool> {
         let Warehouse { storage, env, .. } = &self.warehouse;
-        // A view elsewhere is that of a lake's original, which is never written to.
         let from = self.get_entry(Entry::View, name).await?;
-        let inside = format!("{}/", self.warehouse.root);
-        let old = match from.as_ref().filter(|uri| uri.starts_with(&inside)) {
-            Some(uri) => {
-                storage.get(uri).await?.map(|json| metadata::parse(uri, &json)).transpose()?
-            }
+        let folder = from.as_deref().and_then(|uri| self.own_folder(uri));
+        let old: Option<Value> = match from.as_ref().filter(|_| folder.is_some()) {
+            Some(uri) => unless_damaged(
+                storage.get_existing(uri).await.and_then(|json| metadata::parse(uri, &json)),
+            )?,
             None => None,
         };
         let wanted = view::Definition::new(name, published, env)?;
         if old.as_ref().is_some_and(|old| wanted.is_current_in(old)) {
             return Ok(true);
         }
-        let location = match old.as_ref().and_then(|old| old["location"].as_str()) {
+        let location = match folder {
             Some(location) => location.to_owned(),
             None => self.warehouse.unused_location(name).await?,
         };
@@ -108,9 +102,41 @@ impl SqlPointers {
         storage
             .put(&to, wanted.into_metadata(old.as_ref(), &location, env).to_string().into())
             .await?;
-        match from {
-            Some(from) => self.swap_entry(name, &from, &to).await,
-            None => self.insert_entry(Entry::View, name, &to).await,
+        let Some(from) = &from else { return self.insert_entry(Entry::View, name, &to).await };
+        let is_swapped = self.swap_entry(name, from, &to).await?;
+        if is_swapped {
+            self.delete_view_files(from, env.now_ms() - 2 * HOUR_MS, true).await;
+        }
+        Ok(is_swapped)
+    }
+
+    /// `None` for a view elsewhere. That is of a lake's original, which is never written to.
+    fn own_folder<'a>(&self, uri: &'a str) -> Option<&'a str> {
+        let (folder, _) = uri.rsplit_once("/metadata/")?;
+        folder.starts_with(&format!("{}/", self.warehouse.root)).then_some(folder)
+    }
+
+    /// Those beside `last` that were written by `cutoff_ms`. A view is derived, so none is needed.
+    async fn delete_view_files(&self, last: &str, cutoff_ms: i64, keeps_last: bool) {
+        let (storage, Some(folder)) = (&self.warehouse.storage, self.own_folder(last)) else {
+            return;
+        };
+        let delete = async {
+            for file in storage.list(&format!("{folder}/metadata/")).await? {
+                if file.modified_ms <= cutoff_ms
+                    && !(keeps_last && file.uri == last)
+                    && let Some(json) = storage.get(&file.uri).await?
+                    && let Ok(Value::Object(view)) = serde_json::from_slice(&json)
+                    && view.contains_key("view-uuid")
+                {
+                    storage.delete(&[file.uri]).await?;
+                }
+            }
+            storage.remove_if_empty(folder).await;
+            Result::<_>::Ok(())
+        };
+        if let Err(error) = delete.await {
+            tracing::warn!(folder, %error, "cannot delete a view's old metadata");
         }
     }
 }
@@ -151,16 +177,13 @@ impl PointerStore for SqlPointers {
         let Some(tables) = self.database.existing().await? else { return Ok(Vec::new()) };
         let sql = format!(
             "SELECT table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND {}",
-            Entry::Table.condition(tables)
+            Entry::Table.condition()
         );
         let names = tables.select(&sql, &[&self.catalog_name, namespace]).await?;
         Ok(names.into_iter().map(|name| TableName::new(namespace, name)).collect())
     }
 
     async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool> {
-        if !self.database.created().await?.has_types {
-            return Ok(false);
-        }
         if self.get(name).await?.is_some() {
             return Err(super::name_taken(name));
         }
@@ -174,6 +197,17 @@ impl PointerStore for SqlPointers {
     }
 
     async fn drop_view(&self, name: &TableName) -> Result<()> {
-        self.remove_entry(Entry::View, name).await
+        let Some(last) = self.get_entry(Entry::View, name).await? else { return Ok(()) };
+        let dropped_ms = self.warehouse.env.now_ms();
+        self.remove_entry(Entry::View, name).await?;
+        self.delete_view_files(&last, dropped_ms, false).await;
+        Ok(())
+    }
+
+    async fn view_pointers(&self) -> Result<Vec<String>> {
+        let Some(tables) = self.database.existing().await? else { return Ok(Vec::new()) };
+        let sql = "SELECT metadata_location FROM iceberg_tables
+                   WHERE catalog_name = $1 AND iceberg_type = 'VIEW'";
+        tables.select(sql, &[&self.catalog_name]).await
     }
 }

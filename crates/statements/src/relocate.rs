@@ -1,13 +1,13 @@
-//! `relocate` and `repair`, over every catalog of a lake.
+//! `relocate`, over every catalog of a lake.
 
 use frazil_base::{Error, Result};
-use frazil_definitions::{Definitions, TableRef};
+use frazil_definitions::Definitions;
 use frazil_keyed::Live;
 use frazil_lake::columns::CHANGELOG_SUFFIX;
 use frazil_lake::{Lake, Mended, TableKind};
 
-use crate::effects::Effects;
-use crate::views::AnyView;
+use crate::reconcile::Reconciler;
+use crate::view_inputs::AnyView;
 
 /// `None` if there was nothing to do. With `takes_over`, tables that the original may share with
 /// this lake become this one's.
@@ -21,34 +21,15 @@ pub async fn relocate(lake: &Lake, takes_over: bool) -> Result<Option<Vec<Mended
         mended.extend(catalog.relocate(origin.as_deref()).await?);
     }
     if origin.is_some() {
-        // It names the original's triggers, which this lake must not switch.
-        lake.storage().delete(&[lake.internal("deployment.json")]).await?;
         lake.make_home().await?;
     }
     publish_views(lake, &all).await?;
     Ok(Some(mended).filter(|mended| origin.is_some() || !mended.is_empty()))
 }
 
-/// One outcome for each table that needed it.
-pub async fn repair(lake: &Lake, only: Option<&TableRef>) -> Result<Vec<Result<Mended>>> {
-    let (all, mut outcomes) = (Definitions::load(lake).await?, Vec::new());
-    for catalog in each_catalog(lake, &all).await? {
-        if only.is_none_or(|only| only.catalog.as_deref() == catalog.catalog_name()) {
-            outcomes.extend(catalog.repair(only.map(|only| &only.name)).await?);
-        }
-    }
-    if only.is_none() && outcomes.iter().all(Result::is_ok) {
-        publish_views(lake, &all).await?;
-    }
-    Ok(outcomes)
-}
-
 /// The default one first, which by then has a record of each of its tables.
-async fn each_catalog(lake: &Lake, all: &Definitions) -> Result<Vec<Lake>> {
-    let mut catalogs = vec![lake.clone()];
-    for name in all.catalog_names() {
-        catalogs.push(all.lake_for(lake, Some(name)).await?);
-    }
+pub(crate) async fn each_catalog(lake: &Lake, all: &Definitions) -> Result<Vec<Lake>> {
+    let catalogs = all.each_catalog(lake).await?;
     let own = all.defined_tables().filter(|table| table.catalog.is_none());
     let names = own.flat_map(|it| [it.name.clone(), it.name.with_suffix(CHANGELOG_SUFFIX)]);
     lake.record_strays(&catalogs[1..], &Vec::from_iter(names)).await?;
@@ -56,7 +37,7 @@ async fn each_catalog(lake: &Lake, all: &Definitions) -> Result<Vec<Lake>> {
 }
 
 /// Views for other engines are derived, so they are made again and not moved.
-async fn publish_views(lake: &Lake, all: &Definitions) -> Result<()> {
+pub(crate) async fn publish_views(lake: &Lake, all: &Definitions) -> Result<()> {
     let mut places =
         Vec::from_iter(all.defined_tables().map(|it| (&it.catalog, &it.name.namespace)));
     places.sort();
@@ -71,11 +52,11 @@ async fn publish_views(lake: &Lake, all: &Definitions) -> Result<()> {
             }
         }
     }
-    let effects = Effects::new(lake, all, all);
+    let reconciler = Reconciler::new(lake, all, all);
     for view in all.views.values() {
         let view = AnyView { table: &view.table, query: &view.query, scope: &view.scope };
         let about = |error: Error| error.during(format_args!("view {}", view.table));
-        if let Some(warning) = effects.prepare_or_defer(view).await.map_err(about)? {
+        if let Some(warning) = reconciler.prepare_or_defer(view).await.map_err(about)? {
             tracing::warn!("{warning}");
         }
     }

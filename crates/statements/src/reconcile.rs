@@ -4,29 +4,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
-use frazil_base::{Error, ErrorKind, Result};
+use frazil_base::{Context, Error, ErrorKind, Result};
 use frazil_definitions::syntax::ObjectKind;
 use frazil_definitions::{
     Action, Change, Column, ColumnChange, Connector, Definitions, IngestSpec, PipelineState,
-    ScriptError, ScriptResult, Sink, TableRef, Target,
+    Remains, ScriptError, ScriptResult, Sink, TableRef, Target,
 };
 use frazil_ingest::pattern_writing;
 use frazil_keyed::{Live, keyed_table_of};
-use frazil_lake::catalog::NewTable;
+use frazil_lake::catalog::{NewTable, TableName};
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
-use frazil_lake::{Alteration, Lake, TableKind, schema};
+use frazil_lake::registry::{Owner, job_segment};
+use frazil_lake::settings::DECLARED;
+use frazil_lake::storage::is_damage;
+use frazil_lake::{Alteration, Lake, Table, TableKind, schema};
 use frazil_refresh::Refresher;
 
-/// Marks a table that was made for a declaration which no pipeline wrote yet.
-const DECLARED: &str = "frazil.declared";
+use crate::view_inputs::will_exist;
 
-pub(crate) struct Effects {
+pub(crate) struct Reconciler {
     pub lake: Lake,
     pub before: Arc<Definitions>,
     pub after: Arc<Definitions>,
 }
 
-impl Effects {
+impl Reconciler {
     pub fn new(lake: &Lake, before: &Definitions, after: &Definitions) -> Self {
         Self {
             lake: lake.clone(),
@@ -66,6 +68,12 @@ impl Effects {
                 refresher.drop_tables(&view.table).await?;
             }
         }
+        let dropped =
+            self.before.pipelines.keys().filter(|it| !self.after.pipelines.contains_key(*it));
+        let dropped = BTreeSet::from_iter(dropped.map(|name| job_segment(name)));
+        if !dropped.is_empty() {
+            self.lake.remove_owned(Owner::Job, |object| dropped.contains(&object.owner)).await?;
+        }
         Ok(())
     }
 
@@ -85,8 +93,8 @@ impl Effects {
             return self.alter_column(&altered, change).await;
         }
         let Some(table) = &change.dropped_table else { return Ok(()) };
-        let is_known =
-            self.drop_table(table).await? || self.before.sinks.contains_key(&change.name);
+        let is_known = self.drop_table(table, &change.remains).await?
+            || self.before.sinks.contains_key(&change.name);
         match (is_known, change.action) {
             (true, _) => change.action = Action::Dropped,
             (false, Action::Absent) => {}
@@ -119,10 +127,17 @@ impl Effects {
     }
 
     /// Returns whether the table existed. A keyed table goes with its changelog and its live view.
-    async fn drop_table(&self, name: &TableRef) -> Result<bool> {
+    async fn drop_table(&self, name: &TableRef, remains: &Remains) -> Result<bool> {
         let lake = self.lake_of(name).await?;
         let changelog = name.name.with_suffix(CHANGELOG_SUFFIX);
-        let Some(table) = lake.table(&name.name).await? else { return Ok(false) };
+        let table = match lake.table(&name.name).await {
+            Err(error) if is_damage(&error) => match mended(&lake, &name.name).await? {
+                None => return Ok(true),
+                table => table,
+            },
+            table => table?,
+        };
+        let Some(table) = table else { return Ok(false) };
         if let Some((pipeline, topic)) = pattern_writing(&lake, &self.after, name).await? {
             return Err(Error::invalid(format_args!(
                 "table {name} is still used by pipeline {pipeline}, which would make it again from \
@@ -145,13 +160,15 @@ impl Effects {
             }
             TableKind::Keyed => {
                 lake.catalog().drop_view(&name.name.with_suffix(LIVE_SUFFIX)).await?;
-                if lake.table(&changelog).await?.is_some() {
-                    lake.catalog().drop_table(&changelog).await?;
+                if lake.table(&changelog).await.is_err_and(|error| is_damage(&error)) {
+                    mended(&lake, &changelog).await?;
                 }
+                lake.drop_table(&changelog, None).await?;
             }
             _ => {}
         }
-        lake.catalog().drop_table(&name.name).await.map(|()| true)
+        let remains = serde_json::to_value(remains).or_internal("cannot encode definitions")?;
+        lake.drop_table(&name.name, Some(remains)).await.map(|()| true)
     }
 
     /// The names of a view's helper tables start with its own.
@@ -267,7 +284,7 @@ impl Effects {
                 && table.kind() == TableKind::Foreign
                 && table.metadata().last_sequence_number() == 0
         });
-        if is_only_declared { lake.catalog().drop_table(&name.name).await } else { Ok(()) }
+        if is_only_declared { lake.drop_table(&name.name, None).await } else { Ok(()) }
     }
 
     fn is_written(&self, table: &TableRef) -> bool {
@@ -276,19 +293,12 @@ impl Effects {
     }
 }
 
-/// Whether a sink or a view will give this name a table, once there are records to learn from.
-pub(crate) fn will_exist(all: &Definitions, table: &TableRef) -> bool {
-    let made_by = |made: &TableRef| {
-        let is_template = made.name.name.contains('{');
-        let is_named = ["", CHANGELOG_SUFFIX, LIVE_SUFFIX]
-            .iter()
-            .any(|suffix| made.with_suffix(suffix) == *table);
-        is_named
-            || (is_template
-                && made.catalog == table.catalog
-                && made.name.namespace == table.name.namespace)
-    };
-    all.defined_tables().any(made_by)
+/// A table that cannot be loaded must still be dropped. `None` if no version of it was left.
+async fn mended(lake: &Lake, name: &TableName) -> Result<Option<Table>> {
+    if lake.repair(Some(name)).await?.iter().any(Result::is_err) {
+        lake.accept(name).await?;
+    }
+    lake.table(name).await
 }
 
 /// Points into the pipeline's query, or else at the statement that changed its source or sink.
