@@ -12,9 +12,11 @@ use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, Strin
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, FieldRef, Int64Type};
 use arrow::error::Result as ArrowResult;
-use frazil_base::{Context, Error, ErrorKind, Offset, Result, Version};
+use frazil_base::{Context, Error, Offset, Result, Version};
 use frazil_formats::Record;
+use frazil_keyed::{DroppedChanges, InPosition};
 use frazil_lake::columns::{INGESTED_AT, OFFSET, PARTITION, SOURCE, VERSION};
+use frazil_lake::storage::is_damage;
 use frazil_lake::{Input, NewFile, PartitionPosition, Position, Read, ScanFile, SourceId, Table};
 use futures::TryStreamExt;
 
@@ -30,6 +32,7 @@ use crate::sources::{FileSource, First, Share, TopicSource};
 impl Ingestor {
     /// Writes the rows of those offsets, in sorted ranges, that the source still has. It commits
     /// nothing and makes no dead letters. Only a topic, or a file of an append table, can give any.
+    /// A source that cannot be read is an error, since the fault may be this machine's.
     /// `survivors` are the data files that hold the rest of the table.
     pub async fn read_again(
         &self,
@@ -53,43 +56,29 @@ impl Ingestor {
             return Ok(Vec::new());
         };
         let lost = Lost { route: &route, table, survivors, id: &id, partition, at, offsets };
-        let read = async {
-            let (mut position, pull) = (Position::default(), &Pull::default());
-            if let Input::File(path) = &id.input {
-                let mut file = FileSource::open(&route, Path::new(path), pull.csv).await?;
-                // This seek fails if the file has changed.
-                file.seek(table.position()).await?;
-                return lost.write(&mut file, &position).await;
-            }
-            let Reads::Kafka(kafka) = &self.reads else { return Ok(Vec::new()) };
-            let (broker, partitions) = (&*kafka.broker, vec![partition]);
-            let has_it = kafka.partitions(route.topic(), TIMEOUT).await?.contains(&partition);
-            let asked = &partitions[..usize::from(has_it)];
-            let marks = broker.watermarks(route.topic(), asked, TIMEOUT).await?.remove(&partition);
-            let Some(marks) = marks.filter(|marks| marks.end >= at.next) else {
-                return Ok(Vec::new());
-            };
-            let start =
-                PartitionPosition { next: first.start.max(marks.start), ..Default::default() };
-            position.sources.insert(source.to_owned(), [(partition, start)].into());
-            let (route, origin, state) = (&*route, route.topic_origin().await?, Default::default());
-            let (first, share) = (First::Low, &Share::All);
-            let mut topic =
-                TopicSource { route, broker, origin, partitions, first, share, pull, state };
-            lost.write(&mut topic, &position).await
-        };
-        match read.await {
-            Err(error) if is_for_good(&error) => {
-                tracing::warn!(source, partition, %error, "cannot read the records again");
-                Ok(Vec::new())
-            }
-            read => read,
+        let (mut position, pull) = (Position::default(), &Pull::default());
+        if let Input::File(path) = &id.input {
+            let mut file = FileSource::open(&route, Path::new(path), pull.csv).await?;
+            // This seek fails if the file has changed.
+            file.seek(table.position()).await?;
+            return lost.write(&mut file, &position).await;
         }
+        let Reads::Kafka(kafka) = &self.reads else { return Ok(Vec::new()) };
+        let (broker, partitions) = (&*kafka.broker, vec![partition]);
+        let has_it = kafka.partitions(route.topic(), TIMEOUT).await?.contains(&partition);
+        let asked = &partitions[..usize::from(has_it)];
+        let marks = broker.watermarks(route.topic(), asked, TIMEOUT).await?.remove(&partition);
+        let Some(marks) = marks.filter(|marks| marks.end >= at.next) else {
+            return Ok(Vec::new());
+        };
+        let start = PartitionPosition { next: first.start.max(marks.start), ..Default::default() };
+        position.sources.insert(source.to_owned(), [(partition, start)].into());
+        let (route, origin, state) = (&*route, route.topic_origin().await?, Default::default());
+        let (first, share) = (First::Low, &Share::All);
+        let mut topic =
+            TopicSource { route, broker, origin, partitions, first, share, pull, state };
+        lost.write(&mut topic, &position).await
     }
-}
-
-fn is_for_good(error: &Error) -> bool {
-    !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Denied)
 }
 
 struct Lost<'a> {
@@ -146,7 +135,7 @@ impl Lost<'_> {
                 let (chunk, table, now_ms) =
                     (Chunk::new(origin, records), self.table.clone(), env.now_ms());
                 let convert = move || Ok((plan.convert(&chunk, &table, now_ms)?, chunk));
-                let (converted, chunk) = env.compute(convert).await?;
+                let (mut converted, chunk) = env.compute(convert).await?;
                 let Some(rows) = &converted.rows else { continue };
                 let mut placed = Vec::new();
                 for &index in &converted.record_of_row {
@@ -163,9 +152,12 @@ impl Lost<'_> {
                     }
                     placed.push((offset, version, ingested));
                 }
-                writer
-                    .write(&self.with_origins(rows, &placed).or_internal("cannot place rows")?)
-                    .await?;
+                let mut rows = self.with_origins(rows, &placed).or_internal("cannot place rows")?;
+                if self.route.spec.is_keyed() {
+                    converted
+                        .reject_late(&mut rows, &DroppedChanges::load(self.table.position())?)?;
+                }
+                writer.write(&rows).await?;
             }
         }
         writer.finish().await
@@ -200,7 +192,7 @@ impl Lost<'_> {
         for file in self.survivors {
             let batches = async { self.table.open(file).await?.read(&read)?.try_collect().await };
             let batches: Vec<RecordBatch> = match batches.await {
-                Err(error) if is_for_good(&error) => continue,
+                Err(error) if is_damage(&error) => continue,
                 batches => batches?,
             };
             for batch in batches {

@@ -334,8 +334,13 @@ impl PendingCommit {
 
 /// The rows are committed, so a failure here only leaves the work to compaction.
 async fn filled(table: Table) -> Table {
-    Box::pin(table.write_out_fills_if_small()).await.unwrap_or_else(|error| {
+    let outcome = Box::pin(table.write_out_fills_if_small()).await;
+    let newer = outcome.unwrap_or_else(|error| {
         tracing::warn!(table = %table.name(), %error, "cannot fill a column in older files");
-        table
-    })
+        table.clone()
+    });
+    // The source goes on without a seek, so its next commit must start from what it committed.
+    let (own, now) = (table.position(), newer.position());
+    let is_unmoved = own.sources == now.sources && own.last_rollback() == now.last_rollback();
+    if is_unmoved { newer } else { table }
 }

@@ -82,6 +82,12 @@ impl Source for Replay<'_> {
     async fn checkpoint(&mut self) -> Result<Vec<(SourceId, Move)>> {
         Ok(std::mem::take(&mut self.moved).iter().map(|index| mark(&self.queues[*index])).collect())
     }
+
+    /// A commit checks only the queues that it moves, and another replay may have moved the rest.
+    async fn acknowledge(&mut self, position: &Position, is_last: bool) -> Result<()> {
+        let is_moved = self.queues.iter().any(|queue| queue.at(position).mark() != queue.mark());
+        if is_moved && !is_last { self.seek(position).await } else { Ok(()) }
+    }
 }
 
 /// Gives no letter, and passes the given numbers of the oldest.

@@ -70,8 +70,9 @@ impl TopicSource<'_> {
         let (mut reached, mut lag) = (self.offsets(position), 0);
         for (partition, marks) in &self.state.watermarks {
             let next = reached.entry(*partition).or_insert(marks.start);
-            // A table that does not exist yet has no position to show that all was aborted.
-            if !self.state.behind.contains(partition) {
+            // A table that does not exist yet has no position to show that all was aborted. A stop
+            // may have come between a lost race and its seek.
+            if !self.state.behind.contains(partition) && !self.pull.stop.is_cancelled() {
                 *next = marks.end.max(*next);
             }
             lag += (marks.end - *next).max(0) as u64;

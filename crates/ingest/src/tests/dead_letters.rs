@@ -1,6 +1,9 @@
 use frazil_base::{Clock, ManualClock};
 
 use super::*;
+use crate::dead_letters::Queue;
+use crate::source::Source;
+use crate::sources::Replay;
 use crate::{Preview, Shown};
 
 const MIXED: [&str; 6] = [
@@ -70,6 +73,27 @@ async fn racing_replays_land_a_mended_record_once_and_keep_the_others() {
     assert_eq!(mended.discard(&shown(&mended).await).await.unwrap(), 3);
     assert_eq!(waiting(&mended).await, [0; 0]);
     assert_eq!(mended.replay().await.unwrap(), Summary::default());
+}
+
+#[tokio::test]
+async fn a_replay_leaves_the_letters_that_another_landed_between_its_commits() {
+    let lake = lake();
+    let broken = open(&lake, &dividing("", "d")).await;
+    for partition in [0, 1] {
+        let mut runs = run_of(0, [MIXED[4]]);
+        runs[0].partition = partition;
+        broken.push(runs).await.unwrap();
+    }
+    let mended = open(&lake, &dividing("", "nullif(d, 0)")).await;
+    let (route, before) = (mended.route("t"), table(&lake, "out").await);
+    let queues = Queue::all(&before, &route.spec.pipeline);
+    let mut slow = Replay::new(&route, &queues, Some(route.decoder().await.unwrap()));
+    slow.seek(before.position()).await.unwrap();
+    assert_eq!(slow.poll().await.unwrap().0.len(), 1);
+
+    assert_eq!(mended.replay().await.unwrap().rows, 2);
+    slow.acknowledge(table(&lake, "out").await.position(), false).await.unwrap();
+    assert!(slow.poll().await.unwrap().0.is_empty());
 }
 
 /// By way of its text, as it reaches a user.
