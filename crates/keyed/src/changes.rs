@@ -1,5 +1,6 @@
 //! Typed access to a batch of changelog rows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -46,11 +47,8 @@ impl Changes {
         let mut names =
             Vec::from_iter([SOURCE, PARTITION, OFFSET, SHARD].into_iter().chain(CHANGE));
         names.retain(|name| ![LOG_NAME, SHARD].contains(name) || changelog.column(name).is_ok());
-        for name in more {
-            if !names.contains(&name.as_str()) {
-                names.push(name);
-            }
-        }
+        let mut taken = BTreeSet::from_iter(names.iter().copied());
+        names.extend(more.into_iter().map(String::as_str).filter(|name| taken.insert(*name)));
         names
     }
 
