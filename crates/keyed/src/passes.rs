@@ -20,7 +20,7 @@ use crate::gather::Search;
 use crate::load::{Carries, Loaded, Pass, load};
 use crate::pin::is_counted;
 use crate::rows::{Input, NewRows, Projection};
-use crate::window::Window;
+use crate::window::{Window, former_table};
 
 /// The part of a memory limit that loaded changes may take. Readers and writers need the rest.
 pub(crate) fn budget_for(memory_bytes: usize) -> usize {
@@ -166,7 +166,8 @@ async fn whole_history(
 
     let mut events = search.all_changes(inputs).await?;
     events.extend(search.rows((&window.table, &window.rows), 0, Origin::Row, i64::MIN).await?);
-    if let Some(former) = window.former_table()? {
+    if let Some(former) = former_table(&window.table, &window.changelog, &window.state.truncations)?
+    {
         let files = former.files().await?;
         let first_input = inputs.len();
         events.extend(

@@ -24,7 +24,7 @@ use crate::pin::{following, is_counted, merged_cursor};
 use crate::rows::{Input, NewRows, Projection};
 use crate::shard::Shard;
 use crate::state::{FoldState, InPosition};
-use crate::window::check_order;
+use crate::window::{check_order, former_table};
 
 const UTC: &str = "+00:00";
 const READ_AHEAD_BYTES: usize = 100 << 20;
@@ -78,6 +78,13 @@ impl RowVersions {
                 let files = table.files().await?;
                 rows += files.iter().map(ScanFile::rows).sum::<u64>();
                 inputs.push((origin, Part::Files(table.clone(), files)));
+            }
+            if !this.changelog.position().floor.is_empty() {
+                let applied = FoldState::load(this.keyed.position())?.truncations;
+                if let Some(former) = former_table(&this.keyed, &this.changelog, &applied)? {
+                    let files = former.files().await?;
+                    inputs.push((Origin::FormerRow, Part::Files(former, files)));
+                }
             }
             let merged = Some(merged_cursor(&this.keyed));
             let merged = merged.filter(|merged| merged.table == Some(this.changelog.uuid()));
@@ -280,12 +287,15 @@ impl Reading {
     async fn of_shard(self: Arc<Self>, shard: Shard) -> Result<BatchStream> {
         let mut index = key_index(&self.of.changelog, &self.key)?;
         self.linked.iter().try_for_each(|keys| index.insert(keys).map(drop))?;
-        let (linked, mut events) = (index.count(), Vec::new());
+        let (linked, mut events, mut lacks_values) = (index.count(), Vec::new(), false);
         let emptied = self.truncations.last.since(&self.applied);
         let mut chunks = self.chunks(|_, _| true);
         while let Some(Chunk { origin, mut changes, mut ids }) = chunks.try_next().await? {
             if origin == Origin::New {
                 check_order(&self.of.keyed, &self.truncations.last, &changes)?;
+            } else if origin == Origin::FormerRow && !lacks_values {
+                // These come last, and serve only to give values.
+                break;
             }
             if shard.count > 1 {
                 let keys = columns_of(&changes.batch, &self.key)?;
@@ -303,6 +313,7 @@ impl Reading {
             let mut maker = EventMaker::new(&changes, &self.projection.names, &self.key, &index)?;
             for (row, (key, id)) in keys.into_iter().zip(ids).enumerate() {
                 if let Some(event) = maker.event(row, key, origin, id) {
+                    lacks_values |= !event.unchanged().is_empty();
                     self.add_event(event, (&changes, row), &emptied, &mut events);
                 }
             }
@@ -331,7 +342,7 @@ impl Reading {
             {
                 event.origin = Origin::Merged;
             }
-            Origin::Row => {
+            Origin::Row | Origin::FormerRow => {
                 event.op = Op::Read;
                 end = emptied.map(|truncation| end.unwrap_or(truncation.time_us()));
             }

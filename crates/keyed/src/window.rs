@@ -180,29 +180,31 @@ impl Window {
         let wanted = BooleanArray::from(wanted.collect::<Vec<_>>());
         changes.filter(&wanted)
     }
+}
 
-    /// The oldest version of the table since which the changelog has every change.
-    ///
-    /// It has the rows that merged deletes removed, whose values a later change may still need.
-    pub fn former_table(&self) -> Result<Option<Table>> {
-        let Some(current) = self.table.snapshot().filter(|_| !self.starts_over()) else {
-            return Ok(None);
-        };
-        let mut older = self.table.kept_snapshots();
-        older.retain(|snapshot| snapshot.sequence_number() < current.sequence_number());
-        for snapshot in older {
-            let former = self.table.at_snapshot(id_of(snapshot))?;
-            let offsets = merged_cursor(&former).offsets;
-            let mut floors = each_offset(&self.changelog.position().floor);
-            if former.position().epoch == self.table.position().epoch
-                && FoldState::load(former.position())?.truncations == self.state.truncations
-                && floors.all(|(source, part, floor)| offset_of(&offsets, source, part) >= floor)
-            {
-                return Ok(Some(former));
-            }
+/// The oldest version of a table since which its changelog has every change, and no TRUNCATE is new.
+///
+/// It has the rows that merged changes removed, whose values a later change may still need.
+pub(crate) fn former_table(
+    table: &Table,
+    changelog: &Table,
+    truncations: &Truncations,
+) -> Result<Option<Table>> {
+    let Some(current) = table.snapshot() else { return Ok(None) };
+    let mut older = table.kept_snapshots();
+    older.retain(|snapshot| snapshot.sequence_number() < current.sequence_number());
+    for snapshot in older {
+        let former = table.at_snapshot(id_of(snapshot))?;
+        let offsets = merged_cursor(&former).offsets;
+        let mut floors = each_offset(&changelog.position().floor);
+        if former.position().epoch == table.position().epoch
+            && FoldState::load(former.position())?.truncations == *truncations
+            && floors.all(|(source, part, floor)| offset_of(&offsets, source, part) >= floor)
+        {
+            return Ok(Some(former));
         }
-        Ok(None)
     }
+    Ok(None)
 }
 
 /// Ingest stops at a TRUNCATE with no log position only if it has seen other partitions.

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::AsArray;
 use frazil_base::{Deadline, ErrorKind};
-use frazil_keyed::{Live, LiveScan};
-use frazil_lake::Operation;
-use frazil_lake::Read;
+use frazil_keyed::{Live, LiveScan, RowVersions};
 use frazil_lake::catalog::TableName;
+use frazil_lake::{Operation, Read};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
@@ -240,4 +240,24 @@ async fn a_key_change_onto_a_row_whose_truncate_is_late_brings_its_own_value() {
     let creates = [Change::create(1, 1, "new", "truncated"), Change::create(3, 2, "new", "moved")];
     shop.ingest(1, &[creates, Change::move_key(4, 2, 1, "new")].concat()).await;
     assert_eq!(shop.live().await, rows(&[(1, "new", "moved")]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_version_has_an_unchanged_value_whose_change_has_expired() {
+    let shop = Shop::keyed(0).await;
+    shop.ingest(0, &[Change::create(1, 1, "a", "stays"), Change::create(2, 2, "a", "moves")]).await;
+    shop.compact().await;
+    shop.wait(9 * 24 * HOUR_MS);
+    shop.compact().await;
+    let [departure, arrival] = Change::move_key(5, 2, 3, "b");
+    shop.ingest(0, &[Change::update(3, 1, "b"), Change::update(4, 1, "c"), departure]).await;
+    shop.compact().await;
+    shop.ingest(1, &[arrival]).await;
+
+    let versions = RowVersions::new(&shop.table().await, shop.log().await).unwrap();
+    let read = versions.read(versions.schema().clone(), None, 1 << 30);
+    let batches: Vec<_> = read.try_collect().await.unwrap();
+    let bodies = Vec::from_iter(batches[0]["body"].as_string::<i32>().iter().flatten());
+    assert_eq!(bodies.iter().filter(|body| **body == "stays").count(), 2, "{bodies:?}");
+    assert!(bodies.contains(&"moves"), "{bodies:?}");
 }

@@ -82,6 +82,7 @@ impl Lives {
                 let patches = base.unchanged().iter().map(patch).collect();
                 spans.push(Span { base, patches, until_us: None });
             }
+            (first + 1..spans.len()).rev().for_each(|next| pass_values_back(&mut spans[..=next]));
             let mut until_us = truncated;
             for span in spans[first..].iter_mut().rev() {
                 span.until_us = until_us;
@@ -89,5 +90,16 @@ impl Lives {
             }
         }
         spans
+    }
+}
+
+/// A value whose change has expired is still in the row, if every change since has left it as it was.
+fn pass_values_back(spans: &mut [Span]) {
+    let [.., span, next] = spans else { return };
+    if next.base.other_key().is_some() {
+        return;
+    }
+    for (column, from) in span.patches.iter_mut().filter(|(_, from)| from.is_none()) {
+        *from = next.patches.iter().find(|patch| patch.0 == *column).and_then(|patch| patch.1);
     }
 }
