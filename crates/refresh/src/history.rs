@@ -11,6 +11,7 @@ use arrow::array::{
 use arrow::compute::{cast, min};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use arrow::temporal_conversions::timestamp_us_to_datetime;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use datafusion::scalar::ScalarValue;
@@ -21,7 +22,7 @@ use frazil_keyed::{InPosition, RowVersions};
 use frazil_lake::batches::{columns_of, row_positions, typed};
 use frazil_lake::columns::{OP, OTHER_KEY, SHARD, UNCHANGED, VALID_FROM, VALID_TO, VERSION};
 use frazil_lake::schema::conform_batch;
-use frazil_lake::{Cursor, Position, Read, ScanFile, Table, TableKind};
+use frazil_lake::{Cursor, Position, Read, ScanFile, Table};
 use frazil_query::OrQueryError;
 use frazil_query::scan::Versions;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -180,14 +181,32 @@ impl Probe {
         Ok(earliest)
     }
 
-    /// Rows that are only ever added leave no version unneeded but those from before the first.
-    fn can_lose_rows(&self, known: &BTreeMap<TableRef, Table>) -> bool {
-        inputs::names(&self.rows).iter().filter_map(|name| known.get(name)).any(|table| match table
-            .kind()
-            .is_log()
-        {
-            true => !table.position().floor.is_empty(),
-            false => table.kind() != TableKind::ViewState,
+    /// The same over every row of the log that gives the time, if retention has removed rows from it.
+    /// A row that a filter or a join leaves out today may come through later.
+    fn over_expiring_log(&self, known: &BTreeMap<TableRef, Table>) -> Option<Self> {
+        let has_time = |side: &LogicalPlan| {
+            self.time.column_refs().into_iter().all(|column| side.schema().has_column(column))
+        };
+        let mut rows = &self.rows;
+        while let LogicalPlan::Join(join) = rows {
+            rows = [&*join.left, &*join.right].into_iter().find(|side| has_time(side))?;
+        }
+        let unfiltered = rows.clone().transform_up(|node| match node {
+            LogicalPlan::Filter(filter) => Ok(Transformed::yes((*filter.input).clone())),
+            other => Ok(Transformed::no(other)),
+        });
+        let rows = unfiltered.ok()?.data;
+        let drops_rows = |node: &LogicalPlan| {
+            use LogicalPlan::{Projection, SubqueryAlias, TableScan};
+            (!matches!(node, Projection(_) | SubqueryAlias(_) | TableScan(_))).then_some(())
+        };
+        let [name]: [TableRef; 1] = inputs::scanned(&rows).try_into().ok()?;
+        let table = known.get(&name)?;
+        let expires = table.kind().is_log() && !table.position().floor.is_empty();
+        (expires && inputs::find(&rows, drops_rows).is_none()).then(|| Self {
+            history: self.history.clone(),
+            rows,
+            time: self.time.clone(),
         })
     }
 }
@@ -228,8 +247,8 @@ pub(crate) async fn trim(
         let mut probes = Vec::from_iter(stages.iter().flat_map(Probe::all_in));
         probes.retain(|probe| probe.history == stage.target);
         let scans = stages.iter().filter_map(Stage::plan).flat_map(inputs::scanned);
-        let are_all_known = scans.filter(|name| *name == stage.target).count() == probes.len();
-        if !are_all_known || !probes.iter().all(|probe| probe.can_lose_rows(known)) {
+        let probes = Vec::from_iter(probes.iter().filter_map(|it| it.over_expiring_log(known)));
+        if scans.filter(|name| *name == stage.target).count() != probes.len() {
             continue;
         }
         let (horizon, version) = (versions.rows.horizon()?, table.column(VERSION)?);
