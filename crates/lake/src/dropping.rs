@@ -182,11 +182,16 @@ impl Lake {
         }
         // Taken after the listings, so that it has every table that wrote a listed file.
         let live = self.live_tables(catalogs, doomed.iter().map(|it| &it.0).collect()).await?;
-        let mut deleted = Vec::new();
+        let (records, mut deleted) = (self.dropped_tables().await?, Vec::new());
         for (dropped, mut files, is_decided) in doomed {
             if live.uuids.contains(&dropped.uuid) {
-                // Its drop failed, or another engine has registered it again.
-                self.forget_drop(&dropped).await?;
+                // Its drop failed, or another engine has registered it again. But an UNDROP that
+                // was killed after the changelog needs that one's record to be repeated.
+                let owns_it =
+                    |it: &DroppedTable| it.name.with_suffix(CHANGELOG_SUFFIX) == dropped.name;
+                if is_decided || !records.iter().any(owns_it) {
+                    self.forget_drop(&dropped).await?;
+                }
             } else if is_decided {
                 files.retain(|file| !live.files.contains(&canonical_uri(&file.uri)));
                 // Metadata goes last, since a repeated run needs it.
@@ -198,7 +203,12 @@ impl Lake {
         }
         let uuids = BTreeSet::from_iter(deleted.iter().map(|it| it.0.uuid.to_string()));
         self.remove_owned(Owner::Table, |object| uuids.contains(&object.owner)).await?;
-        let free = deleted.iter().map(|it| &it.0.name).filter(|name| !live.names.contains(name));
+        let is_taken = |name: &TableName| {
+            let may_return =
+                |it: &DroppedTable| it.name == *name && !uuids.contains(&it.uuid.to_string());
+            live.names.contains(name) || records.iter().any(may_return)
+        };
+        let free = deleted.iter().map(|it| &it.0.name).filter(|name| !is_taken(name));
         let names = BTreeSet::from_iter(free.map(TableName::path));
         self.remove_owned(Owner::Name, |object| names.contains(&object.owner)).await?;
         for (dropped, _) in &deleted {
@@ -293,13 +303,19 @@ impl Lake {
                 let Some(folder) = listed.folder() else { continue };
                 live.names.insert(name.clone());
                 if !folders.contains(&folder) && !self.has_inside(&folder) {
+                    // A shared catalog has tables that this lake may not read, or cannot.
+                    match borrowed_files(catalog, &name, &folders).await {
+                        Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                        files => live.files.extend(files.unwrap_or_default()),
+                    }
                     continue;
                 }
                 // This fails for a table that its catalog has lost, whose files are unknown.
                 let Some(table) = catalog.table(&name).await? else { continue };
                 live.uuids.insert(table.uuid());
                 // Frazil adds no file from outside a table's folder. Another engine may.
-                let is_foreign = table.kind() == TableKind::Foreign || table.position().epoch != 0;
+                let is_foreign =
+                    table.kind() == TableKind::Foreign || table.position().has_foreign_changes();
                 if is_foreign || folders.contains(&folder) {
                     let files = table.reachable_files().await?;
                     live.files.extend(files.iter().map(|uri| canonical_uri(uri)));
@@ -316,6 +332,19 @@ struct Live {
     uuids: BTreeSet<Uuid>,
     /// Of the tables that could use a dropped table's.
     files: BTreeSet<String>,
+}
+
+/// The files in those folders that a table elsewhere holds now, as after Spark's `add_files`.
+async fn borrowed_files(
+    lake: &Lake,
+    name: &TableName,
+    folders: &BTreeSet<String>,
+) -> Result<Vec<String>> {
+    let Some(table) = lake.table(name).await? else { return Ok(Vec::new()) };
+    let entries = table.live_entries().await?;
+    let mut uris = Vec::from_iter(entries.iter().map(|it| canonical_uri(it.file.file_path())));
+    uris.retain(|uri| folders.iter().any(|folder| uri.starts_with(folder.as_str())));
+    Ok(uris)
 }
 
 fn no_longer_kept(name: &TableName) -> Error {

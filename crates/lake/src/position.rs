@@ -65,6 +65,9 @@ pub struct Position {
     /// a rollback, or retention.
     #[serde(skip_serializing_if = "is_default")]
     pub epoch: i64,
+    /// Follows `epoch` for as long as only Frazil's own commits have moved that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) own_epoch: i64,
     /// The first sequence number after the last rollback. A reader's older one may be of a line of
     /// snapshots that was abandoned.
     #[serde(skip_serializing_if = "is_default")]
@@ -96,6 +99,11 @@ impl Position {
 
     pub fn source_ids(&self) -> impl Iterator<Item = SourceId> {
         self.sources.keys().filter_map(|source| source.parse().ok())
+    }
+
+    /// Whether another engine may ever have changed the rows, or rolled them back.
+    pub fn has_foreign_changes(&self) -> bool {
+        self.epoch != self.own_epoch
     }
 
     /// Differs between two positions that a rollback separates.

@@ -2,7 +2,7 @@
 
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_definitions::syntax::ObjectKind;
-use frazil_definitions::{Action, Change, ScriptResult};
+use frazil_definitions::{Action, Change, Definitions, ScriptResult};
 
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
 use frazil_query::QueryEngine;

@@ -140,7 +140,7 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(uri: &str, content: &[u8]) -
 }
 
 impl dyn Storage + '_ {
-    /// Whether a metadata file says that it is of a table other than `uuid`.
+    /// Whether a metadata file says that it is of a view, or of a table other than `uuid`.
     pub async fn is_metadata_of_another(&self, uri: &str, uuid: Uuid) -> Result<bool> {
         /// Every engine puts a table's UUID this near the start.
         const HEAD_BYTES: u64 = 2_048;
@@ -149,6 +149,7 @@ impl dyn Storage + '_ {
             head => head?,
         };
         let head = String::from_utf8_lossy(&head);
-        Ok(head.contains("\"table-uuid\"") && !head.contains(&uuid.to_string()))
+        let is_named = head.contains("\"table-uuid\"") || head.contains("\"view-uuid\"");
+        Ok(is_named && !head.contains(&uuid.to_string()))
     }
 }

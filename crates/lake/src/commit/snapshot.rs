@@ -113,6 +113,9 @@ impl Table {
         if self.kind().is_log()
             && matches!(summary.operation, Operation::Overwrite | Operation::Delete)
         {
+            if !position.has_foreign_changes() {
+                position.own_epoch = new.sequence;
+            }
             position.epoch = new.sequence;
         }
         if position.first_sequence == 0 {

@@ -130,6 +130,16 @@ async fn an_old_version_that_is_accepted_goes_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_position_remembers_that_another_engine_changed_rows() {
+    let (_, table) = two_versions(&Site::new(), TableKind::Append).await;
+    let table = commit(&table, &deleting(&table, &[0]).await).await;
+    assert!(table.position().epoch != 0 && !table.position().has_foreign_changes());
+    let table = foreign::snapshot(&table, Operation::Overwrite).await;
+    let table = commit(&table, &deleting(&table, &[1]).await).await;
+    assert!(table.position().has_foreign_changes());
+}
+
+#[tokio::test(start_paused = true)]
 async fn without_receipts_the_folder_shows_a_restore() {
     let site = Site::new();
     let (first, second) = two_versions(&site, TableKind::Append).await;

@@ -61,12 +61,12 @@ impl Mending<'_> {
             table.close_gaps_with(&mut gaps, &read).await?;
             found.extend(read);
         }
-        // Another engine's deletes, or a changed query, make an offset without a row mean nothing.
-        let has_deletes = table.total("total-position-deletes") > Some(0);
-        let lost_deletes =
-            loss.cuts_off_files || loss.files.iter().any(|it| !it.deletes.is_empty());
-        if rows_in(&found) > loss.rows || (has_deletes && lost_deletes) {
-            self.allow_loss("some of the rows that were found again may have been deleted")?;
+        // The folder and the source have rows as they were before another engine changed them.
+        let may_be_stale = table.position().has_foreign_changes() && !found.is_empty();
+        if may_be_stale || rows_in(&found) > loss.rows {
+            self.allow_loss(
+                "the rows that were found again may have been changed or deleted since",
+            )?;
             (found, gaps) = (Vec::new(), table.gaps(loss).await?);
         }
         let (rows, gone) = (loss.rows, loss.rows - rows_in(&found));
@@ -147,7 +147,7 @@ impl Mending<'_> {
         }
         let has_all = changelog.position().floor.is_empty() && changelog.position().lost.is_empty();
         if earlier.is_some() || has_all {
-            let loss = match earlier.is_none() && self.table.position().epoch != 0 {
+            let loss = match earlier.is_none() && self.table.position().has_foreign_changes() {
                 true => "What another engine changed in it is undone.",
                 false => "Nothing is lost.",
             };

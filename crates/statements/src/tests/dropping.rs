@@ -117,6 +117,19 @@ async fn a_table_that_took_the_name_keeps_its_files_and_its_consumers_are_told()
 }
 
 #[tokio::test]
+async fn the_end_of_one_drop_leaves_the_consumers_of_a_later_one() {
+    let (clock, lake) = lived_in().await;
+    sql(&lake, &[DROP_EVENTS, PIPELINE].concat()).await;
+    Consumer::open(&lake, &events(), "d", Start::Earliest, false).await.unwrap();
+    clock.advance(GRACE_MS - 1);
+    sql(&lake, DROP_EVENTS).await;
+    clock.advance(1);
+    assert_eq!(swept(&lake).await, 1);
+    sql(&lake, "UNDROP TABLE web.events").await;
+    assert_eq!(list_consumers(&lake, &events()).await.unwrap()[1].name, "d");
+}
+
+#[tokio::test]
 async fn files_stay_that_are_registered_again_or_not_the_tables_to_delete() {
     let (clock, lake) = lived_in().await;
     let kept = [("gc.enabled".to_owned(), Some("false".to_owned()))].into();
