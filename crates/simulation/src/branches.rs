@@ -14,7 +14,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use crate::cloud::Fault;
 
 /// A run in which one of these never happened has proved too little.
-const REQUIRED: [&str; 30] = [
+const REQUIRED: [&str; 38] = [
     // Logged by the lake.
     "a batch landed though its commit reported failure",
     "another writer committed the batch",
@@ -36,6 +36,12 @@ const REQUIRED: [&str; 30] = [
     "dead letters became rows",
     "a recreated topic stopped a run",
     "a gap after a rollback stopped a run",
+    "a pull committed",
+    "a deadline cut a run short",
+    "a file was loaded from its middle",
+    "a backfill passed files that it had",
+    "a chained pipeline committed",
+    "a merge's task ran in another process",
     "a merge removed rows",
     "files were packed",
     "retention dropped rows",
@@ -47,6 +53,8 @@ const REQUIRED: [&str; 30] = [
     "a consumer was told that its history is lost",
     // Done to them.
     "a partition was added",
+    "the database left a value out",
+    "the database truncated its table",
     "another engine rewrote a table",
 ];
 

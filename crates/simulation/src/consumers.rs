@@ -12,9 +12,9 @@ use frazil_streams::{Consumer, Op, Start, reset_consumer};
 use futures::TryStreamExt;
 use tracing::debug;
 
+use crate::entry::{Kind, Row};
 use crate::plan::{Plan, sink};
-use crate::rows::{Row, rows_in};
-use crate::topic::Kind;
+use crate::rows::rows_in;
 use crate::world::World;
 
 /// The rows that a consumer has, or `None` before its first step.
@@ -129,7 +129,7 @@ fn follow_log(
     let may_skip = state.is_none() && world.plan.has_retention;
     for entry in &topic.entries {
         let is_due = match entry.kind {
-            Kind::Write | Kind::Delete => entry.is_below(&end.offsets),
+            Kind::Write | Kind::Delete | Kind::Truncate => entry.is_below(&end.offsets),
             // A second rollback can restore a replay that was numbered before one already read.
             _ => table.contains(&entry.row) && topic.rollbacks < 2,
         };

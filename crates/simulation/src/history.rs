@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use crate::jobs::{Job, Worker, rewind_trigger};
+use crate::jobs::{Fleet, Job, rewind_trigger};
 use crate::other_engine;
-use crate::plan::{GRACE_MS, MAX_SKEW_MS, Upset, sink};
+use crate::plan::{GRACE_MS, MAX_SKEW_MS, Upset, chained, sink};
+use crate::topic::Topic;
 use crate::world::World;
 
 const EPISODES: usize = 5;
@@ -18,7 +19,7 @@ const LULL: Duration = Duration::from_secs(60);
 const PAST_GRACE: Duration = Duration::from_millis((GRACE_MS + 3 * MAX_SKEW_MS) as u64);
 const DAY: Duration = Duration::from_hours(24);
 
-pub async fn play(world: &Rc<World>) -> Result<()> {
+pub async fn play(world: &Rc<Fleet>) -> Result<()> {
     let script = async {
         rush(world).await?;
         for _ in 1..EPISODES {
@@ -30,7 +31,7 @@ pub async fn play(world: &Rc<World>) -> Result<()> {
     world.supervise(async { timeout(100 * DAY, script).await.context("it never ended")? }).await
 }
 
-async fn episode(world: &Rc<World>) -> Result<()> {
+async fn episode(world: &Rc<Fleet>) -> Result<()> {
     let dice = world.dice();
     for table in world.tables().await? {
         table.set_properties(world.plan.properties()).await?;
@@ -39,40 +40,43 @@ async fn episode(world: &Rc<World>) -> Result<()> {
     sleep(dice.pick(&[Duration::ZERO, Duration::ZERO, PAST_GRACE, DAY])).await;
     match dice.index(8) {
         0 => return long_suspension(world).await,
-        1 | 2 if !world.awaits_reset() => {
+        1 | 2 if world.plan.intake.has_topic() && !world.awaits_reset() => {
             debug!("a partition was added");
-            world.topic.borrow_mut().add_partition(world.plan.moves_keys());
+            world.change_topic(|topic| topic.add_partition(world.plan.moves_keys()));
         }
         3 | 4 if world.plan.upset == Upset::RecreatedTopic && !world.awaits_reset() => {
             launch(world, Job::Ingest { takes_all: true }, Duration::ZERO);
             sleep(LULL).await;
-            world.topic.borrow_mut().recreate();
+            world.change_topic(Topic::recreate);
         }
         _ => {}
     }
     rush(world).await
 }
 
-fn launch(world: &Rc<World>, job: Job, delay: Duration) {
+fn launch(world: &Rc<Fleet>, job: Job, delay: Duration) {
     let shared = world.clone();
     world.start(async move {
         sleep(delay).await;
-        Worker::hire(&shared).run(&shared, job).await
+        shared.hire().run(&shared, job).await
     });
 }
 
-async fn produce(world: &World) {
+async fn produce(world: &World) -> Result<()> {
+    let mut times_ms = Vec::new();
     for _ in 0..world.dice().between(4..=12) {
         sleep(world.dice().millis(1..=5)).await;
-        world.topic.borrow_mut().produce(&world.plan, world.dice(), world.cloud.now_ms());
+        times_ms.push(world.cloud.now_ms());
     }
+    world.produce(&times_ms).await?;
     sleep(Duration::from_millis(1)).await;
+    Ok(())
 }
 
 /// Everything at once, within a second or two.
-async fn rush(world: &Rc<World>) -> Result<()> {
+async fn rush(world: &Rc<Fleet>) -> Result<()> {
     let (dice, plan) = (world.dice(), &world.plan);
-    produce(world).await;
+    produce(world).await?;
     let mut jobs = vec![Job::Ingest { takes_all: false }; 3 + dice.index(3)];
     let tables = world.tables().await?;
     for _ in 0..dice.index(3) {
@@ -81,6 +85,7 @@ async fn rush(world: &Rc<World>) -> Result<()> {
         jobs.push(Job::Compact { table, force: dice.one_in(2) });
     }
     jobs.extend(vec![Job::Refresh; if plan.has_view { dice.pick(&[0, 1, 1, 2]) } else { 0 }]);
+    jobs.extend(vec![Job::Chain; if plan.has_chain { dice.index(4) } else { 0 }]);
     jobs.extend((0..world.subscribers.len()).filter(|_| !dice.one_in(3)).map(Job::Consume));
     if dice.one_in(if plan.is_keyed { 4 } else { 2 }) {
         jobs.extend(vec![Job::Replay; 1 + dice.index(2)]);
@@ -107,13 +112,14 @@ async fn interfere(world: &World) -> Result<()> {
         return Ok(());
     }
     let table = dice.pick(&tables);
+    // A chained table keeps what it read of a source that was rolled back.
+    let may_roll_back = world.plan.upset == Upset::Rollbacks
+        && (!world.plan.has_chain || *table.name() == chained());
     match dice.index(6) {
-        0 | 1 if world.plan.upset == Upset::Rollbacks => {
-            other_engine::roll_back(world, &table).await
-        }
+        0 | 1 if may_roll_back => other_engine::roll_back(world, &table).await,
         2 if world.plan.has_other_engine => other_engine::rewrite(world, &table).await,
         3 if world.plan.has_other_engine => {
-            if world.plan.upset == Upset::Rollbacks && dice.one_in(2) {
+            if may_roll_back && dice.one_in(2) {
                 other_engine::roll_back(world, &table).await?;
             }
             for _ in 0..dice.between(1..=2) {
@@ -126,12 +132,12 @@ async fn interfere(world: &World) -> Result<()> {
 }
 
 /// A lone writer stands still at its commit, while cleanup has time to delete its files.
-async fn long_suspension(world: &Rc<World>) -> Result<()> {
+async fn long_suspension(world: &Rc<Fleet>) -> Result<()> {
     let compact = |force| Job::Compact { table: sink(), force };
     launch(world, compact(true), Duration::ZERO);
     sleep(LULL).await;
-    produce(world).await;
-    let (shared, worker) = (world.clone(), Worker::hire(world).stalling_at_its_commit());
+    produce(world).await?;
+    let (shared, worker) = (world.clone(), world.hire().stalling_at_its_commit());
     world.start(async move { worker.run(&shared, Job::Ingest { takes_all: true }).await });
     for _ in 0..2 {
         sleep(PAST_GRACE).await;
@@ -143,11 +149,11 @@ async fn long_suspension(world: &Rc<World>) -> Result<()> {
     Ok(())
 }
 
-async fn perform(world: &World, job: Job) -> Result<()> {
-    Worker::hire(world).run(world, job).await
+async fn perform(world: &Fleet, job: Job) -> Result<()> {
+    world.hire().run(world, job).await
 }
 
-async fn drain(world: &World) -> Result<()> {
+async fn drain(world: &Fleet) -> Result<()> {
     world.cloud.end_faults();
     world.all_tasks_done().await?;
     sleep(LULL).await;
@@ -162,6 +168,9 @@ async fn drain(world: &World) -> Result<()> {
     perform(world, Job::Ingest { takes_all: true }).await?;
     ensure!(world.topic.borrow().is_drained(), "one run did not take the backlog");
     perform(world, Job::Compact { table: sink(), force: false }).await?;
+    if world.plan.has_chain {
+        perform(world, Job::Chain).await?;
+    }
     if world.plan.has_view {
         perform(world, Job::Refresh).await?;
     }
@@ -172,7 +181,7 @@ async fn drain(world: &World) -> Result<()> {
 }
 
 /// Once every age limit has passed, compaction must leave only what the tables need.
-async fn clean_up(world: &World) -> Result<()> {
+async fn clean_up(world: &Fleet) -> Result<()> {
     const MAX_RUNS: usize = 6;
     sleep(8 * DAY).await;
     let (mut strays, mut tables) = (Vec::new(), world.tables().await?);

@@ -1,25 +1,70 @@
 //! The product's own steps, each run by a process that may fail, stall or die.
 
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 use frazil_base::{Deadline, Error, ErrorKind};
 use frazil_definitions::Definitions;
-use frazil_ingest::Ingestor;
+use frazil_ingest::{Ingestor, Pull};
 use frazil_lake::Lake;
 use frazil_lake::catalog::TableName;
 use frazil_refresh::{Outcome, Refresher};
+use tokio::sync::Mutex;
 use tracing::debug;
 
 use crate::cloud::Process;
-use crate::plan::{MAX_SKEW_MS, PIPELINE, view};
+use crate::consumers::Subscriber;
+use crate::model::EXPORTS;
+use crate::plan::{CHAIN, Intake, MAX_SKEW_MS, PIPELINE, view};
+use crate::spread::{Invocations, MEMORY_FOR_A_FEW_CHANGES};
 use crate::world::World;
 
 #[derive(Clone, Debug)]
 pub enum Job {
     Ingest { takes_all: bool },
+    Chain,
     Replay,
     Compact { table: TableName, force: bool },
     Refresh,
     Consume(usize),
+}
+
+/// A world, and the processes that work in it.
+pub struct Fleet {
+    pub world: Rc<World>,
+    pub subscribers: Vec<Mutex<Subscriber>>,
+    /// Processes that finished a job, and keep their caches for the next.
+    idle: RefCell<Vec<Worker>>,
+}
+
+impl Deref for Fleet {
+    type Target = Rc<World>;
+
+    fn deref(&self) -> &Rc<World> {
+        &self.world
+    }
+}
+
+impl Fleet {
+    pub fn new(world: Rc<World>) -> Rc<Self> {
+        let subscribers = Subscriber::all(&world.plan).into_iter().map(Mutex::new).collect();
+        Rc::new(Self { world, subscribers, idle: RefCell::default() })
+    }
+
+    /// A warm process, or now and then a cold one.
+    pub fn hire(&self) -> Worker {
+        let (mut idle, dice) = (self.idle.borrow_mut(), self.dice());
+        if !idle.is_empty() && !dice.one_in(10) {
+            let index = dice.index(idle.len());
+            return idle.swap_remove(index);
+        }
+        let skew_ms = i64::from(self.plan.has_skew) * dice.between(-MAX_SKEW_MS..=MAX_SKEW_MS);
+        let (process, lake) = Process::start(&self.cloud, self.plan.catalog, skew_ms);
+        Worker { process, lake, ingestor: None }
+    }
 }
 
 pub struct Worker {
@@ -29,25 +74,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A warm process, or now and then a cold one.
-    pub fn hire(world: &World) -> Self {
-        let (mut idle, dice) = (world.idle.borrow_mut(), world.dice());
-        if !idle.is_empty() && !dice.one_in(10) {
-            let index = dice.index(idle.len());
-            return idle.swap_remove(index);
-        }
-        let skew_ms = i64::from(world.plan.has_skew) * dice.between(-MAX_SKEW_MS..=MAX_SKEW_MS);
-        let (process, lake) = Process::start(&world.cloud, world.plan.catalog, skew_ms);
-        Self { process, lake, ingestor: None }
-    }
-
     pub fn stalling_at_its_commit(self) -> Self {
         self.process.set_stalls_at_commit(true);
         self
     }
 
     /// Fails on a violation, and on an error that no fault explains.
-    pub async fn run(mut self, world: &World, job: Job) -> Result<()> {
+    pub async fn run(mut self, world: &Fleet, job: Job) -> Result<()> {
         let process = self.process.clone();
         let Some(outcome) = process.run(Box::pin(self.perform(world, &job))).await else {
             return Ok(());
@@ -63,9 +96,16 @@ impl Worker {
         }
     }
 
-    async fn perform(&mut self, world: &World, job: &Job) -> Result<()> {
+    async fn perform(&mut self, world: &Fleet, job: &Job) -> Result<()> {
         match job {
             Job::Ingest { takes_all } => self.ingest(world, *takes_all).await,
+            Job::Chain => {
+                let chain = Ingestor::open(&self.lake, &world.definitions(), CHAIN).await?;
+                if chain.pull(&Pull::default()).await?.commits > 0 {
+                    debug!("a chained pipeline committed");
+                }
+                Ok(())
+            }
             Job::Replay => {
                 let mended = world.mended_definitions()?;
                 if self.ingestor(&mended).await?.replay().await?.rows > 0 {
@@ -86,23 +126,43 @@ impl Worker {
     async fn ingestor(&mut self, definitions: &Definitions) -> Result<&Ingestor> {
         let ingestor = match self.ingestor.take().filter(|it| it.is_current(definitions)) {
             Some(warm) => warm,
-            None => Ingestor::open(&self.lake, definitions, PIPELINE).await?,
+            None => (Ingestor::open(&self.lake, definitions, PIPELINE).await?)
+                .with_broker(Arc::new(self.process.clone())),
         };
         Ok(self.ingestor.insert(ingestor))
     }
 
     async fn ingest(&mut self, world: &World, takes_all: bool) -> Result<()> {
         let ingestor = self.ingestor(&world.definitions()).await?;
-        let delivery = world.topic.borrow().deliver(&world.plan, world.dice(), takes_all);
-        match ingestor.push(delivery.runs.clone()).await {
+        let (plan, dice) = (&world.plan, world.dice());
+        let is_pushed = match plan.intake {
+            Intake::Mixed => dice.one_in(2),
+            intake => intake == Intake::Pushed,
+        };
+        // A run that fetches its own input promises all that there is, unless its time runs out.
+        let delivery = world.topic.borrow().deliver(plan, dice, takes_all || !is_pushed);
+        let is_hurried = !is_pushed && !takes_all && dice.one_in(2);
+        let deadline = if is_hurried { Deadline::after(dice.millis(50..=500)) } else { Deadline::NEVER };
+        let pull = Pull { deadline, ..Pull::default() };
+        let (outcome, branch) = match plan.intake {
+            _ if is_pushed => (ingestor.push(delivery.runs.clone()).await, "a batch was trimmed"),
+            Intake::File => (ingestor.load_file(&world.file, &pull).await, "a file was loaded from its middle"),
+            Intake::Backfill => (ingestor.backfill(&[EXPORTS.to_owned()], &pull).await, "a backfill passed files that it had"),
+            _ => (ingestor.pull(&pull).await, "a pull committed"),
+        };
+        match outcome {
             Ok(summary) => {
-                if summary.already_covered > 0 && summary.records > 0 {
-                    debug!("a batch was trimmed");
+                let is_pulled = !is_pushed && plan.intake.has_topic();
+                if summary.records > 0 && (summary.already_covered > 0 || is_pulled) {
+                    debug!("{branch}");
                 }
                 if summary.commits > 0 && summary.rows == 0 {
                     debug!("a batch with no rows moved the position");
                 }
-                world.topic.borrow_mut().acknowledge(&delivery);
+                match deadline.has_passed() {
+                    true => debug!("a deadline cut a run short"),
+                    false => world.topic.borrow_mut().acknowledge(&delivery),
+                }
                 world.audited().await.map(drop)
             }
             Err(error) if error.kind() == ErrorKind::NeedsRepair => repair(world, &error).await,
@@ -115,7 +175,12 @@ impl Worker {
             true => Deadline::after(world.dice().millis(100..=1_500)),
             false => Deadline::NEVER,
         };
-        let options = frazil_compact::Options { force, deadline, ..Default::default() };
+        let mut options = frazil_compact::Options { force, deadline, ..Default::default() };
+        if world.plan.has_spread_merges {
+            let invocations = Invocations { cloud: world.cloud.clone(), catalog: world.plan.catalog };
+            options.runner = Some(Arc::new(invocations));
+            options.memory_bytes = MEMORY_FOR_A_FEW_CHANGES;
+        }
         for report in frazil_compact::compact(&self.lake, table, &options).await?.tables {
             let done = [
                 (report.rows_removed, "a merge removed rows"),

@@ -8,12 +8,15 @@ mod branches;
 mod cloud;
 mod consumers;
 mod dice;
+mod entry;
 mod history;
 mod jobs;
+mod model;
 mod other_engine;
 mod plan;
 mod rows;
 mod seeds;
+mod spread;
 mod stored_lake;
 #[cfg(test)]
 mod tests;

@@ -81,7 +81,7 @@ pub async fn roll_back(world: &World, table: &Table) -> Result<()> {
         return Ok(());
     }
     targets.sort_by_key(|snapshot| snapshot.sequence_number());
-    if table.kind().is_log() {
+    if *table.name() == world.plan.log() {
         world.topic.borrow_mut().note_rollback();
     }
     debug!("another engine rolled a table back");

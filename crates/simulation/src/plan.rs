@@ -9,12 +9,14 @@ use frazil_lake::catalog::TableName;
 use frazil_lake::columns::CHANGELOG_SUFFIX;
 use frazil_lake::settings::SNAPSHOTS_MAX_COUNT;
 
-use crate::cloud::{CatalogStyle, Weather};
+use crate::cloud::{CatalogStyle, TOPIC, Weather};
 use crate::dice::Dice;
+use crate::entry::Envelope;
 
 pub const NAMESPACE: &str = "n";
 pub const PIPELINE: &str = "p";
-pub const TOPIC: &str = "t";
+/// Copies the sink to another table.
+pub const CHAIN: &str = "chain";
 pub const HOUR_MS: i64 = 3_600_000;
 /// The product's default.
 pub const GRACE_MS: i64 = 2 * HOUR_MS;
@@ -31,10 +33,34 @@ pub enum Upset {
     RecreatedTopic,
 }
 
+/// How records reach the table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intake {
+    Pushed,
+    Pulled,
+    /// Pushes and pulls race.
+    Mixed,
+    /// A local file that grows.
+    File,
+    /// A folder on S3 that gains files.
+    Backfill,
+}
+
+impl Intake {
+    pub fn has_topic(self) -> bool {
+        !matches!(self, Self::File | Self::Backfill)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
+    pub intake: Intake,
     /// Debezium changes into a keyed table, or else events into an append table.
     pub is_keyed: bool,
+    pub has_toast: bool,
+    pub has_truncates: bool,
+    pub has_spread_merges: bool,
+    pub has_chain: bool,
     pub has_view: bool,
     pub has_consumers: bool,
     pub has_other_engine: bool,
@@ -49,15 +75,24 @@ pub struct Plan {
 
 impl Plan {
     pub fn draw(dice: &Dice) -> Self {
-        let upset = dice.pick(&[Upset::None, Upset::Rollbacks, Upset::RecreatedTopic]);
-        let is_keyed = dice.one_in(2);
+        use Intake::*;
+        let intake = dice.pick(&[Pushed, Pushed, Pulled, Pulled, Mixed, Mixed, File, Backfill]);
+        let upsets = [Upset::None, Upset::Rollbacks, Upset::RecreatedTopic];
+        let upset = dice.pick(&upsets[..2 + usize::from(intake.has_topic())]);
+        let is_keyed = intake.has_topic() && !dice.one_in(3);
+        let has_chain = !is_keyed && dice.one_in(3);
         Self {
+            intake,
             is_keyed,
+            has_toast: is_keyed && dice.one_in(2),
+            has_truncates: is_keyed && dice.one_in(2),
+            has_spread_merges: is_keyed && dice.one_in(2),
+            has_chain,
             has_view: dice.one_in(2),
             has_consumers: dice.one_in(2),
             has_other_engine: dice.one_in(2),
             has_new_fields: dice.one_in(3),
-            has_retention: upset != Upset::Rollbacks && dice.one_in(2),
+            has_retention: upset != Upset::Rollbacks && !has_chain && dice.one_in(2),
             has_short_history: dice.one_in(2),
             // Changes that are read twice get the same versions only from sane clocks.
             has_skew: dice.one_in(2) && !(is_keyed && upset == Upset::Rollbacks),
@@ -68,9 +103,23 @@ impl Plan {
     }
 
     /// Whether keys move when a partition is added. Their order then needs sane clocks, and a
-    /// changelog that outlasts the lag of the old partition.
+    /// changelog that outlasts the lag of the old partition. An unchanged value needs the change
+    /// before it to have arrived.
     pub fn moves_keys(&self) -> bool {
-        !self.has_skew && !self.has_retention
+        !self.has_skew && !self.has_retention && !self.has_toast
+    }
+
+    /// After a rollback only a broker can vouch for a gap in the offsets, and a push asks none.
+    pub fn has_gaps(&self) -> bool {
+        self.intake == Intake::Pulled || (self.intake.has_topic() && self.upset != Upset::Rollbacks)
+    }
+
+    pub fn envelope(&self) -> Envelope {
+        match (self.is_keyed, self.has_truncates) {
+            (false, _) => Envelope::None,
+            (true, false) => Envelope::Debezium,
+            (true, true) => Envelope::DebeziumWithLsn,
+        }
     }
 
     /// The table that ingest appends to.
@@ -85,8 +134,8 @@ impl Plan {
             (false, false) => ("", "json", "WHERE 1 / weight > 0"),
             (false, true) => ("", "json", "WHERE weight >= 0"),
         };
-        let script = format!(
-            "CREATE TABLE src (id BIGINT, serial BIGINT, weight BIGINT{key})
+        let mut script = format!(
+            "CREATE TABLE src (id BIGINT, serial BIGINT, weight BIGINT, large TEXT{key})
              WITH (connector = 'kafka', bootstrap_servers = '127.0.0.1:9', topic = '{TOPIC}',
                    format = '{format}', schema_evolution = 'add');
              CREATE STREAMING PIPELINE {PIPELINE} AS INSERT INTO {sink} SELECT * FROM src {filter};
@@ -96,9 +145,18 @@ impl Plan {
             sink = sink(),
             view = view().name,
         );
+        if self.has_chain {
+            script += &format!(
+                "CREATE TABLE landed (id BIGINT, serial BIGINT) WITH (connector = 'iceberg',
+                   type = 'source', namespace = '{NAMESPACE}', table = '{}');
+                 CREATE STREAMING PIPELINE {CHAIN} AS INSERT INTO {} SELECT * FROM landed;",
+                sink().name,
+                chained(),
+            );
+        }
         let mut definitions = Definitions::from_script(&script).map_err(|it| anyhow!("{it}"))?;
         let reset = Reset { generation: resets, start: Start::Earliest, at_ms: 0 };
-        for pipeline in definitions.pipelines.values_mut().filter(|_| resets > 0) {
+        if let Some(pipeline) = definitions.pipelines.get_mut(PIPELINE).filter(|_| resets > 0) {
             pipeline.reset = Some(reset);
         }
         Ok(definitions)
@@ -119,6 +177,11 @@ impl Plan {
 
 pub fn sink() -> TableName {
     TableName::new(NAMESPACE, "sink")
+}
+
+/// Its name sorts after the sink's, so the audit meets it second.
+pub fn chained() -> TableName {
+    TableName::new(NAMESPACE, "tail")
 }
 
 pub fn view() -> TableRef {

@@ -3,18 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type};
+use frazil_base::Offset;
 use frazil_lake::columns::{OFFSET, PARTITION, SOURCE};
 
+use crate::entry::{Kind, Row};
 use crate::topic::Topic;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Row {
-    pub id: i64,
-    /// Numbers the record that it came from.
-    pub serial: usize,
-    /// A field that the source does not declare. Its value is the serial number.
-    pub extra: Option<String>,
-}
 
 pub fn integer(batch: &RecordBatch, column: &str, row: usize) -> Option<i64> {
     let values = batch.column_by_name(column)?.as_primitive_opt::<Int64Type>()?;
@@ -29,12 +22,12 @@ pub fn rows_in(batches: &[RecordBatch], topic: &Topic) -> Result<Vec<Row>> {
 fn row_at(batch: &RecordBatch, index: usize, topic: &Topic) -> Result<Row> {
     let serial = match integer(batch, "serial", index) {
         Some(serial) => serial as usize,
-        // A delete has only its key.
+        // A delete has only its key, and a truncate nothing.
         None => {
             let offset = integer(batch, OFFSET, index).context("a row has lost its values")?;
             let source = batch[SOURCE].as_string::<i32>().value(index);
             let partition = batch[PARTITION].as_primitive::<Int32Type>().value(index);
-            topic.find(source, partition, offset)?.row.serial
+            topic.find(source, partition, Offset(offset))?.row.serial
         }
     };
     let mut extra = None;
@@ -44,5 +37,10 @@ fn row_at(batch: &RecordBatch, index: usize, topic: &Topic) -> Result<Row> {
             extra = Some(name.clone());
         }
     }
-    Ok(Row { id: integer(batch, "id", index).context("a row has lost its key")?, serial, extra })
+    let large = batch.column_by_name("large").map(|column| column.as_string::<i32>());
+    let large = large.filter(|column| column.is_valid(index)).map(|column| column.value(index));
+    let large = large.map(|text| text.parse().context(text.to_owned())).transpose()?;
+    let entry = topic.entries.get(serial).context("a row was never produced")?;
+    let id = integer(batch, "id", index).or((entry.kind == Kind::Truncate).then_some(entry.row.id));
+    Ok(Row { id: id.context("a row has lost its key")?, serial, extra, large })
 }

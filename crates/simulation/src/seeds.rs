@@ -8,6 +8,7 @@ use tokio::task::LocalSet;
 
 use crate::branches::{self, Branches};
 use crate::history;
+use crate::jobs::Fleet;
 use crate::world::World;
 
 /// The steps' futures are large in a debug build.
@@ -41,7 +42,7 @@ pub fn on_virtual_clock<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> T {
 
 pub fn play(seed: u64, prints: bool) -> Played {
     let history = async || {
-        let world = World::new(seed)?;
+        let world = Fleet::new(World::new(seed)?);
         tracing::trace!(plan = ?world.plan);
         history::play(&world).await.map(|()| world.cloud.fingerprint())
     };

@@ -3,76 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
+use frazil_base::Offset;
 use frazil_formats::{Record, RecordRun};
-use frazil_lake::{Offsets, offset_of};
-use serde_json::json;
+use frazil_lake::Offsets;
+use tracing::debug;
 
+use crate::cloud::TOPIC;
 use crate::dice::Dice;
-use crate::plan::{MAX_SKEW_MS, PIPELINE, Plan, TOPIC, Upset};
-use crate::rows::Row;
+use crate::entry::{Entry, Kind, Row};
+use crate::plan::{MAX_SKEW_MS, PIPELINE, Plan};
 
 const KEYS: i64 = 12;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Write,
-    Delete,
-    /// The query drops it.
-    Filtered,
-    /// A dead letter, until it is replayed through the mended query.
-    Mendable,
-    /// Always a dead letter.
-    Garbage,
-    /// A write that became a dead letter, since retention had dropped a later delete.
-    Late,
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub row: Row,
-    pub kind: Kind,
-    pub source: String,
-    pub partition: i32,
-    pub offset: i64,
-    pub timestamp_ms: i64,
-    /// A run that carried it reported success, and no rollback has come since.
-    pub is_promised: bool,
-}
-
-impl Entry {
-    pub fn is_below(&self, offsets: &Offsets) -> bool {
-        self.offset < offset_of(offsets, &self.source, self.partition).0
-    }
-
-    fn record(&self, is_keyed: bool) -> Record {
-        let weight = match self.kind {
-            Kind::Filtered => -1,
-            Kind::Mendable => 0,
-            _ => 1,
-        };
-        let mut row = json!({ "id": self.row.id, "serial": self.row.serial, "weight": weight });
-        if let Some(field) = &self.row.extra {
-            // A database's row has every column that is older than its newest.
-            for older in (0..).map(|n| format!("extra{n}")).take_while(|name| name != field) {
-                row[older] = json!(null);
-            }
-            row[field] = self.row.serial.into();
-        }
-        let value = match self.kind {
-            Kind::Garbage => "{broken".to_owned(),
-            Kind::Delete => json!({ "op": "d", "before": { "id": self.row.id } }).to_string(),
-            _ if is_keyed => json!({ "op": "u", "after": row }).to_string(),
-            _ => row.to_string(),
-        };
-        let (offset, timestamp_ms) = (self.offset, Some(self.timestamp_ms));
-        Record {
-            offset: frazil_base::Offset(offset),
-            timestamp_ms,
-            value: Some(value.into()),
-            ..Record::default()
-        }
-    }
-}
 
 #[derive(Clone, Default)]
 struct Partition {
@@ -98,18 +39,26 @@ pub struct Topic {
     pub rollbacks: u32,
     partitions: Vec<Partition>,
     homes: BTreeMap<i64, usize>,
+    /// The name in `_source`, where the records lie in files.
+    files: Option<String>,
 }
 
 impl Topic {
     pub fn new(partitions: usize) -> Self {
         let partitions = vec![Partition::default(); partitions];
-        Self { entries: Vec::new(), generation: 0, rollbacks: 0, partitions, homes: [].into() }
+        let (entries, homes) = Default::default();
+        Self { entries, generation: 0, rollbacks: 0, partitions, homes, files: None }
+    }
+
+    pub fn of_files(source: String) -> Self {
+        Self { files: Some(source), ..Self::new(1) }
     }
 
     fn source(&self) -> String {
-        match self.generation {
-            0 => format!("{PIPELINE}:{TOPIC}"),
-            generation => format!("{PIPELINE}@{generation}:{TOPIC}"),
+        match (&self.files, self.generation) {
+            (Some(source), _) => source.clone(),
+            (None, 0) => format!("{PIPELINE}:{TOPIC}"),
+            (None, generation) => format!("{PIPELINE}@{generation}:{TOPIC}"),
         }
     }
 
@@ -118,6 +67,7 @@ impl Topic {
         let kind = match (dice.index(12), plan.is_keyed) {
             (0, _) => Kind::Garbage,
             (1..=3, true) => Kind::Delete,
+            (4, true) if plan.has_truncates => Kind::Truncate,
             (1, false) => Kind::Filtered,
             (2, false) => Kind::Mendable,
             _ => Kind::Write,
@@ -125,15 +75,26 @@ impl Topic {
         let has_extra = plan.has_new_fields && kind == Kind::Write && dice.one_in(4);
         let extra = has_extra.then(|| format!("extra{}", dice.index(4)));
         let home = *self.homes.entry(id).or_insert_with(|| dice.index(self.partitions.len()));
+        // A truncate has no key, and may be sent to any partition.
+        let home = if kind == Kind::Truncate { dice.index(self.partitions.len()) } else { home };
+        let has_large = plan.has_toast && kind == Kind::Write;
+        let exists = || fold(&self.entries.iter().collect::<Vec<_>>()).contains_key(&id);
+        let keeps_large = has_large && exists() && !dice.one_in(3);
+        let large = (has_large && !keeps_large).then_some(serial);
+        if keeps_large {
+            debug!("the database left a value out");
+        } else if kind == Kind::Truncate {
+            debug!("the database truncated its table");
+        }
         let source = self.source();
         let serials = &mut self.partitions[home].serials;
-        // After a rollback only a broker can vouch for a gap, and there is none here.
-        let gap = i64::from(plan.upset != Upset::Rollbacks && dice.one_in(8));
-        let offset = serials.last().map_or(0, |last| self.entries[*last].offset + 1 + gap);
+        let step = 1 + i64::from(plan.has_gaps() && dice.one_in(8));
+        let offset = serials.last().map_or(Offset(0), |last| self.entries[*last].offset + step);
         serials.push(serial);
         self.entries.push(Entry {
-            row: Row { id, serial, extra },
+            row: Row { id, serial, extra, large },
             kind,
+            keeps_large,
             source,
             partition: home as i32,
             offset,
@@ -150,20 +111,24 @@ impl Topic {
     }
 
     /// Offsets begin at 0 again. A partition that the table has never seen could not show that, so
-    /// the new topic has none such. Returns `false` if that leaves nothing, or records are unread.
-    pub fn recreate(&mut self) -> bool {
+    /// the new topic has none such. It stays if that leaves nothing, or if records are unread.
+    pub fn recreate(&mut self) {
         let used = self.partitions.iter().take_while(|part| !part.serials.is_empty()).count();
-        let can = used > 0 && self.is_drained();
-        if can {
+        if used > 0 && self.is_drained() {
             self.generation += 1;
             self.partitions = vec![Partition::default(); used];
             self.homes.clear();
         }
-        can
     }
 
     pub fn is_drained(&self) -> bool {
         self.partitions.iter().all(|partition| partition.acknowledged == partition.serials.len())
+    }
+
+    /// What a broker has in each partition.
+    pub fn records(&self, plan: &Plan) -> Vec<Vec<Record>> {
+        let record = |serial: &usize| self.entries[*serial].record(plan.envelope());
+        self.partitions.iter().map(|part| part.serials.iter().map(record).collect()).collect()
     }
 
     /// Like Lambda's, the trigger cuts anywhere and repeats itself, but skips nothing unacknowledged.
@@ -176,7 +141,7 @@ impl Topic {
             let end = serials.len().min(acknowledged + new);
             let serials = &serials[acknowledged.saturating_sub(repeated)..end];
             if !serials.is_empty() && (takes_all || number == chosen || dice.one_in(4)) {
-                let records = serials.iter().map(|at| self.entries[*at].record(plan.is_keyed));
+                let records = serials.iter().map(|at| self.entries[*at].record(plan.envelope()));
                 let (topic, partition) = (TOPIC.to_owned(), number as i32);
                 delivery.runs.push(RecordRun { topic, partition, records: records.collect() });
                 delivery.serials.extend(serials);
@@ -208,7 +173,7 @@ impl Topic {
         }
     }
 
-    pub fn find(&self, source: &str, partition: i32, offset: i64) -> anyhow::Result<&Entry> {
+    pub fn find(&self, source: &str, partition: i32, offset: Offset) -> anyhow::Result<&Entry> {
         let place = (source, partition, offset);
         let mut entries = self.entries.iter();
         let found = entries.find(|entry| (&*entry.source, entry.partition, entry.offset) == place);
@@ -219,7 +184,7 @@ impl Topic {
     pub fn excuse_if_late(&mut self, serial: usize, floor: &Offsets) {
         let Entry { kind, timestamp_ms, .. } = self.entries[serial];
         let is_later_delete = |other: &Entry| {
-            other.kind == Kind::Delete
+            matches!(other.kind, Kind::Delete | Kind::Truncate)
                 && other.is_below(floor)
                 && other.timestamp_ms + 2 * MAX_SKEW_MS >= timestamp_ms
         };
@@ -230,14 +195,24 @@ impl Topic {
 
     /// The rows of a keyed table that has taken the changes below `offsets`.
     pub fn folded(&self, offsets: &Offsets) -> Vec<Row> {
-        let mut rows = BTreeMap::new();
-        for entry in self.entries.iter().filter(|entry| entry.is_below(offsets)) {
-            match entry.kind {
-                Kind::Write => drop(rows.insert(entry.row.id, entry.row.clone())),
-                Kind::Delete => drop(rows.remove(&entry.row.id)),
-                _ => {}
-            }
-        }
-        rows.into_values().collect()
+        let taken: Vec<_> = self.entries.iter().filter(|entry| entry.is_below(offsets)).collect();
+        fold(&taken).into_values().collect()
     }
+}
+
+/// Does to a map what the database did to its table.
+fn fold(changes: &[&Entry]) -> BTreeMap<i64, Row> {
+    let mut rows = BTreeMap::<_, Row>::new();
+    for Entry { kind, row, keeps_large, .. } in changes {
+        match kind {
+            Kind::Write => {
+                let kept = rows.get(&row.id).and_then(|old| old.large).filter(|_| *keeps_large);
+                rows.insert(row.id, Row { large: row.large.or(kept), ..row.clone() });
+            }
+            Kind::Delete => drop(rows.remove(&row.id)),
+            Kind::Truncate => rows.clear(),
+            _ => {}
+        }
+    }
+    rows
 }

@@ -9,8 +9,9 @@ use frazil_base::SnapshotId;
 use frazil_lake::{Operation, Read, Table, TableKind, id_of, parent_of};
 use futures::TryStreamExt;
 
-use crate::rows::{Row, integer, rows_in};
-use crate::world::World;
+use crate::entry::Row;
+use crate::model::Model;
+use crate::rows::{integer, rows_in};
 
 #[derive(Default)]
 pub struct Contents {
@@ -26,7 +27,7 @@ impl Contents {
         self.snapshots.get(&id).cloned().with_context(|| format!("snapshot {id} never existed"))
     }
 
-    pub async fn check_new_snapshots(&mut self, world: &World, table: &Table) -> Result<()> {
+    pub async fn check_new_snapshots(&mut self, model: &Model, table: &Table) -> Result<()> {
         let mut new = Vec::from_iter(table.metadata().snapshots());
         new.retain(|snapshot| !self.snapshots.contains_key(&id_of(snapshot)));
         new.sort_by_key(|snapshot| snapshot.sequence_number());
@@ -36,7 +37,7 @@ impl Contents {
             let rows = match table.kind() {
                 TableKind::View | TableKind::ViewState => self.check_view(&version, &batches)?,
                 _ => {
-                    let mut rows = rows_in(&batches, &world.topic.borrow())?;
+                    let mut rows = rows_in(&batches, &model.topic.borrow())?;
                     rows.sort();
                     let before = self.rows_at(parent_of(snapshot))?;
                     check_operation(&snapshot.summary().operation, &before, &rows)?;

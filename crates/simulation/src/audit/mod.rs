@@ -16,10 +16,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::contents::Contents;
 use self::files::Files;
-use crate::plan::{MAX_SKEW_MS, PIPELINE, RETENTION_MS, sink, view};
-use crate::rows::{Row, rows_in};
-use crate::topic::{Entry, Kind};
-use crate::world::World;
+use crate::entry::{Entry, Kind, Row};
+use crate::model::Model;
+use crate::plan::{MAX_SKEW_MS, PIPELINE, RETENTION_MS, Upset, chained, sink, view};
+use crate::rows::rows_in;
 
 #[derive(Default)]
 pub struct Audit {
@@ -35,20 +35,20 @@ pub struct Audit {
 
 impl Audit {
     /// Checks all that has changed. It never yields, so nothing moves meanwhile.
-    pub async fn catch_up(&mut self, world: &World) -> Result<()> {
+    pub async fn catch_up(&mut self, model: &Model) -> Result<()> {
         let mut changed = BTreeSet::new();
-        for table in world.tables().await? {
+        for table in model.tables().await? {
             let version = |table: &Table| table.loaded().metadata_location.clone();
             if self.heads.get(table.name()).map(version) != Some(version(&table)) {
                 let name = table.name().clone();
-                self.check_table(world, table).await.with_context(|| format!("table {name}"))?;
+                self.check_table(model, table).await.with_context(|| format!("table {name}"))?;
                 changed.insert(name);
             }
         }
-        self.files.check_deletions(&world.cloud)?;
-        self.check_nothing_is_lost(world)?;
-        if world.plan.is_keyed && changed.iter().any(|name| name.name.starts_with(&sink().name)) {
-            self.check_live_view(world).await.context("the live view")?;
+        self.files.check_deletions(&model.cloud)?;
+        self.check_nothing_is_lost(model)?;
+        if model.plan.is_keyed && changed.iter().any(|name| name.name.starts_with(&sink().name)) {
+            self.check_live_view(model).await.context("the live view")?;
         }
         Ok(())
     }
@@ -58,31 +58,39 @@ impl Audit {
         self.contents.rows_at(snapshot)
     }
 
-    async fn check_table(&mut self, world: &World, table: Table) -> Result<()> {
+    fn serials_at(&self, snapshot: Option<SnapshotId>) -> Result<Vec<usize>> {
+        Ok(self.rows_at(snapshot)?.iter().map(|row| row.serial).collect())
+    }
+
+    async fn check_table(&mut self, model: &Model, table: Table) -> Result<()> {
         let last_sequence = |table: &Table| table.metadata().last_sequence_number();
         if self.heads.get(table.name()).map(last_sequence) != Some(last_sequence(&table)) {
             check_ancestry_has_no_hole(&table)?;
         }
         self.files.check_version(&table).await?;
-        self.contents.check_new_snapshots(world, &table).await?;
+        self.contents.check_new_snapshots(model, &table).await?;
         if table.kind() == TableKind::Keyed {
             let rows = self.rows_at(table.cursor().snapshot)?;
-            let expected = world.topic.borrow().folded(&merged_cursor(&table).offsets);
+            let expected = model.topic.borrow().folded(&merged_cursor(&table).offsets);
             ensure!(*rows == expected, "it has {rows:?}, and its changes give {expected:?}");
+        } else if *table.name() == chained() {
+            let read = table.position().inputs.values().next().and_then(|cursor| cursor.snapshot);
+            let [copies, originals] = [self.serials_at(table.cursor().snapshot)?, self.serials_at(read)?];
+            ensure!(copies == originals, "it has {copies:?}, and what it read has {originals:?}");
         } else if table.kind().is_log() {
-            self.check_nothing_is_doubled(world, &table).await?;
+            self.check_nothing_is_doubled(model, &table).await?;
         }
         self.heads.insert(table.name().clone(), table);
         Ok(())
     }
 
-    async fn check_nothing_is_doubled(&mut self, world: &World, log: &Table) -> Result<()> {
+    async fn check_nothing_is_doubled(&mut self, model: &Model, log: &Table) -> Result<()> {
         let ingestor = match &mut self.ingestor {
             Some(ingestor) => ingestor,
-            none => none.insert(Ingestor::open(log.lake(), &world.definitions(), PIPELINE).await?),
+            none => none.insert(Ingestor::open(log.lake(), &model.definitions(), PIPELINE).await?),
         };
         let letters = ingestor.dead_letters(usize::MAX).await?;
-        let mut topic = world.topic.borrow_mut();
+        let mut topic = model.topic.borrow_mut();
         for letter in &letters {
             let serial = topic.find(&letter.source, letter.partition, letter.offset.0)?.row.serial;
             topic.excuse_if_late(serial, &log.position().floor);
@@ -104,30 +112,34 @@ impl Audit {
     }
 
     /// The log holds what was acknowledged, and exactly what its position says.
-    fn check_nothing_is_lost(&self, world: &World) -> Result<()> {
-        let log = self.heads.get(&world.plan.log());
+    fn check_nothing_is_lost(&self, model: &Model) -> Result<()> {
+        let log = self.heads.get(&model.plan.log());
         let position = log.map(|log| log.position().clone()).unwrap_or_default();
         let offsets = position.offsets();
         let has_expired = |entry: &Entry| {
             let was_replayed = entry.kind == Kind::Mendable && !position.floor.is_empty();
             (entry.is_below(&position.floor) || was_replayed)
-                && world.cloud.now_ms() - entry.timestamp_ms >= RETENTION_MS - 2 * MAX_SKEW_MS
+                && model.cloud.now_ms() - entry.timestamp_ms >= RETENTION_MS - 2 * MAX_SKEW_MS
         };
-        for entry in &world.topic.borrow().entries {
+        for entry in &model.topic.borrow().entries {
             let (is_held, is_covered) =
                 (self.held.contains(&entry.row.serial), entry.is_below(&offsets));
             let may_be_gone = entry.kind == Kind::Filtered || has_expired(entry);
             ensure!(is_covered || !entry.is_promised, "acknowledged, and not committed: {entry:?}");
             ensure!(is_held || !is_covered || may_be_gone, "lost: {entry:?}");
             ensure!(is_covered || !is_held, "held beyond the position: {entry:?}");
+            // An upset may leave the group ahead of the table.
+            let group = model.cloud.kafka.lock().group_offsets.get(&entry.partition).copied();
+            let is_passed = model.plan.upset == Upset::None && Some(entry.offset) < group;
+            ensure!(is_covered || !is_passed, "the group has passed {entry:?}");
         }
         Ok(())
     }
 
-    async fn check_live_view(&self, world: &World) -> Result<()> {
-        let tables = self.heads.get(&sink()).zip(self.heads.get(&world.plan.log()));
+    async fn check_live_view(&self, model: &Model) -> Result<()> {
+        let tables = self.heads.get(&sink()).zip(self.heads.get(&model.plan.log()));
         let Some((keyed, changelog)) = tables else { return Ok(()) };
-        let was_rolled_back = world.topic.borrow().rollbacks > 0;
+        let was_rolled_back = model.topic.borrow().rollbacks > 0;
         let live = match Live::open(keyed.clone()).await {
             Err(error) if error.kind() == ErrorKind::HistoryLost && was_rolled_back => {
                 return Ok(());
@@ -137,7 +149,7 @@ impl Audit {
         let columns = (0..live.schema().fields().len()).collect();
         let scan = LiveScan { columns, partitions: 1, memory_bytes: 1 << 30, keep: None };
         let batches: Vec<_> = stream::iter(live.scan(scan)).flatten().try_collect().await?;
-        let topic = world.topic.borrow();
+        let topic = model.topic.borrow();
         let mut rows = rows_in(&batches, &topic)?;
         rows.sort();
         let expected = topic.folded(&changelog.position().offsets());
@@ -146,17 +158,21 @@ impl Audit {
     }
 
     /// Once the faults have stopped, every table must reach the end of the topic.
-    pub fn check_drained(&self, world: &World) -> Result<()> {
+    pub fn check_drained(&self, model: &Model) -> Result<()> {
         let head = |name: &TableName| self.heads.get(name).context(format!("{name} is missing"));
-        let (log, sink) = (head(&world.plan.log())?, head(&sink())?);
-        let reached = match world.plan.is_keyed {
+        let (log, sink) = (head(&model.plan.log())?, head(&sink())?);
+        let reached = match model.plan.is_keyed {
             true => merged_cursor(sink).offsets,
             false => log.position().offsets(),
         };
-        if let Some(entry) = world.topic.borrow().entries.iter().find(|e| !e.is_below(&reached)) {
+        if let Some(entry) = model.topic.borrow().entries.iter().find(|e| !e.is_below(&reached)) {
             bail!("the backlog did not drain: {entry:?}");
         }
-        if world.plan.has_view {
+        if model.plan.has_chain {
+            let [copy, current] = [head(&chained())?, sink].map(|table| table.cursor().snapshot);
+            ensure!(self.serials_at(copy)? == self.serials_at(current)?, "the chain is behind");
+        }
+        if model.plan.has_view {
             let [read, current] = [head(&view().name)?, sink].map(|table| table.cursor().snapshot);
             ensure!(self.rows_at(read)? == self.rows_at(current)?, "the view did not catch up");
         }
@@ -164,8 +180,8 @@ impl Audit {
     }
 
     /// The objects in tables' folders that no metadata leads to.
-    pub async fn stray_files(&self, world: &World) -> Result<Vec<String>> {
-        self.files.strays(&world.cloud, &self.heads).await
+    pub async fn stray_files(&self, model: &Model) -> Result<Vec<String>> {
+        self.files.strays(&model.cloud, &self.heads).await
     }
 }
 

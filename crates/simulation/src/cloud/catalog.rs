@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use frazil_base::{Env, Result};
+use frazil_lake::Lake;
 use frazil_lake::catalog::{
     Catalog, CommitOutcome, LoadedTable, NewTable, Pointer, PointerCatalog, PointerStore,
     PublishedView, TableName,
@@ -11,7 +12,7 @@ use frazil_lake::catalog::{
 use iceberg::{TableRequirement, TableUpdate};
 
 use super::process::Request;
-use super::{Fault, Process, ROOT};
+use super::{Cloud, Fault, Process, ROOT};
 
 #[derive(Clone, Copy, Debug)]
 pub enum CatalogStyle {
@@ -21,8 +22,17 @@ pub enum CatalogStyle {
     Rest,
 }
 
+impl Process {
+    /// A new process, and the lake as it sees it.
+    pub fn start(cloud: &Arc<Cloud>, style: CatalogStyle, skew_ms: i64) -> (Self, Lake) {
+        let (process, env) = Self::new(cloud, skew_ms);
+        let catalog = style.connect(&process, &env);
+        (process.clone(), Lake::from_parts(ROOT, Arc::new(process), catalog, env))
+    }
+}
+
 impl CatalogStyle {
-    pub(super) fn connect(self, process: &Process, env: &Env) -> Arc<dyn Catalog> {
+    fn connect(self, process: &Process, env: &Env) -> Arc<dyn Catalog> {
         let storage = Arc::new(process.clone());
         match self {
             Self::Pointer => {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_base::{Env, Error, Result};
-use frazil_lake::Lake;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, trace};
 
-use super::{CatalogStyle, Cloud, Fault, ROOT, VirtualClock};
+use super::faults::Fault;
+use super::shared::{Cloud, VirtualClock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Request {
@@ -20,20 +20,22 @@ pub(super) enum Request {
     Delete,
     Load,
     Swap,
+    /// Moves the consumer group's offsets.
+    Acknowledge,
 }
 
 impl Request {
     /// Those of S3 and Glue, give or take a quarter.
     fn latency_ms(self) -> u64 {
         match self {
-            Self::Get => 20,
+            Self::Get | Self::Acknowledge => 20,
             Self::List | Self::Put | Self::Delete | Self::Load => 40,
             Self::Swap => 100,
         }
     }
 
     fn writes(self) -> bool {
-        matches!(self, Self::Put | Self::Delete | Self::Swap)
+        matches!(self, Self::Put | Self::Delete | Self::Swap | Self::Acknowledge)
     }
 }
 
@@ -54,8 +56,8 @@ struct State {
 }
 
 impl Process {
-    /// A new process, and the lake as it sees it.
-    pub fn start(cloud: &Arc<Cloud>, style: CatalogStyle, skew_ms: i64) -> (Self, Lake) {
+    /// A new process, with its own clock.
+    pub(super) fn new(cloud: &Arc<Cloud>, skew_ms: i64) -> (Self, Env) {
         let process = Self {
             cloud: cloud.clone(),
             name: cloud.dice.between(1000..=9999) as u16,
@@ -63,9 +65,7 @@ impl Process {
             state: Arc::default(),
         };
         let clock = Arc::new(VirtualClock { skew_ms, ..cloud.clock });
-        let env = Env::deterministic(clock, cloud.dice.clone());
-        let catalog = style.connect(&process, &env);
-        (process.clone(), Lake::from_parts(ROOT, Arc::new(process), catalog, env))
+        (process, Env::deterministic(clock, cloud.dice.clone()))
     }
 
     /// `None` if the process dies first.
@@ -106,7 +106,7 @@ impl Process {
         let cloud = self.cloud.clone();
         let effect = async move {
             let outcome = effect.await;
-            if matches!(request, Request::Swap | Request::Delete) {
+            if matches!(request, Request::Swap | Request::Delete | Request::Acknowledge) {
                 cloud.changed.notify_one();
             }
             outcome
