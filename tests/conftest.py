@@ -11,9 +11,11 @@ isolate(os.environ)
 
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="also run the tests that start a JVM")
+    parser.addoption("--jvm", action="store_true", help="of those, only one for each engine")
     parser.addoption("--seeds", type=int, default=1, help="how many the differential test tries")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("heavy") and not item.config.getoption("--heavy"):
+    is_sampled = item.get_closest_marker("jvm") and item.config.getoption("--jvm")
+    if item.get_closest_marker("heavy") and not (is_sampled or item.config.getoption("--heavy")):
         pytest.skip("needs --heavy")

@@ -74,7 +74,9 @@ def test_every_type_is_right_without_schemas(lake, name, seed):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    "name", [pytest.param("postgresql", marks=pytest.mark.jvm), "mysql", "mongodb"]
+)
 def test_live_debezium_ends_equal_to_its_database(lake, broker, own_processes, name, seed):
     workload, chance = WORKLOADS[name](own_processes, seed), random.Random(seed)
     topics = {table: Topic(broker, partitions=4) for table in workload.tables()}

@@ -11,6 +11,10 @@ from support.spark import results, start_spark
 
 pytestmark = pytest.mark.heavy
 
+merged_and_live = pytest.mark.parametrize(
+    "suffix", ["", pytest.param("_live", marks=pytest.mark.jvm)], ids=["merged", "live"]
+)
+
 # Columns that every engine prints alike as JSON.
 QUERIES = {
     "customers": "id, name, email, tier",
@@ -46,14 +50,14 @@ def deliver_captures(lake, suffix):
     return cases
 
 
-@pytest.mark.parametrize("suffix", ["", "_live"], ids=["merged", "live"])
+@merged_and_live
 def test_spark_reads_the_tables_and_the_published_views(shared_lake, python_path, suffix):
     cases = deliver_captures(shared_lake, suffix)
     spark = start_spark(shared_lake, python_path, ["USE frazil", *cases])
     assert results(shared_lake, spark)[1:] == list(cases.values())
 
 
-@pytest.mark.parametrize("suffix", ["", "_live"], ids=["merged", "live"])
+@merged_and_live
 def test_trino_reads_the_tables_and_the_printed_views(shared_lake, own_processes, suffix):
     cases = deliver_captures(shared_lake, suffix)
     address = trino.start(own_processes, trino.folder_catalog(shared_lake.folder / "trino"))
