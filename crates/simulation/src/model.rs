@@ -1,14 +1,14 @@
 //! What one history has produced and defined so far, and the cloud that it runs on.
 
 use std::cell::{Cell, RefCell};
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use frazil_definitions::Definitions;
 use frazil_lake::storage::Storage;
 use frazil_lake::{Table, TableKind};
-use tempfile::TempDir;
 
 use crate::cloud::Cloud;
 use crate::dice::Dice;
@@ -30,13 +30,17 @@ pub struct Model {
     /// How often the operator has reset the source.
     resets: Cell<u32>,
     definitions: RefCell<Arc<Definitions>>,
-    _folder: TempDir,
+    _file_lock: Option<File>,
 }
 
 impl Model {
     pub fn new(seed: u64) -> Result<Self> {
-        let (cloud, folder) = (Cloud::new(seed), TempDir::new()?);
-        let (plan, file) = (Plan::draw(&cloud.dice), folder.path().canonicalize()?.join("e.jsonl"));
+        let cloud = Cloud::new(seed);
+        let plan = Plan::draw(&cloud.dice);
+        // The path is the source's name, so a replay needs the same one. Histories take turns at it.
+        let name = format!("frazil-simulation-{}.jsonl", seed % 8);
+        let file = std::env::temp_dir().canonicalize()?.join(name);
+        let file_lock = (plan.intake == Intake::File).then(|| locked(&file)).transpose()?;
         *cloud.weather.lock() = plan.weather.clone();
         let topic = match plan.intake {
             Intake::File => Topic::of_files(format!("{PIPELINE}:file:{}", file.display())),
@@ -45,7 +49,7 @@ impl Model {
         };
         let definitions = Arc::new(plan.definitions(0, false)?).into();
         let (is_calm, resets) = Default::default();
-        Ok(Self { cloud, plan, topic: topic.into(), is_calm, file, resets, definitions, _folder: folder })
+        Ok(Self { cloud, plan, topic: topic.into(), is_calm, file, resets, definitions, _file_lock: file_lock })
     }
 
     pub fn dice(&self) -> &Dice {
@@ -112,4 +116,10 @@ impl Model {
         });
         Ok(tables)
     }
+}
+
+fn locked(path: &Path) -> Result<File> {
+    let file = File::options().create(true).append(true).open(path)?;
+    file.lock()?;
+    Ok(file)
 }
