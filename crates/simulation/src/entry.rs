@@ -65,7 +65,12 @@ impl Entry {
 
     pub fn record(&self, envelope: Envelope) -> Record {
         let (offset, timestamp_ms) = (self.offset, Some(self.timestamp_ms));
-        Record { offset, timestamp_ms, value: Some(self.text(envelope).into()), ..Record::default() }
+        Record {
+            offset,
+            timestamp_ms,
+            value: Some(self.text(envelope).into()),
+            ..Record::default()
+        }
     }
 
     pub fn text(&self, envelope: Envelope) -> String {

@@ -142,12 +142,18 @@ impl Worker {
         // A run that fetches its own input promises all that there is, unless its time runs out.
         let delivery = world.topic.borrow().deliver(plan, dice, takes_all || !is_pushed);
         let is_hurried = !is_pushed && !takes_all && dice.one_in(2);
-        let deadline = if is_hurried { Deadline::after(dice.millis(50..=500)) } else { Deadline::NEVER };
+        let deadline =
+            if is_hurried { Deadline::after(dice.millis(50..=500)) } else { Deadline::NEVER };
         let pull = Pull { deadline, ..Pull::default() };
         let (outcome, branch) = match plan.intake {
             _ if is_pushed => (ingestor.push(delivery.runs.clone()).await, "a batch was trimmed"),
-            Intake::File => (ingestor.load_file(&world.file, &pull).await, "a file was loaded from its middle"),
-            Intake::Backfill => (ingestor.backfill(&[EXPORTS.to_owned()], &pull).await, "a backfill passed files that it had"),
+            Intake::File => {
+                (ingestor.load_file(&world.file, &pull).await, "a file was loaded from its middle")
+            }
+            Intake::Backfill => (
+                ingestor.backfill(&[EXPORTS.to_owned()], &pull).await,
+                "a backfill passed files that it had",
+            ),
             _ => (ingestor.pull(&pull).await, "a pull committed"),
         };
         match outcome {
@@ -177,7 +183,8 @@ impl Worker {
         };
         let mut options = frazil_compact::Options { force, deadline, ..Default::default() };
         if world.plan.has_spread_merges {
-            let invocations = Invocations { cloud: world.cloud.clone(), catalog: world.plan.catalog };
+            let invocations =
+                Invocations { cloud: world.cloud.clone(), catalog: world.plan.catalog };
             options.runner = Some(Arc::new(invocations));
             options.memory_bytes = MEMORY_FOR_A_FEW_CHANGES;
         }

@@ -49,7 +49,16 @@ impl Model {
         };
         let definitions = Arc::new(plan.definitions(0, false)?).into();
         let (is_calm, resets) = Default::default();
-        Ok(Self { cloud, plan, topic: topic.into(), is_calm, file, resets, definitions, _file_lock: file_lock })
+        Ok(Self {
+            cloud,
+            plan,
+            topic: topic.into(),
+            is_calm,
+            file,
+            resets,
+            definitions,
+            _file_lock: file_lock,
+        })
     }
 
     pub fn dice(&self) -> &Dice {

@@ -14,7 +14,7 @@ use tracing::debug;
 use crate::cloud::{CatalogStyle, Cloud, Process};
 
 /// So little that a handful of changes needs several tasks.
-pub const MEMORY_FOR_A_FEW_CHANGES: usize = 4_000;
+pub const MEMORY_FOR_A_FEW_CHANGES: usize = 6_000;
 const FUNCTION_TIMEOUT: Duration = Duration::from_mins(15);
 
 pub struct Invocations {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use frazil_base::{ErrorKind, SnapshotId};
+use frazil_base::{ErrorKind, Offset, SnapshotId};
 use frazil_ingest::Ingestor;
 use frazil_keyed::{Live, LiveScan, merged_cursor};
 use frazil_lake::catalog::TableName;
@@ -75,7 +75,8 @@ impl Audit {
             ensure!(*rows == expected, "it has {rows:?}, and its changes give {expected:?}");
         } else if *table.name() == chained() {
             let read = table.position().inputs.values().next().and_then(|cursor| cursor.snapshot);
-            let [copies, originals] = [self.serials_at(table.cursor().snapshot)?, self.serials_at(read)?];
+            let [copies, originals] =
+                [self.serials_at(table.cursor().snapshot)?, self.serials_at(read)?];
             ensure!(copies == originals, "it has {copies:?}, and what it read has {originals:?}");
         } else if table.kind().is_log() {
             self.check_nothing_is_doubled(model, &table).await?;

@@ -94,7 +94,8 @@ impl Consumer for Assignment {
             for (partition, next) in next {
                 let records = log.partitions.get(partition as usize);
                 let records = records.filter(|_| log.generation == generation);
-                let records = records.ok_or_else(|| Error::unavailable("the topic's id changed"))?;
+                let records =
+                    records.ok_or_else(|| Error::unavailable("the topic's id changed"))?;
                 let unread = &records[records.partition_point(|record| record.offset < next)..];
                 if unread.len() <= most {
                     fetched.ended.insert(partition, Some(end_of(records)));
