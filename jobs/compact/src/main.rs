@@ -10,22 +10,12 @@ use frazil_compact::{Options, compact_and_record, due, sweep};
 use frazil_definitions::{Scope, TableRef};
 use frazil_lambda::{Fatal, Function, Invocation, Unit};
 use frazil_schedule::{Compactions, Sweeps, Work};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::spread::{Invocations, Part};
+use crate::spread::{Invocations, Request};
 
 const SWEEP_PERIOD_MS: i64 = 3_600_000;
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Request {
-    table: Option<String>,
-    #[serde(default)]
-    force: bool,
-    part: Option<Part>,
-}
 
 fn main() -> Result<(), Fatal> {
     let tables = Mutex::new((Compactions::default(), Sweeps::every(SWEEP_PERIOD_MS)));

@@ -11,9 +11,17 @@ use frazil_lambda::{Function, ReplyTo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Request;
-
 const DEFAULT_WORKERS: usize = 16;
+
+/// What the function is invoked with.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub table: Option<String>,
+    #[serde(default)]
+    pub force: bool,
+    pub part: Option<Part>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Part {

@@ -19,6 +19,9 @@ use frazil_base::aws::{AwsIdentity, AwsSettings, sdk_http_client};
 use frazil_base::http::{error_kind, root_cause};
 use frazil_base::{Error, ErrorKind, Result};
 
+use crate::storage::unreachable_scheme;
+use crate::storage::uri::bucket_and_key;
+
 const ATTEMPTS: u32 = 6;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// Enough for one part on a slow link, and short enough to try again within a function's life.
@@ -29,6 +32,20 @@ pub struct S3Settings {
     pub aws: AwsSettings,
     /// Whether the bucket goes in the path. By default it does with a custom endpoint.
     pub path_style: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Object<'a> {
+    pub uri: &'a str,
+    pub bucket: &'a str,
+    pub key: &'a str,
+}
+
+impl<'a> Object<'a> {
+    pub fn at(uri: &'a str) -> Result<Self> {
+        let (bucket, key) = bucket_and_key(uri).ok_or_else(|| unreachable_scheme(uri))?;
+        Ok(Self { uri, bucket, key })
+    }
 }
 
 /// Asked before every request, so it must keep its credentials until they near their end.

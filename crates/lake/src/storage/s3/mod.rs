@@ -18,9 +18,8 @@ use frazil_base::http::root_cause;
 use frazil_base::{Context, Error, ErrorKind, Result};
 use tokio::sync::OnceCell;
 
-use super::uri::bucket_and_key;
 use super::{ObjectInfo, Storage};
-use client::{ATTEMPT_TIMEOUT, failure, status};
+use client::{ATTEMPT_TIMEOUT, Object, failure, status};
 
 pub(crate) use client::CredentialSource;
 pub use client::S3Settings;
@@ -34,20 +33,6 @@ pub struct S3Storage {
     settings: S3Settings,
     credentials: Option<Arc<dyn CredentialSource>>,
     client: OnceCell<Client>,
-}
-
-#[derive(Clone, Copy)]
-struct Object<'a> {
-    uri: &'a str,
-    bucket: &'a str,
-    key: &'a str,
-}
-
-impl<'a> Object<'a> {
-    fn at(uri: &'a str) -> Result<Self> {
-        let (bucket, key) = bucket_and_key(uri).ok_or_else(|| super::unreachable_scheme(uri))?;
-        Ok(Self { uri, bucket, key })
-    }
 }
 
 impl S3Storage {

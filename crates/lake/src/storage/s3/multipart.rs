@@ -6,8 +6,7 @@ use bytes::Bytes;
 use frazil_base::Result;
 use futures::{StreamExt, TryStreamExt};
 
-use super::Object;
-use super::client::failure;
+use super::client::{Object, failure};
 
 pub(super) const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
