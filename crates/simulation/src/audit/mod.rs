@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use frazil_base::{ErrorKind, Offset, SnapshotId};
+use frazil_base::{ErrorKind, SnapshotId};
 use frazil_ingest::Ingestor;
 use frazil_keyed::{Live, LiveScan, merged_cursor};
 use frazil_lake::catalog::TableName;
