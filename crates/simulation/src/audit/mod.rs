@@ -93,7 +93,7 @@ impl Audit {
         let letters = ingestor.dead_letters(usize::MAX).await?;
         let mut topic = model.topic.borrow_mut();
         for letter in &letters {
-            let serial = topic.find(&letter.source, letter.partition, letter.offset.0)?.row.serial;
+            let serial = topic.find(&letter.source, letter.partition, letter.offset)?.row.serial;
             topic.excuse_if_late(serial, &log.position().floor);
         }
         self.held.clear();
@@ -104,7 +104,7 @@ impl Audit {
             ensure!(self.held.insert(row.serial), "doubled: {entry:?}");
         }
         for letter in letters {
-            let entry = topic.find(&letter.source, letter.partition, letter.offset.0)?;
+            let entry = topic.find(&letter.source, letter.partition, letter.offset)?;
             let is_bad = matches!(entry.kind, Kind::Mendable | Kind::Garbage | Kind::Late);
             ensure!(is_bad, "{entry:?} is a dead letter: {}", letter.reason);
             ensure!(self.held.insert(entry.row.serial), "doubled as a dead letter: {entry:?}");
