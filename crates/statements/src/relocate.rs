@@ -1,6 +1,6 @@
 //! `relocate`, over every catalog of a lake.
 
-use frazil_base::{Error, Result};
+use frazil_base::{Error, ErrorKind, Result};
 use frazil_definitions::Definitions;
 use frazil_keyed::Live;
 use frazil_lake::columns::CHANGELOG_SUFFIX;
@@ -48,7 +48,15 @@ pub(crate) async fn publish_views(lake: &Lake, all: &Definitions) -> Result<()> 
         for name in names.iter().filter(|it| names.contains(&it.with_suffix(CHANGELOG_SUFFIX))) {
             let table = lake.existing_table(name).await?;
             if table.kind() == TableKind::Keyed {
-                Live::open(table).await?.publish().await?;
+                match Live::open(table).await {
+                    // Its changelog went back, and has yet to read its records again.
+                    Err(error) if error.kind() == ErrorKind::HistoryLost => {
+                        tracing::warn!(
+                            "the live view of {name} waits for its changelog to catch up"
+                        );
+                    }
+                    live => live?.publish().await.map(drop)?,
+                }
             }
         }
     }
