@@ -105,7 +105,7 @@ impl Column {
     }
 }
 
-/// The lake stores [`Type::Unknown`] as text, and says so in its doc.
+/// The lake stores [`Type::Unknown`] as text, and says so in the doc of the field around it.
 pub(crate) fn is_unknown(field: &Field) -> bool {
     field.data_type().is_null() || field.metadata().get("doc").is_some_and(|doc| doc == "unknown")
 }
@@ -153,6 +153,14 @@ impl Type {
         }
     }
 
+    fn unknown_within(stored: &DataType) -> Self {
+        match stored {
+            DataType::List(item) => Self::List(Self::unknown_within(item.data_type()).into()),
+            DataType::Map(..) => Self::empty_object(),
+            _ => Self::Unknown,
+        }
+    }
+
     fn declared(field: &Field) -> Result<Self> {
         let unsupported = || {
             let (name, kind) = (field.name(), field.data_type());
@@ -163,7 +171,7 @@ impl Type {
             field.metadata().get(EXTENSION_KEY).is_some_and(|name| name == UUID_EXTENSION);
         let is_numeric = field.metadata().get(NUMERIC.0).is_some_and(|doc| doc == NUMERIC.1);
         Ok(match field.data_type() {
-            _ if is_unknown(field) => Self::Unknown,
+            stored if is_unknown(field) => Self::unknown_within(stored),
             DataType::Utf8 if is_numeric => Self::Numeric,
             DataType::List(_) if is_numeric => Self::List(Self::Numeric.into()),
             DataType::Boolean => Self::Boolean,

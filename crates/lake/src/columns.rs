@@ -41,8 +41,9 @@ pub const LIVE_SUFFIX: &str = "_live";
 /// in plain notation, or `NaN`, `Infinity` or `-Infinity`.
 pub const NUMERIC_DOC: &str = "numeric";
 
-/// The doc of a `string` field that has only been NULL, such as the element of lists that were all
-/// empty. Iceberg's format 2 has no `unknown`. A field of any type may replace it.
+/// The doc of a `string` field that has only been NULL, or of a list or map whose innermost values
+/// are such: Iceberg's format 2 has no `unknown`, and keeps no doc of an element. Any type may take
+/// their place, and a struct that of the innermost map.
 pub const UNKNOWN_DOC: &str = "unknown";
 
 pub fn is_bookkeeping(name: &str) -> bool {

@@ -36,8 +36,9 @@ pub(crate) fn earlier_version(table: &Table, since: &Cursor) -> Result<Option<Ta
 
 /// A column of the same type, and another id, was dropped and added again.
 fn is_refined(old: &Table, table: &Table, column: &str) -> bool {
-    let [old, new] = [old, table].map(|it| it.arrow_schema().field_with_name(column).ok());
-    old.zip(new).is_some_and(|(old, new)| old != new && refines(new, old))
+    let [before, now] = [old, table].map(|it| it.arrow_schema().field_with_name(column).ok());
+    let fields = old.column(column).ok().zip(table.column(column).ok());
+    before != now && fields.is_some_and(|(old, new)| refines(new, old))
 }
 
 /// `slices` of `old`, in the columns of `table`.

@@ -23,8 +23,7 @@ fn of_field(field: &Field) -> Arc<WriterType> {
             if let Struct(pair) = entry.data_type()
                 && let [key, value] = &pair[..] =>
         {
-            let map = WriterType::Map(of_field(key), of_field(value));
-            return if is_unknown(value) { WriterType::Any } else { map }.into();
+            return WriterType::Map(of_field(key), of_field(value)).into();
         }
         Dictionary(_, values) => {
             return of_field(&field.clone().with_data_type((**values).clone()));

@@ -15,7 +15,8 @@ use base64_simd::STANDARD as BASE64;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
 
 use super::evolve::holding_both;
-use crate::columns::{NUMERIC_DOC, UNKNOWN_DOC};
+use super::unknown::{holds_empty, is_unknown};
+use crate::columns::NUMERIC_DOC;
 
 type Converted = Result<ArrayRef, ArrowError>;
 
@@ -31,17 +32,12 @@ fn is_numeric(field: &NestedField) -> bool {
     field.doc.as_deref() == Some(NUMERIC_DOC) || element(&field.field_type)
 }
 
-fn is_unknown(field: &NestedField) -> bool {
-    field.doc.as_deref() == Some(UNKNOWN_DOC)
-}
-
 /// Iceberg sees no change where text that stood for numbers becomes any text.
 pub(super) fn stops_being_numeric(old: &NestedField, new: &NestedField) -> bool {
     match (&*old.field_type, &*new.field_type) {
         (Type::Struct(old), Type::Struct(new)) => old.fields().iter().any(|old| {
             new.field_by_name(&old.name).is_some_and(|new| stops_being_numeric(old, new))
         }),
-        (_, Type::List(new)) if is_unknown(&new.element_field) => false,
         _ if is_numeric(old) => !is_numeric(new) && !is_unknown(new),
         (Type::List(old), Type::List(new)) => {
             stops_being_numeric(&old.element_field, &new.element_field)
@@ -54,8 +50,8 @@ pub(super) fn can_convert(old: &NestedField, new: &NestedField, joins_siblings: 
     use PrimitiveType::{Decimal, Double, Float, Int, Long, String, Time};
     let can = |old: &NestedField, new: &NestedField| can_convert(old, new, joins_siblings);
     match (&*old.field_type, &*new.field_type) {
-        _ if is_unknown(old) || is_unknown(new) => is_unknown(old),
-        (Type::Map(old), Type::Struct(_)) => is_unknown(&old.value_field),
+        (empty, kind) if is_unknown(old) && holds_empty(kind, empty) => true,
+        _ if is_unknown(new) => false,
         (_, Type::Primitive(String)) if !is_numeric(new) => true,
         (Type::Primitive(old), Type::Primitive(new)) => match (old, new) {
             (Int | Long | Float | Double | Decimal { .. }, String) => true,

@@ -9,7 +9,8 @@ use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
 };
 
-use super::{is_empty_object, is_numeric, is_rounded, is_unknown, is_uuid};
+use super::unknown::holds_empty;
+use super::{DOC_KEY, is_numeric, is_rounded, is_uuid};
 use crate::columns::{NUMERIC_DOC, UNKNOWN_DOC};
 
 /// A schema for a new table. A top-level column that is not nullable is required.
@@ -75,8 +76,15 @@ impl Growth {
 
     pub fn merge(&mut self, known: &NestedFieldRef, column: &Field) -> Result<NestedFieldRef> {
         let merged = match (&*known.field_type, column.data_type()) {
-            _ if is_unknown(column) => return Ok(known.clone()),
-            (Type::Struct(_), _) if is_empty_object(column) => return Ok(known.clone()),
+            (have, _)
+                if lacks_type(column)
+                    && holds_empty(
+                        have,
+                        &Self { last_id: 0 }.create_part("", column, false)?.field_type,
+                    ) =>
+            {
+                return Ok(known.clone());
+            }
             (Type::Struct(parent), DataType::Struct(children)) => {
                 Type::Struct(StructType::new(self.merge_fields(parent.fields(), children)?))
             }
@@ -104,6 +112,19 @@ impl Growth {
     }
 
     pub fn create(&mut self, name: &str, column: &Field, required: bool) -> Result<NestedFieldRef> {
+        let mut field = self.create_part(name, column, required)?;
+        if lacks_type(column) {
+            Arc::make_mut(&mut field).doc = Some(UNKNOWN_DOC.to_owned());
+        }
+        Ok(field)
+    }
+
+    fn create_part(
+        &mut self,
+        name: &str,
+        column: &Field,
+        required: bool,
+    ) -> Result<NestedFieldRef> {
         self.last_id += 1;
         let id = self.last_id;
         let field_type = match column.data_type() {
@@ -114,12 +135,12 @@ impl Growth {
                 Type::Struct(StructType::new(self.merge_fields(&[], children)?))
             }
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-                Type::List(ListType::new(self.create("element", item, false)?))
+                Type::List(ListType::new(self.create_part("element", item, false)?))
             }
             DataType::Map(entry, _) => {
                 let (key, value) = key_and_value(entry)?;
-                let key = self.create("key", key, true)?;
-                Type::Map(MapType::new(key, self.create("value", value, false)?))
+                let key = self.create_part("key", key, true)?;
+                Type::Map(MapType::new(key, self.create_part("value", value, false)?))
             }
             _ => Type::Primitive(primitive(column)?),
         };
@@ -129,8 +150,17 @@ impl Growth {
 }
 
 fn doc_of(column: &Field) -> Option<String> {
-    let unknown = is_unknown(column).then_some(UNKNOWN_DOC);
-    unknown.or(is_numeric(column).then_some(NUMERIC_DOC)).map(String::from)
+    is_numeric(column).then(|| NUMERIC_DOC.to_owned())
+}
+
+/// Whether it is to be stored with [`UNKNOWN_DOC`].
+fn lacks_type(column: &Field) -> bool {
+    column.metadata().get(DOC_KEY).is_some_and(|doc| doc == UNKNOWN_DOC)
+        || match column.data_type() {
+            DataType::List(item) => lacks_type(item),
+            DataType::Map(entry, _) => key_and_value(entry).is_ok_and(|(_, it)| lacks_type(it)),
+            other => other.is_null(),
+        }
 }
 
 fn misfit(have: impl std::fmt::Display, arriving: impl std::fmt::Display) -> Error {

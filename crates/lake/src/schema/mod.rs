@@ -5,6 +5,7 @@ mod conform;
 mod convert;
 mod evolve;
 mod reserved;
+mod unknown;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub(crate) use conform::{Matching, conform_columns, field_id};
 pub(crate) use convert::{coalesce, convert, parse};
 pub use evolve::{evolved, from_arrow};
 pub(crate) use reserved::{check_names, with_partition_renamed};
+pub use unknown::refines;
 
 use crate::columns::{NUMERIC_DOC, UNKNOWN_DOC};
 
@@ -35,29 +37,6 @@ pub fn is_uuid(field: &Field) -> bool {
 /// Whether the text in `field`, or in its lists, stands for numbers. See [`NUMERIC_DOC`].
 pub fn is_numeric(field: &Field) -> bool {
     field.metadata().get(DOC_KEY).is_some_and(|doc| doc == NUMERIC_DOC)
-}
-
-/// Whether no value has shown the type of `field` yet. See [`UNKNOWN_DOC`].
-fn is_unknown(field: &Field) -> bool {
-    field.data_type().is_null() || field.metadata().get(DOC_KEY).is_some_and(|it| it == UNKNOWN_DOC)
-}
-
-/// Whether it is a map of unknown values, which stands for a struct that has no fields yet.
-fn is_empty_object(field: &Field) -> bool {
-    let DataType::Map(entry, _) = field.data_type() else { return false };
-    matches!(entry.data_type(), DataType::Struct(pair) if pair.last().is_some_and(|it| is_unknown(it)))
-}
-
-/// Whether `new` holds the values of `old` as they are, and only says more of what was unknown.
-pub fn refines(new: &Field, old: &Field) -> bool {
-    match (new.data_type(), old.data_type()) {
-        (DataType::Struct(new), DataType::Struct(old)) => {
-            old.iter().all(|old| new.find(old.name()).is_some_and(|(_, new)| refines(new, old)))
-        }
-        (DataType::List(new), DataType::List(old)) => refines(new, old),
-        (DataType::Struct(_) | DataType::Map(..), _) if is_empty_object(old) => true,
-        (new, kind) => new == kind || is_unknown(old),
-    }
 }
 
 /// The metadata that [`is_numeric`] looks for.
