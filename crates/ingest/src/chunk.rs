@@ -13,8 +13,14 @@ use frazil_query::output::JsonRows;
 
 /// Enough to be worth a thread, and little enough to spread one Lambda event over several.
 pub(crate) const CHUNK_BYTES: usize = 512 << 10;
+pub(crate) const MOST_CHUNK_BYTES: usize = 8 << 20;
 /// A row has a value in every column, however short its record is.
 const CHUNK_VALUES: usize = 4 << 20;
+
+/// Each chunk costs something for every column, so a wide table takes larger ones.
+pub(crate) fn chunk_bytes(columns: usize) -> usize {
+    (columns << 10).clamp(CHUNK_BYTES, MOST_CHUNK_BYTES)
+}
 
 /// Where records come from, and what reads them.
 #[derive(Clone)]
@@ -57,7 +63,7 @@ impl Chunk {
         let row_bytes = rows.as_ref().map_or(0, |it| size_of_rows(it) / it.num_rows().max(1));
         let size = |record: &Record| size_of_record(record) + row_bytes;
         let total: usize = records.iter().map(size).sum();
-        let each = total.div_ceil((total / CHUNK_BYTES).max(1)).max(1);
+        let each = total.div_ceil((total / chunk_bytes(columns)).max(1)).max(1);
         let (mut chunks, mut start, mut rest) = (Vec::new(), 0, records.into_iter());
         while rest.len() > 0 {
             let (mut count, mut bytes) = (0, 0);

@@ -10,7 +10,7 @@ use frazil_formats::files::{self, Conventions, Records};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use crate::chunk::{CHUNK_BYTES, size_of_record};
+use crate::chunk::{CHUNK_BYTES, MOST_CHUNK_BYTES, chunk_bytes, size_of_record};
 use crate::route::Route;
 use crate::source::Content;
 
@@ -58,7 +58,7 @@ impl FileReader {
         let file = file.try_clone().or_invalid("cannot read it")?;
         let builder = ParquetRecordBatchReaderBuilder::try_new(file).or_invalid(NOT_PARQUET)?;
         let widest = builder.metadata().row_groups().iter().map(row_bytes).fold(1, usize::max);
-        let rows = (CHUNK_BYTES / widest).clamp(1, MOST_ROWS);
+        let rows = (chunk_bytes(builder.schema().fields().len()) / widest).clamp(1, MOST_ROWS);
         let batches = builder.with_batch_size(rows).build().or_invalid(NOT_PARQUET)?;
         let columns = batches.schema().fields().clone();
         Ok(Some((Self { format: Format::Parquet(batches, None), count: 0 }, columns)))
@@ -82,7 +82,9 @@ impl FileReader {
         let (count, content) = match &mut self.format {
             Format::Text(all, crc, length) => {
                 let (mut records, mut bytes) = (Vec::new(), 0);
-                while bytes < CHUNK_BYTES && records.len() < most {
+                // Long records may be rows of many columns.
+                let enough = |count: usize| if count < 64 { MOST_CHUNK_BYTES } else { CHUNK_BYTES };
+                while bytes < enough(records.len()) && records.len() < most {
                     let Some(record) = all.next().transpose()? else { break };
                     let size = size_of_record(&record);
                     crc.update(record.value.as_deref().unwrap_or_default());

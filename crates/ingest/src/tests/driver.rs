@@ -82,4 +82,5 @@ async fn chunks_are_bounded_in_bytes_whatever_the_width_of_records_and_tables() 
     };
     assert_eq!(lengths([vec![2 * CHUNK_BYTES; 3], vec![1; 1000]].concat(), 1), [1, 1, 1, 1000]);
     assert_eq!(lengths(vec![2; 1000], 10_000), [420, 420, 160]);
+    assert_eq!(lengths(vec![128 << 10; 128], 10_000), [64, 64]);
 }
