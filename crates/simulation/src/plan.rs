@@ -147,9 +147,10 @@ impl Plan {
         );
         if self.has_chain {
             script += &format!(
-                "CREATE TABLE landed (id BIGINT, serial BIGINT) WITH (connector = 'iceberg',
+                "CREATE TABLE landed WITH (connector = 'iceberg',
                    type = 'source', namespace = '{NAMESPACE}', table = '{}');
-                 CREATE STREAMING PIPELINE {CHAIN} AS INSERT INTO {} SELECT * FROM landed;",
+                 CREATE STREAMING PIPELINE {CHAIN} AS INSERT INTO {}
+                 SELECT id, serial FROM landed;",
                 sink().name,
                 chained(),
             );

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
+use anyhow::{Context, Result, ensure};
 use frazil_base::Offset;
 use frazil_formats::{Record, RecordRun};
 use frazil_lake::Offsets;
@@ -173,7 +173,7 @@ impl Topic {
         }
     }
 
-    pub fn find(&self, source: &str, partition: i32, offset: Offset) -> anyhow::Result<&Entry> {
+    pub fn find(&self, source: &str, partition: i32, offset: Offset) -> Result<&Entry> {
         let place = (source, partition, offset);
         let mut entries = self.entries.iter();
         let found = entries.find(|entry| (&*entry.source, entry.partition, entry.offset) == place);
@@ -193,10 +193,21 @@ impl Topic {
         }
     }
 
-    /// The rows of a keyed table that has taken the changes below `offsets`.
-    pub fn folded(&self, offsets: &Offsets) -> Vec<Row> {
-        let taken: Vec<_> = self.entries.iter().filter(|entry| entry.is_below(offsets)).collect();
-        fold(&taken).into_values().collect()
+    /// Fails unless `rows` are those of a keyed table that has taken the changes below `offsets`.
+    /// A merge of only some changes also applies the last truncate that it finds below `in_sight`.
+    pub fn check_folded(&self, rows: &[Row], offsets: &Offsets, in_sight: &Offsets) -> Result<()> {
+        let with = |ahead: Option<usize>| {
+            let is_taken = |it: &&Entry| it.is_below(offsets) || Some(it.row.serial) == ahead;
+            Vec::from_iter(fold(&Vec::from_iter(self.entries.iter().filter(is_taken))).into_values())
+        };
+        // A rollback can take such a truncate out of sight, until it is read again.
+        let was_in_sight = |it: &&Entry| it.is_below(in_sight) || self.rollbacks > 0;
+        let mut truncates =
+            self.entries.iter().filter(|it| it.kind == Kind::Truncate).filter(was_in_sight);
+        let expected = with(None);
+        let is_right = rows == expected || truncates.any(|it| rows == with(Some(it.row.serial)));
+        ensure!(is_right, "it has {rows:?}, and its changes give {expected:?}");
+        Ok(())
     }
 }
 

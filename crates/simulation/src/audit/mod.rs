@@ -71,8 +71,9 @@ impl Audit {
         self.contents.check_new_snapshots(model, &table).await?;
         if table.kind() == TableKind::Keyed {
             let rows = self.rows_at(table.cursor().snapshot)?;
-            let expected = model.topic.borrow().folded(&merged_cursor(&table).offsets);
-            ensure!(*rows == expected, "it has {rows:?}, and its changes give {expected:?}");
+            let log = self.heads.get(&model.plan.log());
+            let logged = log.map(|log| log.position().offsets()).unwrap_or_default();
+            model.topic.borrow().check_folded(&rows, &merged_cursor(&table).offsets, &logged)?;
         } else if *table.name() == chained() {
             let read = table.position().inputs.values().next().and_then(|cursor| cursor.snapshot);
             let [copies, originals] =
@@ -153,9 +154,8 @@ impl Audit {
         let topic = model.topic.borrow();
         let mut rows = rows_in(&batches, &topic)?;
         rows.sort();
-        let expected = topic.folded(&changelog.position().offsets());
-        ensure!(rows == expected, "it has {rows:?}, and the changes give {expected:?}");
-        Ok(())
+        let logged = changelog.position().offsets();
+        topic.check_folded(&rows, &logged, &logged)
     }
 
     /// Once the faults have stopped, every table must reach the end of the topic.
