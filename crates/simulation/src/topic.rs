@@ -198,7 +198,9 @@ impl Topic {
     pub fn check_folded(&self, rows: &[Row], offsets: &Offsets, in_sight: &Offsets) -> Result<()> {
         let with = |ahead: Option<usize>| {
             let is_taken = |it: &&Entry| it.is_below(offsets) || Some(it.row.serial) == ahead;
-            Vec::from_iter(fold(&Vec::from_iter(self.entries.iter().filter(is_taken))).into_values())
+            Vec::from_iter(
+                fold(&Vec::from_iter(self.entries.iter().filter(is_taken))).into_values(),
+            )
         };
         // A rollback can take such a truncate out of sight, until it is read again.
         let was_in_sight = |it: &&Entry| it.is_below(in_sight) || self.rollbacks > 0;
