@@ -107,6 +107,13 @@ impl VisitorMut for Rewriter {
             select.flavor = SelectFlavor::Standard;
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
+        // DataFusion names a cast as its operand, and then cannot tell the two apart.
+        for item in select.projection.iter_mut().filter(|_| self.scopes.len() == 1) {
+            if let SelectItem::UnnamedExpr(cast @ Expr::Cast { .. }) = item {
+                let alias = Ident::with_quote('"', cast.to_string());
+                *item = SelectItem::ExprWithAlias { expr: cast.clone(), alias };
+            }
+        }
         flow(select.from.iter_mut().flat_map(|from| &mut from.joins).try_for_each(temporal_join))
     }
 

@@ -86,6 +86,13 @@ async fn unnamed_columns_are_named_as_written() {
 }
 
 #[tokio::test]
+async fn a_cast_stands_beside_its_operand() {
+    let sorted = "SELECT CAST(userId AS INT) FROM t ORDER BY userId DESC";
+    assert_rows(sorted, &["CAST(userId AS INT)", "2", "1"]).await;
+    assert_rows("SELECT userId, userId::text FROM t", &["userId,userId::TEXT", "1,1", "2,2"]).await;
+}
+
+#[tokio::test]
 async fn a_misspelt_column_gets_its_line_and_a_suggestion() {
     let expected = "line 2, column 3: there is no column named 'usrid'. Did you mean 'userId'?";
     assert_refused("SELECT\n  usrid FROM t", expected).await;
