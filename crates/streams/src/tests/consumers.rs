@@ -223,8 +223,14 @@ async fn empty_lists_and_objects_stay_as_they_were_when_later_values_type_them()
     };
     let empty = [0, 2].map(|id| (id, json!({}), json!([])));
     assert_eq!(changes_after(&empty).await, ["insert 0 {} []", "insert 2 {} []"]);
+    // A view whose columns get another type is computed anew, so the other row comes again too.
     assert_eq!(
         changes_after(&[(2, json!({ "x": 1 }), json!([7]))]).await,
-        ["delete 2 {x:null} []", "insert 2 {x:1} [7]"]
+        [
+            "delete 0 {x:null} []",
+            "delete 2 {x:null} []",
+            "insert 0 {x:null} []",
+            "insert 2 {x:1} [7]"
+        ]
     );
 }
