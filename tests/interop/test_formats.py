@@ -285,11 +285,12 @@ EVOLUTIONS = {
             {"a": "1", "b": "[]", "c": "[]", "d": ["x"], "e": [None]},
         ],
     ),
+    # Each row has a `b`, since PyIceberg reads a NULL list of structs as an empty one.
     "empty within": (
-        ['"a":{"t":[]},"b":[{}]', '"a":{"t":[[]]}', '"a":{"t":[[1.5]]},"b":[{"x":true}]'],
+        ['"a":{"t":[]},"b":[{}]', '"a":{"t":[[]]},"b":[]', '"a":{"t":[[1.5]]},"b":[{"x":true}]'],
         [
             {"a": {"t": []}, "b": [{"x": None}]},
-            {"a": {"t": [[]]}},
+            {"a": {"t": [[]]}, "b": []},
             {"a": {"t": [[1.5]]}, "b": [{"x": True}]},
         ],
     ),
