@@ -163,6 +163,8 @@ async fn drain(world: &Fleet) -> Result<()> {
         rewind_trigger(world).await?;
     }
     if world.awaits_reset() {
+        // A pull finds out by reading, so it needs something to read.
+        produce(world).await?;
         perform(world, Job::Ingest { takes_all: true }).await?;
     }
     perform(world, Job::Ingest { takes_all: true }).await?;

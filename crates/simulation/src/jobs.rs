@@ -133,6 +133,7 @@ impl Worker {
     }
 
     async fn ingest(&mut self, world: &World, takes_all: bool) -> Result<()> {
+        let is_outdated = world.awaits_reset();
         let ingestor = self.ingestor(&world.definitions()).await?;
         let (plan, dice) = (&world.plan, world.dice());
         let is_pushed = match plan.intake {
@@ -165,9 +166,12 @@ impl Worker {
                 if summary.commits > 0 && summary.rows == 0 {
                     debug!("a batch with no rows moved the position");
                 }
-                match deadline.has_passed() {
-                    true => debug!("a deadline cut a run short"),
-                    false => world.topic.borrow_mut().acknowledge(&delivery),
+                // A recreated topic that ends just at the position shows with its next record.
+                let saw_nothing = is_pulled && is_outdated && summary.records == 0;
+                if deadline.has_passed() {
+                    debug!("a deadline cut a run short");
+                } else if !saw_nothing {
+                    world.topic.borrow_mut().acknowledge(&delivery);
                 }
                 world.audited().await.map(drop)
             }

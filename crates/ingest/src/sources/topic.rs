@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use frazil_base::{Error, Offset, Result};
-use frazil_lake::{Position, SourceId, offset_of};
+use frazil_lake::{PartitionPosition, Position, SourceId, offset_of};
 
 use crate::chunk::Origin;
 use crate::driver::{Pull, TopicPartition};
@@ -16,6 +16,10 @@ use crate::source::{Content, Move, Source, SourceBatch, Then};
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// A partition with no commit for this long has no other run at work on it.
 const QUIET_MS: i64 = 60_000;
+/// How many covered offsets are read again: their records' times show whether the topic is the same.
+/// The last alone may be a transaction's marker, which no reader is given.
+const WITNESSES: i64 = 2;
+const WITNESSES_AMONG_GAPS: i64 = 16;
 
 /// Where a topic is read from while the table has no position for it.
 #[derive(Clone, Copy, PartialEq)]
@@ -157,10 +161,12 @@ impl TopicSource<'_> {
             } else if next < low {
                 return Err(self.place(partition).lost_to_retention(next, low));
             } else if next < high {
-                // The last covered record is read again: its time shows whether the topic is the same.
-                let has_witness =
-                    at.is_some_and(|at| at.newest_ms.is_some() && next > low.max(at.first));
-                starts.insert(partition, next + -i64::from(has_witness));
+                let earliest_witness = |at: &PartitionPosition| {
+                    let back = if at.gaps > 0 { WITNESSES_AMONG_GAPS } else { WITNESSES };
+                    (next + -back).max(low).max(at.first).min(next)
+                };
+                let seen = at.filter(|at| at.newest_ms.is_some());
+                starts.insert(partition, seen.map_or(next, earliest_witness));
             }
         }
         Ok(starts)

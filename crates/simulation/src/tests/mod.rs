@@ -1,3 +1,4 @@
+mod pulls;
 mod stored_lakes;
 
 use std::time::Duration;
