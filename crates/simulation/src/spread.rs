@@ -14,7 +14,7 @@ use tracing::debug;
 use crate::cloud::{CatalogStyle, Cloud, Process};
 
 /// So little that a handful of changes needs several tasks.
-pub const MEMORY_FOR_A_FEW_CHANGES: usize = 6_000;
+pub const MEMORY_FOR_A_FEW_CHANGES: usize = 4_000;
 const FUNCTION_TIMEOUT: Duration = Duration::from_mins(15);
 
 pub struct Invocations {
@@ -32,7 +32,8 @@ impl TaskRunner for Invocations {
         let (task, (process, lake)) = (sent(task)?, Process::start(&self.cloud, self.catalog, 0));
         // It goes on after its caller has given up or died.
         let invocation = tokio::spawn(async move { process.run(task.run(&lake)).await });
-        let Ok(Ok(Some(output))) = timeout(FUNCTION_TIMEOUT, invocation).await else {
+        let answer = timeout(FUNCTION_TIMEOUT, invocation).await;
+        let (Ok(Ok(Some(output))), false) = (answer, self.cloud.dice.one_in(4)) else {
             return Err(Error::unavailable("the invocation gave no answer"));
         };
         debug!("a merge's task ran in another process");
