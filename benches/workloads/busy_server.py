@@ -38,6 +38,7 @@ def run(bench: Bench) -> Result:
                     while time.monotonic() < end:
                         for _ in range(RECORDS_A_TICK):
                             producer.produce(topic.name, encode({"n": next(numbers)}))
+                        producer.poll(0)
                         health = requests.get(f"{url}/health", timeout=SECONDS)
                         health.raise_for_status()
                         slowest = max(slowest, 1000 * health.elapsed.total_seconds())
