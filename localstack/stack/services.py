@@ -69,7 +69,7 @@ def postgres(processes: Processes, options: Sequence[str] = ()) -> str:
         processes.folder.chmod(0o711)
         shutil.chown(data, "nobody")
         as_user = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]
-    programs = _postgres_programs()
+    programs = postgres_programs()
     run([*as_user, programs / "initdb", data, "--username=frazil", "--auth=trust", "--no-sync"])
     port = free_port()
     command = [*as_user, programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
@@ -77,7 +77,7 @@ def postgres(processes: Processes, options: Sequence[str] = ()) -> str:
     return f"postgres://frazil@127.0.0.1:{port}/postgres"
 
 
-def _postgres_programs() -> Path:
+def postgres_programs() -> Path:
     found = shutil.which("initdb") or max(
         Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=""
     )

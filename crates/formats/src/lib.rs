@@ -37,6 +37,7 @@ mod wire;
 
 pub use change::{Change, LogPlace, Op};
 pub use decoder::Decoder;
+pub use evolve::ColumnNames;
 pub use exclusions::is_near;
 pub use lambda::parse_lambda_event;
 pub use profile::{Beginning, Replacement};

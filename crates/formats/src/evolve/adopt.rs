@@ -2,7 +2,7 @@
 
 use frazil_base::{Error, Result};
 
-use super::names::Names;
+use super::names::ColumnNames;
 use crate::Shape;
 use crate::builder::value_as_text;
 use crate::fault::excerpt;
@@ -85,7 +85,7 @@ impl Adopter<'_> {
                 // Fields without a type count too, or shared types could be walked without end.
                 self.room = self.room.checked_sub(1).ok_or_else(|| self.no_room())?;
                 if let Some(kind) = self.new_type(source, depth + 1)? {
-                    let names = names.get_or_insert_with(|| Names::new(columns, depth == 0));
+                    let names = names.get_or_insert_with(|| ColumnNames::new(columns, depth == 0));
                     known.insert(field, columns.len());
                     columns.push(Column::new(names.claim(field), field, kind, Origin::Schema));
                 }

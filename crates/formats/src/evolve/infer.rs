@@ -3,7 +3,7 @@
 //! A field is one column. Its type only moves towards TEXT, which holds anything, as JSON if it is
 //! nested.
 
-use super::names::Names;
+use super::names::ColumnNames;
 use super::survey::{ObjectTypes, ValueTypes};
 use crate::rules::Rules;
 use crate::types::{Column, Origin, Type, by_field, count_columns};
@@ -75,7 +75,7 @@ impl Fitter<'_> {
                 self.room -= 1;
                 let kind = self.new_type(forms);
                 let name = names
-                    .get_or_insert_with(|| Names::new(columns, is_top_level))
+                    .get_or_insert_with(|| ColumnNames::new(columns, is_top_level))
                     .claim(&member.name);
                 let column = Column::new(name, &member.name, kind, Origin::Inferred);
                 fields.insert(&member.name, columns.len());

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use frazil_base::Result;
 
 use self::key::Keys;
+pub use self::names::ColumnNames;
 use self::survey::Survey;
 use crate::envelope::{Envelopes, Message};
 use crate::fault::Outcome;

@@ -1,4 +1,4 @@
-//! Names for new columns, which every engine can tell apart.
+//! ColumnNames for new columns, which every engine can tell apart.
 
 use std::collections::BTreeSet;
 
@@ -32,10 +32,17 @@ const RESERVED: &[&str] = &[
 ];
 
 /// The names that one row or struct has, in lower case.
-pub(super) struct Names(BTreeSet<String>);
+pub struct ColumnNames(BTreeSet<String>);
 
-impl Names {
-    pub fn new(columns: &[Column], is_top_level: bool) -> Self {
+/// For a table's own columns.
+impl Default for ColumnNames {
+    fn default() -> Self {
+        Self::new(&[], true)
+    }
+}
+
+impl ColumnNames {
+    pub(super) fn new(columns: &[Column], is_top_level: bool) -> Self {
         let reserved = RESERVED.iter().filter(|_| is_top_level).map(|name| name.to_string());
         Self(columns.iter().map(|column| column.name.to_lowercase()).chain(reserved).collect())
     }

@@ -6,7 +6,8 @@ mod renames;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use frazil_base::Result;
 use frazil_base::stored::Stored;
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +55,23 @@ impl Stored for Shape {
 }
 
 impl Shape {
+    /// For a source that knows its columns, and what each holds in the rows from before it.
+    pub fn stated(
+        fields: &[Field],
+        key: Vec<String>,
+        defaults: &BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let column = |field: &Field| {
+            let default = defaults.get(field.name()).cloned();
+            Ok(Column { origin: Origin::Schema, default, ..Column::declared(field)? })
+        };
+        Ok(Self {
+            columns: fields.iter().map(column).collect::<Result<_>>()?,
+            key,
+            ..Self::default()
+        })
+    }
+
     /// Every field is nullable, since a delete holds only its key.
     pub fn schema(&self) -> SchemaRef {
         Arc::new(Schema::new(arrow_fields(&self.columns)))

@@ -1,0 +1,16 @@
+//! PostgreSQL's frontend protocol, as far as queries, `COPY` and replication need it.
+//!
+//! No client library has all three on one connection type, so only the messages and SCRAM are a
+//! library's.
+
+mod address;
+mod connection;
+mod frames;
+mod tls;
+
+pub use address::Address;
+pub(crate) use connection::{Connection, Row, Session};
+pub(crate) use frames::{Frames, Refusal, Socket, lost, malformed};
+pub(crate) use postgres_protocol::escape::{
+    escape_identifier as quoted, escape_literal as literal,
+};
