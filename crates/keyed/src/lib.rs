@@ -5,6 +5,7 @@
 
 mod changes;
 mod count;
+mod cut;
 mod dropped;
 mod fold;
 mod folded;
@@ -21,10 +22,11 @@ mod state;
 mod versions;
 mod window;
 
+pub use cut::Cut;
 pub use dropped::DroppedChanges;
 pub use live::{Live, LiveScan};
 pub use merge::{Merge, MergeOutput, MergeTask, Merged};
-pub use pin::{changelog_of, following, is_counted, keyed_table_of, merged_cursor};
+pub use pin::{catching_up, changelog_of, following, is_counted, keyed_table_of, merged_cursor};
 pub use sql::Dialect;
 pub use state::{InPosition, unknown_values, unmatched_deletes};
 pub use versions::RowVersions;

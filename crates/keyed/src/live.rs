@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::changes::BYTES_PER_CHANGE;
+use crate::cut::Cut;
 use crate::load::Pass;
 use crate::passes::{budget_for, changes_that_fit, fold};
 use crate::pin::{Pin, following, is_counted, merged_cursor};
@@ -43,7 +44,12 @@ pub struct LiveScan {
 impl Live {
     /// Pins `table`, and then its changelog.
     pub async fn open(table: Table) -> Result<Self> {
-        let mut pin = Pin::new(table.clone()).await?;
+        let cut = Cut::of(&table).await?;
+        Self::open_at(table, &cut).await
+    }
+
+    pub async fn open_at(table: Table, cut: &Cut) -> Result<Self> {
+        let mut pin = Pin::at(table.clone(), cut).await?;
         pin.table = following(&table, &pin.changelog)?;
         pin.key = pin.table.key();
         Ok(Self { columns: Projection::all(&pin.table)?, pin, stored: table })

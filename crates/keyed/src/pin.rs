@@ -7,6 +7,8 @@ use frazil_lake::catalog::TableName;
 use frazil_lake::columns::{CHANGELOG_SUFFIX, ROW_HASH, VERSION, is_bookkeeping};
 use frazil_lake::{Alteration, Appended, Cursor, Table, TableKind};
 
+use crate::cut::Cut;
+
 /// The name of the changelog among a keyed table's inputs.
 pub(crate) const INPUT: &str = "changelog";
 
@@ -47,6 +49,11 @@ pub(crate) struct Pin {
 
 impl Pin {
     pub async fn new(table: Table) -> Result<Self> {
+        let cut = Cut::of(&table).await?;
+        Self::at(table, &cut).await
+    }
+
+    pub async fn at(table: Table, cut: &Cut) -> Result<Self> {
         let (name, key) = (table.name(), table.key());
         if table.kind() != TableKind::Keyed || key.is_empty() {
             return Err(Error::invalid(format_args!("table {name} is not a keyed table")));
@@ -60,12 +67,12 @@ impl Pin {
             )),
             _ => error,
         })?;
-        Ok(Self { table, changelog, key, unmerged })
+        Ok(Self { table, changelog, key, unmerged: cut.limit(unmerged) })
     }
 }
 
 /// What gives a keyed table the columns of its changelog.
-pub(crate) fn catching_up(changelog: &Table) -> Alteration {
+pub fn catching_up(changelog: &Table) -> Alteration {
     let columns = changelog.arrow_schema().fields().iter();
     let own = columns.filter(|column| column.name() == VERSION || !is_bookkeeping(column.name()));
     changelog.alteration_for_copy(own.cloned().collect())

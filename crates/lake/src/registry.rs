@@ -140,6 +140,9 @@ registry! {
     Start: "start of a pipeline", "starts/{position}/*", Position, Json(1),
         "one a start from `latest`", WITH_OWNER, Kept,
         SetAside("The next run asks the broker for the offsets of that time again.");
+    SlotRecord: "record of a replication slot", "slots/{position}/*", Position, Json(1),
+        "9", When("with that slot"), Kept,
+        SetAside("The next run may find the slot ahead of the lake, and then names the remedy.");
     RunMark: "mark of a run", "running/*", Lake, Json(1),
         "one a running job", Hours(24), Deleted, NO_LOSS;
     Reply: "reply to a task", "replies/*", Lake, Json(1),

@@ -39,7 +39,10 @@ impl QueryEngine {
 
     pub async fn plan(&self, sql: &str, scope: &Scope) -> Result<Planned> {
         let mut resolver = Resolver::new(self, self.context()?);
-        let frame = resolver.plan(sql, scope).await?;
+        let mut frame = resolver.plan(sql, scope).await?;
+        if resolver.align().await? {
+            frame = resolver.plan(sql, scope).await?;
+        }
         Ok(resolver.finish(frame))
     }
 }

@@ -1,6 +1,6 @@
 //! Finds what each name in a query stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -11,7 +11,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use frazil_base::{Error, Result, SnapshotId};
 use frazil_definitions::{Scope, TableRef, did_you_mean};
-use frazil_keyed::{Live, RowVersions};
+use frazil_keyed::{Cut, Live, RowVersions};
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
 use frazil_lake::{Table, TableKind};
 use futures::FutureExt;
@@ -41,6 +41,8 @@ pub(super) struct Resolver<'a> {
     tables: BTreeMap<TableRef, Table>,
     /// By the name of the keyed table.
     live: BTreeMap<TableRef, Live>,
+    /// The keyed tables that are read through their live views, to stand at a cut with others.
+    behind: BTreeSet<TableRef>,
     texts: Vec<String>,
     /// The views that are being expanded, outermost first.
     views: Vec<TableRef>,
@@ -48,8 +50,34 @@ pub(super) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub(super) fn new(engine: &'a QueryEngine, context: SessionContext) -> Self {
-        let (tables, live) = (BTreeMap::new(), BTreeMap::new());
-        Self { engine, context, tables, live, texts: Vec::new(), views: Vec::new() }
+        let (tables, live, behind) = Default::default();
+        Self { engine, context, tables, live, behind, texts: Vec::new(), views: Vec::new() }
+    }
+
+    /// Pins the tables that mirror one database at one of its commits. If there are such, the
+    /// query must be planned again.
+    pub(super) async fn align(&mut self) -> Result<bool> {
+        let mut groups = BTreeMap::<String, Vec<(TableRef, Table)>>::new();
+        for (name, table) in &self.tables {
+            if let Some(cuts) = table.property(Cut::PROPERTY) {
+                groups.entry(cuts.to_owned()).or_default().push((name.clone(), table.clone()));
+            }
+        }
+        groups.retain(|_, group| group.len() > 1);
+        for group in groups.values() {
+            let cut = Cut::of(&group[0].1).await?;
+            for (name, table) in group {
+                let live = Live::open_at(table.clone(), &cut).await?;
+                self.behind.extend(live.is_behind().then(|| name.clone()));
+                if live.is_behind() || self.live.contains_key(name) {
+                    self.tables
+                        .insert(name.with_suffix(CHANGELOG_SUFFIX), live.changelog().clone());
+                    self.live.insert(name.clone(), live);
+                }
+            }
+            self.texts.clear();
+        }
+        Ok(!groups.is_empty())
     }
 
     pub(super) fn finish(self, frame: DataFrame) -> Planned {
@@ -131,7 +159,10 @@ impl<'a> Resolver<'a> {
             })?
         } else if let Some(table) = self.load(name).await? {
             match as_of {
-                AsOf::Now => Arc::new(TableRows::current(name.clone(), table)),
+                AsOf::Now => match self.live.get(name).filter(|_| self.behind.contains(name)) {
+                    Some(live) => Arc::new(LiveRows { name: name.clone(), live: live.clone() }),
+                    None => Arc::new(TableRows::current(name.clone(), table)),
+                },
                 AsOf::EachRow => return self.versions(name, table).await.map(Some),
                 _ => Arc::new(TableRows::past(name.clone(), self.version(table, as_of).await?)),
             }

@@ -110,6 +110,7 @@ impl Site {
             (Kind::Dashboard, "sales.json".into()),
             (Kind::DropOutcome, "a-1.outcome".into()),
             (Kind::CommitNote, format!("{events}/note-1-a")),
+            (Kind::SlotRecord, "late/0.json".into()),
             (Kind::RunMark, "compact/a.json".into()),
             (Kind::Reply, "a.json".into()),
             (Kind::Probe, "a".into()),
@@ -165,6 +166,7 @@ impl Site {
             Kind::DroppedTable => hint("UNDROP no longer finds"),
             Kind::CleanupList => hint("one more grace period"),
             Kind::Report => hint("lacks its notes"),
+            Kind::SlotRecord => hint("ahead of the lake"),
             Kind::Start => hint("asks the broker"),
             Kind::Hold => hint("holds no history"),
             Kind::DropOutcome | Kind::DropMark | Kind::Probe | Kind::SetAside => {
