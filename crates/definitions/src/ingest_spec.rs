@@ -3,10 +3,11 @@
 use arrow::datatypes::Field;
 use frazil_base::{Error, Result};
 use frazil_formats::{FormatSettings, SourceSpec, is_near};
+use frazil_postgres::QualifiedName;
 
 use crate::model::{
-    Column, Connector, Definitions, Isolation, KafkaSource, Mode, Options, Pipeline, Schedule,
-    Sink, SourceTable, Start, TableRef, Target, Topics, table_word,
+    Column, Connector, Definitions, Isolation, KafkaSource, Mode, Options, Pipeline,
+    PostgresSource, Schedule, Sink, SourceTable, Start, TableRef, Target, Topics, table_word,
 };
 
 /// Two equal specs behave alike, so a warm process keeps its plan while the spec stays the same.
@@ -29,11 +30,15 @@ impl Definitions {
             Connector::Kafka(kafka) => {
                 self.merge_connection(kafka)?;
                 kafka.group_id.get_or_insert_with(|| format!("frazil-{}", pipeline.name));
-                &mut kafka.start
+                Some(&mut kafka.start)
             }
-            Connector::Iceberg(iceberg) => &mut iceberg.start,
+            Connector::Iceberg(iceberg) => Some(&mut iceberg.start),
+            Connector::Postgres(postgres) => {
+                postgres.copies_first |= pipeline.reset.is_some();
+                None
+            }
         };
-        if let Some(reset) = pipeline.reset {
+        if let Some((start, reset)) = start.zip(pipeline.reset) {
             *start = reset.start;
         }
         let sink = self.sink(&pipeline.sink)?.clone();
@@ -81,7 +86,18 @@ impl IngestSpec {
     pub fn kafka(&self) -> Option<&KafkaSource> {
         match &self.source.connector {
             Connector::Kafka(kafka) => Some(kafka),
-            Connector::Iceberg(_) => None,
+            _ => None,
+        }
+    }
+
+    pub fn reads_table(&self) -> bool {
+        matches!(self.source.connector, Connector::Iceberg(_))
+    }
+
+    pub fn postgres(&self) -> Option<&PostgresSource> {
+        match &self.source.connector {
+            Connector::Postgres(postgres) => Some(postgres),
+            _ => None,
         }
     }
 
@@ -147,12 +163,13 @@ impl IngestSpec {
         self.sink.upsert && !self.reads_changes()
     }
 
-    /// Whether the source is a change format or `upsert-kafka`.
+    /// Whether the source is a database, a change format or `upsert-kafka`.
     fn reads_changes(&self) -> bool {
         let is_change_format = |kafka: &KafkaSource| {
             FormatSettings::from_options(&kafka.format_options).is_ok_and(|f| f.is_change_format())
         };
-        self.kafka().is_some_and(|kafka| kafka.upsert || is_change_format(kafka))
+        self.postgres().is_some()
+            || self.kafka().is_some_and(|kafka| kafka.upsert || is_change_format(kafka))
     }
 
     /// What the decoder needs, with references left as they are: enough to check a pipeline.
@@ -166,8 +183,13 @@ impl IngestSpec {
     }
 
     /// The pipeline of one topic of a pattern: one topic, one table, its own excluded columns.
+    /// A database's topics are its tables.
     pub fn for_topic(&self, topic: &str) -> Self {
         let mut spec = self.clone();
+        if let Connector::Postgres(postgres) = &mut spec.source.connector {
+            postgres.table = Some(topic.into());
+            spec.sink.target = Target::Table(table_for(topic, self.table()));
+        }
         let Connector::Kafka(kafka) = &mut spec.source.connector else { return spec };
         let part = kafka.topics.table_part(topic);
         kafka.excluded_columns = excluded_from(topic, part, &kafka.excluded_columns);
@@ -219,7 +241,7 @@ impl IngestSpec {
     fn kafka_or_error(&self) -> Result<&KafkaSource> {
         self.kafka().ok_or_else(|| {
             Error::invalid(format_args!(
-                "pipeline '{}' reads an Iceberg table, so it takes no records.",
+                "pipeline '{}' reads no topic, so it takes no records.",
                 self.pipeline.name
             ))
         })
@@ -240,6 +262,17 @@ impl IngestSpec {
             is_one_of_many: false,
         })
     }
+}
+
+/// The lake's table for one of the database's.
+fn table_for(source: &str, template: &TableRef) -> TableRef {
+    let mut table = template.clone();
+    if let Some(QualifiedName { schema, table: own }) = QualifiedName::parse(source) {
+        for (part, text) in [("{table}", &*own), ("{schema}", &*schema), ("{topic}", source)] {
+            table.name.name = table.name.name.replace(part, &table_word(text));
+        }
+    }
+    table
 }
 
 /// Each beginning of an entry that a dot follows.

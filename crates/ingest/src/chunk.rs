@@ -1,13 +1,14 @@
 //! The unit of conversion: records of one partition, in order, as bytes or as Arrow.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use bytes::Bytes;
-use frazil_base::{Context, Result};
-use frazil_formats::{Decoder, Record, Shape, TypedRows};
+use frazil_base::{Context, Offset, Result};
+use frazil_formats::{Change, Decoded, Decoder, Record, Shape, TypedRows};
 use frazil_lake::SourceId;
 use frazil_query::output::JsonRows;
 
@@ -40,17 +41,64 @@ impl Origin {
     }
 }
 
+/// The columns of a source that knows them, and how they differ from those before.
+pub(crate) struct Stated {
+    pub shape: Shape,
+    pub renamed: BTreeMap<String, String>,
+    pub dropped: BTreeSet<String>,
+    /// What the table's property says before it takes these columns, and after.
+    pub follows: Option<String>,
+    pub text: String,
+}
+
 pub(crate) struct Chunk {
     pub origin: Origin,
     /// With `rows`, they hold only the offsets.
     pub records: Vec<Record>,
     rows: Option<RecordBatch>,
+    /// One for each of `rows`, which then need no decoder.
+    changes: Vec<Change>,
+    pub stated: Option<Arc<Stated>>,
     pub bytes: usize,
 }
 
 impl Chunk {
     pub(crate) fn new(origin: Origin, records: Vec<Record>) -> Self {
-        Self { origin, bytes: records.iter().map(size_of_record).sum(), records, rows: None }
+        let (bytes, changes) = (records.iter().map(size_of_record).sum(), Vec::new());
+        Self { origin, bytes, records, rows: None, changes, stated: None }
+    }
+
+    pub(crate) fn of_changes(
+        origin: Origin,
+        stated: Arc<Stated>,
+        rows: RecordBatch,
+        changes: Vec<Change>,
+        first: Offset,
+    ) -> Self {
+        let record = |index| Record { offset: first + index, ..Record::default() };
+        let records = (0..changes.len() as i64).map(record).collect();
+        Self {
+            origin,
+            records,
+            bytes: size_of_rows(&rows),
+            rows: Some(rows),
+            changes,
+            stated: Some(stated),
+        }
+    }
+
+    /// `None` unless it came as changes.
+    pub(crate) fn decoded(&self) -> Option<Decoded> {
+        let rows = self.rows.clone().filter(|_| self.stated.is_some())?;
+        Some(Decoded {
+            record_of_row: (0..rows.num_rows() as u32).collect(),
+            changes: Some(self.changes.clone()),
+            other_keys: rows.clone(),
+            rows,
+            rejected: Vec::new(),
+            ignored_fields: BTreeSet::new(),
+            wants_survey: false,
+        })
     }
 
     /// Chunks of about equal size, for a table of so many columns.
@@ -75,7 +123,7 @@ impl Chunk {
                 false => rest.by_ref().take(count).collect(),
             };
             let rows = rows.as_ref().map(|rows| rows.slice(start, count));
-            chunks.push(Self { origin: origin.clone(), records, rows, bytes });
+            chunks.push(Self { records, rows, bytes, ..Self::new(origin.clone(), Vec::new()) });
             start += count;
         }
         chunks

@@ -57,6 +57,9 @@ impl Plan {
         table: &Table,
         now_ms: i64,
     ) -> Result<Option<Converted>> {
+        if chunk.stated.is_some() {
+            return self.convert(chunk, table, now_ms).map(Some);
+        }
         let (decoder, shape) = (&chunk.origin.decoder, &self.shape);
         let (typed, records) = chunk.parts(shape)?;
         let Ok(None) = decoder.widen(shape, &records) else { return Ok(None) };
@@ -69,6 +72,9 @@ impl Plan {
 
     /// The rows are made to fit the table.
     pub(crate) fn convert(&self, chunk: &Chunk, table: &Table, now_ms: i64) -> Result<Converted> {
+        if let Some(decoded) = chunk.decoded() {
+            return self.convert_decoded(chunk, decoded, table, now_ms);
+        }
         let (typed, records) = chunk.parts(&self.shape)?;
         let decoded = chunk.origin.decoder.decode(&self.shape, &records)?;
         self.convert_decoded(chunk, decoded.joined_with(typed)?, table, now_ms)

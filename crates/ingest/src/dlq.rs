@@ -91,6 +91,9 @@ impl Ingestor {
     /// Gives every waiting letter to the pipeline as it is defined now. Those that fail again stay,
     /// and are counted in `dead_letters`.
     pub async fn replay(&self) -> Result<Summary> {
+        if self.spec().postgres().is_some() {
+            return self.replay_database().await;
+        }
         let mut summary = Summary::default();
         for route in self.known_routes().await? {
             let Some(table) = route.table().await? else { continue };

@@ -18,7 +18,9 @@ pub(crate) struct Mirror<'a> {
 
 impl<'a> Mirror<'a> {
     pub fn of(route: &'a Route, table: Option<&Table>) -> Result<Option<Self>> {
-        let Some(changelog) = table.filter(|_| route.spec.is_keyed()).cloned() else {
+        let Some(changelog) =
+            table.filter(|_| route.spec.is_keyed() && route.spec.postgres().is_none()).cloned()
+        else {
             return Ok(None);
         };
         let shape = route.stored_shape(&changelog)?.unwrap_or_default();

@@ -33,6 +33,8 @@ pub struct Ingestor {
 pub(crate) enum Reads {
     Kafka(Box<Kafka>),
     Table(Box<Upstream>),
+    /// With what has been said of the tables that it leaves out.
+    Database(Arc<Mutex<Vec<String>>>),
 }
 
 #[derive(Clone)]
@@ -52,6 +54,7 @@ impl Ingestor {
                 let lake = definitions.lake_for(lake, source.table.catalog.as_deref()).await?;
                 Reads::Table(Upstream::new(lake, source, &spec.pipeline).into())
             }
+            Connector::Postgres(_) => Reads::Database(Arc::default()),
             Connector::Kafka(source) => {
                 let broker = Arc::new(Cluster::new(&source, lake.env()));
                 Reads::Kafka(Kafka { source, broker, latest: OnceCell::new() }.into())
@@ -128,13 +131,19 @@ impl Ingestor {
 
     pub(crate) fn route(&self, topic: &str) -> Arc<Route> {
         let start = || {
-            Route::new(self.spec.for_topic(topic), self.lake.clone(), self.spec.has_topic_pattern())
+            let is_one_of_many = self.spec.has_topic_pattern() || self.spec.postgres().is_some();
+            Route::new(self.spec.for_topic(topic), self.lake.clone(), is_one_of_many)
         };
         self.routes.lock().entry(topic.to_owned()).or_insert_with(|| Arc::new(start())).clone()
     }
 
     pub(crate) fn only_route(&self) -> Result<Arc<Route>> {
-        if self.spec.has_topic_pattern() {
+        if self.spec.postgres().is_some() {
+            let name = &self.spec.pipeline.name;
+            return Err(Error::invalid(format_args!(
+                "pipeline {name} takes rows only from its database."
+            )));
+        } else if self.spec.has_topic_pattern() {
             return Err(Error::invalid(format_args!(
                 "pipeline {} writes a table for each topic, and this input names no topic. \
                  Use a pipeline that has one topic and the same table.",
@@ -149,9 +158,15 @@ impl Ingestor {
         self.spec.kafka().map_or("", |kafka| kafka.topics.as_str())
     }
 
+    pub(crate) fn used_routes(&self) -> Vec<Arc<Route>> {
+        self.routes.lock().values().cloned().collect()
+    }
+
     /// Every route that has run, found without the broker.
     pub(crate) async fn known_routes(&self) -> Result<Vec<Arc<Route>>> {
-        if !self.spec.has_topic_pattern() {
+        if self.spec.postgres().is_some() {
+            return self.database_routes().await;
+        } else if !self.spec.has_topic_pattern() {
             return Ok(vec![self.only_route()?]);
         }
         let topics = RunReport::topics(&self.lake, &self.spec.pipeline.name).await?;
@@ -165,6 +180,7 @@ impl Ingestor {
     ) -> Result<Option<(Option<Table>, Arc<Plan>)>> {
         let decoder = match &self.reads {
             Reads::Kafka(_) => route.decoder_for(route.spec.unresolved_source_spec()?)?,
+            Reads::Database(_) => return Ok(None),
             Reads::Table(upstream) => match upstream.table().await? {
                 Some(upstream) => route.upstream_decoder(&upstream)?,
                 None => return Ok(None),

@@ -21,6 +21,7 @@ impl Ingestor {
     pub async fn lag(&self, timeout: Duration) -> Result<u64> {
         let count = |offsets: Range<Offset>| (offsets.end - offsets.start).max(0) as u64;
         match &self.reads {
+            Reads::Database(_) => Err(Error::invalid("a database's log is measured in bytes")),
             Reads::Kafka(kafka) => {
                 let unread = self.unread(kafka, timeout).await?.into_values();
                 Ok(unread.flat_map(BTreeMap::into_values).map(count).sum())
@@ -39,6 +40,7 @@ impl Ingestor {
     pub async fn waiting_since(&self, timeout: Duration) -> Result<Option<i64>> {
         let kafka = match &self.reads {
             Reads::Kafka(kafka) => kafka,
+            Reads::Database(_) => return Ok(None),
             Reads::Table(upstream) => return self.waiting_in_since(upstream).await,
         };
         let mut times = Vec::new();

@@ -8,6 +8,7 @@
 mod alter;
 mod chunk;
 mod convert;
+mod database;
 mod dead_letters;
 mod digest;
 mod dlq;
@@ -36,6 +37,7 @@ mod transform;
 mod wake;
 
 pub use alter::{alter_column, pipeline_writing};
+pub use database::{Verified, release_slots};
 pub use dead_letters::DeadLetter;
 pub use dlq::{Shown, Waiting};
 pub use driver::Pull;

@@ -46,7 +46,10 @@ impl Ingestor {
         };
 
         let mut previewed = Vec::new();
-        for route in rehearsal.known_routes().await? {
+        let is_database = self.spec().postgres().is_some();
+        let routes =
+            if is_database { rehearsal.used_routes() } else { rehearsal.known_routes().await? };
+        for route in routes {
             let Some(table) = route.table().await? else { continue };
             let before = before.get(&table.uuid());
             let cursor = before.map(Table::cursor).unwrap_or_default();

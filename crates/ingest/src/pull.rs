@@ -39,6 +39,7 @@ impl Ingestor {
         match &self.reads {
             Reads::Kafka(kafka) => self.pull_topics(kafka, share, pull).await,
             _ if !pull.has_share(0) => Ok(Summary::default()),
+            Reads::Database(_) => Box::pin(self.pull_database(&BTreeMap::new(), pull)).await,
             Reads::Table(upstream) => {
                 let route = self.only_route()?;
                 let mut source = TableSource::new(upstream, &route, self.preview_limit);

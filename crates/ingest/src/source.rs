@@ -1,12 +1,14 @@
 //! What the driver asks of an input. The inputs themselves are in `sources`.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use frazil_base::{Offset, Result};
-use frazil_formats::Record;
+use frazil_formats::{Change, Record};
 use frazil_lake::{Cursor, Position, SourceId};
 
-use crate::chunk::Origin;
+use crate::chunk::{Origin, Stated};
 use crate::dead_letters::DeadLetter;
 use crate::ledger::Ledger;
 
@@ -60,6 +62,8 @@ pub(crate) enum Content {
     Unnumbered(Vec<Record>),
     /// The same for typed rows.
     Rows(RecordBatch),
+    /// The same for changes, one a row. An `other_key_row` is one of these rows.
+    Changes(Arc<Stated>, RecordBatch, Vec<Change>),
     Letters(Vec<DeadLetter>),
 }
 

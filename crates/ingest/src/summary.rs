@@ -18,6 +18,9 @@ pub struct Summary {
     pub commits: u64,
     /// Offsets that the broker had and this run left. Only a pull knows.
     pub lag: Option<u64>,
+    /// The log that a database keeps for the pipeline's slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_bytes: Option<u64>,
 }
 
 impl AddAssign<&Self> for Summary {
@@ -29,6 +32,7 @@ impl AddAssign<&Self> for Summary {
         self.dropped += other.dropped;
         self.already_covered += other.already_covered;
         self.commits += other.commits;
+        self.held_bytes = other.held_bytes.or(self.held_bytes);
         self.lag = [self.lag, other.lag].into_iter().flatten().reduce(|a, b| a + b);
     }
 }

@@ -58,6 +58,9 @@ pub async fn doctor(lake: &Lake) -> Vec<Check> {
 
 async fn check_source(lake: &Lake, all: &Definitions, pipeline: &str) -> Result<String> {
     let ingestor = Ingestor::open(lake, all, pipeline).await?;
+    if ingestor.spec().postgres().is_some() {
+        return check_database(&ingestor).await;
+    }
     let lag = ingestor.lag(BROKER_TIMEOUT).await?;
     // A preview needs the topic, the right to read it, and the schema registry.
     let mut found = format!("its source answers, and has {lag} unread records");
@@ -65,6 +68,20 @@ async fn check_source(lake: &Lake, all: &Definitions, pipeline: &str) -> Result<
         found.extend(previewed.doubts.iter().map(|it| format!("\n  {}: {it}", previewed.table)));
     }
     Ok(found)
+}
+
+async fn check_database(ingestor: &Ingestor) -> Result<String> {
+    let checkup = ingestor.check_database().await?;
+    if !checkup.problems.is_empty() {
+        return Err(Error::invalid(checkup.problems.join("\n  ")));
+    }
+    let (version, count) = (checkup.version, checkup.tables.len());
+    let plural = if count == 1 { "" } else { "s" };
+    let mut found =
+        vec![format!("PostgreSQL {version} answers, and has {count} table{plural} to read")];
+    found.extend(ingestor.slot().await?.map(|slot| slot.to_string()));
+    found.extend(checkup.left_out.iter().map(ToString::to_string).chain(checkup.advice));
+    Ok(found.join("\n  "))
 }
 
 async fn check_storage(lake: &Lake) -> Result<String> {

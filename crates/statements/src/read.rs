@@ -71,6 +71,7 @@ pub(crate) fn what_is_read(source: &SourceTable) -> String {
     match &source.connector {
         Connector::Kafka(kafka) => kafka.topics.as_str().to_owned(),
         Connector::Iceberg(iceberg) => iceberg.table.to_string(),
+        Connector::Postgres(postgres) => postgres.tables_text(),
     }
 }
 

@@ -77,6 +77,20 @@ impl Reconciler {
         Ok(())
     }
 
+    /// The same, but it reaches databases, and so has no rehearsal.
+    pub async fn release_slots(&self, changes: &mut [Change]) -> Result<()> {
+        for (pipeline, warning) in
+            frazil_ingest::release_slots(&self.lake, &self.before, &self.after).await?
+        {
+            let own = changes.iter().rposition(|change| change.name == pipeline).unwrap_or(0);
+            changes
+                .get_mut(own)
+                .into_iter()
+                .for_each(|change| change.warnings.push(warning.clone()));
+        }
+        Ok(())
+    }
+
     pub async fn lake_of(&self, table: &TableRef) -> Result<Lake> {
         self.after.lake_for(&self.lake, table.catalog.as_deref()).await
     }
@@ -197,7 +211,7 @@ impl Reconciler {
         let mut specs: Vec<_> =
             names.filter_map(|name| self.after.ingest_spec(name).ok()).collect();
         // A pipeline that reads a table comes after those that may create it.
-        specs.sort_by_key(|spec| spec.kafka().is_none());
+        specs.sort_by_key(|spec| spec.reads_table());
         specs
     }
 

@@ -233,6 +233,7 @@ impl Script<'_> {
             {
                 reconciler.clean_up().await?;
                 if !self.session.is_dry_run {
+                    reconciler.release_slots(&mut changes).await?;
                     follow_changes(lake, &self.session.aws, &editor.definitions, &mut changes)
                         .await;
                 }

@@ -10,6 +10,7 @@ mod kafka;
 mod layout;
 mod options;
 mod pipeline;
+mod postgres;
 mod restrict;
 mod secrets;
 mod settings;

@@ -142,7 +142,13 @@ impl Editor {
             PipelineState::Running => Action::Started,
             PipelineState::Stopped => Action::Stopped,
         };
-        Ok(Change::new(ObjectKind::Pipeline, name.simple()?, action))
+        let has_slot =
+            self.definitions.ingest_spec(&name.last).is_ok_and(|it| it.postgres().is_some());
+        let warning = (has_slot && action == Action::Stopped).then(|| {
+            "its slot keeps the database's log until it is started or dropped.".to_owned()
+        });
+        Ok(Change::new(ObjectKind::Pipeline, name.simple()?, action)
+            .with_warnings(Vec::from_iter(warning)))
     }
 
     pub(super) fn reset_source(&mut self, name: &Name, start: Start) -> ScriptResult<Change> {
@@ -156,6 +162,11 @@ impl Editor {
         let pipeline = self.pipeline_mut(name)?;
         pipeline.reset = Some(Reset { generation: pipeline.generation() + 1, start, at_ms });
         let spec = self.definitions.ingest_spec(&name.last)?;
+        if spec.postgres().is_some() && start != Start::Earliest {
+            return Err(name
+                .place
+                .invalid("a database is read anew from its rows. Use TO EARLIEST."));
+        }
         let appends = !spec.is_keyed() || spec.sink.append_only;
         let warning = (appends && start != Start::Latest).then(|| {
             format!("any record that is read a second time lands again in {}.", spec.table())

@@ -61,7 +61,12 @@ fn objection(before: &Definitions, after: &Definitions, change: &Change) -> Opti
         }
         ObjectKind::Source => {
             let source = after.sources.get(name)?;
-            let Connector::Kafka(kafka) = &source.connector else { return catalog() };
+            let kafka = match &source.connector {
+                Connector::Kafka(kafka) => kafka,
+                Connector::Iceberg(_) => return catalog(),
+                // It would be sent this process's PGPASSWORD.
+                Connector::Postgres(_) => return Some("define a PostgreSQL source".into()),
+            };
             own_objection(&kafka.cluster, &source.options)
                 .or_else(|| registry_objection(after, kafka))
         }

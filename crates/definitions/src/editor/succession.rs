@@ -17,6 +17,7 @@ impl Definitions {
                 (kafka.cluster.bootstrap_servers(), Input::Topics(kafka.topics.clone()))
             }
             Connector::Iceberg(source) => (None, Input::Table(source.table.clone())),
+            Connector::Postgres(_) => (None, Input::Database),
         };
         let (pipeline, table) = (&spec.pipeline, spec.table().clone());
         Some(Vacancy {

@@ -5,6 +5,7 @@ use frazil_lake::catalog::{CatalogConfig, TableName};
 use super::kafka::{read_kafka_source, read_start};
 use super::layout::read_layout;
 use super::options::{OptionReader, read_dead_letter_policy, spelt_as_declared};
+use super::postgres::read_postgres_source;
 use super::state::{Editor, check_table_name};
 use crate::syntax::{Name, Table, WrittenOption, distinct_columns};
 use crate::{
@@ -22,6 +23,7 @@ pub(super) enum Declared {
 enum Kind {
     Kafka { upsert: bool },
     Iceberg,
+    Postgres,
 }
 
 pub(super) fn read_catalog(reader: &mut OptionReader) -> ScriptResult<Options> {
@@ -51,11 +53,15 @@ impl Editor {
             ("kafka", Kind::Kafka { upsert: false }),
             ("upsert-kafka", Kind::Kafka { upsert: true }),
             ("iceberg", Kind::Iceberg),
+            ("postgres-cdc", Kind::Postgres),
         ];
         let dead_letters = read_dead_letter_policy(reader)?;
         let (connector, own_catalog) = match reader.choice(&["connector"], &kinds)? {
             Some(Kind::Kafka { upsert }) => {
                 (Connector::Kafka(read_kafka_source(reader, &self.definitions, upsert)?), None)
+            }
+            Some(Kind::Postgres) => {
+                (Connector::Postgres(read_postgres_source(reader, table)?), None)
             }
             Some(Kind::Iceberg) => {
                 let is_source = reader.choice(&["type"], &[("source", true), ("sink", false)])?;

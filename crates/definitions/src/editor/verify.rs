@@ -64,6 +64,7 @@ fn check_references(all: &Definitions) -> Result<(), Fault> {
                 )
             })?,
             Connector::Iceberg(iceberg) => require_catalog(&iceberg.table.catalog, &user)?,
+            Connector::Postgres(_) => {}
         }
     }
     all.defined_tables().try_for_each(|table| require_catalog(&table.catalog, &table.to_string()))
@@ -133,7 +134,7 @@ fn check_pipelines(all: &Definitions, dropped: &[&TableRef]) -> Result<(), Fault
 fn table_read(spec: &IngestSpec) -> Option<&TableRef> {
     match &spec.source.connector {
         Connector::Iceberg(iceberg) => Some(&iceberg.table),
-        Connector::Kafka(_) => None,
+        Connector::Kafka(_) | Connector::Postgres(_) => None,
     }
 }
 
@@ -150,7 +151,7 @@ fn misfit(
         Some(
             "a topic pattern makes a table for each topic. Give the sink table = '{table}'.".into(),
         )
-    } else if spec.has_topic_pattern() && !is_pattern {
+    } else if spec.has_topic_pattern() && !is_pattern && spec.postgres().is_none() {
         Some("its sink needs table = '…'.".into())
     } else if let Some(why) = spec.why_not(spec.mode()) {
         Some(format!("Lambda's trigger {why}. Use mode = 'pull'."))

@@ -46,11 +46,14 @@ struct DeployedPipeline {
     schedules: Vec<String>,
     period_seconds: i64,
     shards: u32,
+    /// It reads a PostgreSQL database.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_slot: bool,
     #[serde(flatten)]
     kafka: KafkaAccess,
 }
 
-/// All empty for a pipeline that reads an Iceberg table.
+/// A pipeline that reads no topic has at most `secrets`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct KafkaAccess {
     /// None for a pattern.
@@ -97,6 +100,9 @@ impl Definitions {
     fn deployed(&self, spec: &IngestSpec, variables: &Variables) -> Result<DeployedPipeline> {
         let (pipeline, settings) = (&spec.pipeline, &spec.pipeline.settings);
         let kafka = spec.kafka().map(|kafka| access(kafka, variables)).transpose()?;
+        let database =
+            spec.postgres().map(|it| secrets_of([&it.address], variables)).transpose()?;
+        let kafka = kafka.or(database.map(|secrets| KafkaAccess { secrets, ..Default::default() }));
         let schedule = spec.schedule();
         Ok(DeployedPipeline {
             mode: spec.mode(),
@@ -111,7 +117,8 @@ impl Definitions {
             period_seconds: scheduler::shortest_period_seconds(
                 schedule.as_ref().unwrap_or(&settings.schedule),
             ),
-            shards: settings.parallelism.unwrap_or(1),
+            shards: settings.parallelism.filter(|_| spec.postgres().is_none()).unwrap_or(1),
+            has_slot: spec.postgres().is_some(),
             kafka: kafka.unwrap_or_default(),
         })
     }

@@ -4,6 +4,7 @@ mod columns;
 mod names;
 mod options;
 mod pipeline;
+mod postgres;
 mod resolve;
 mod schedule;
 mod sink;
@@ -22,6 +23,8 @@ pub use columns::{Column, ColumnType, MetadataKind};
 pub use names::{DEFAULT_NAMESPACE, Scope, TableRef, quote_identifier};
 pub use options::Options;
 pub use pipeline::{Mode, Pipeline, PipelineSettings, PipelineState, Reset};
+pub(crate) use postgres::address_of;
+pub use postgres::{PostgresSource, TableChoice};
 pub use schedule::Schedule;
 pub use sink::{Layout, PartitionField, Sink, SortField, TableSettings, Target, Transform};
 pub use source::{

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::postgres::PostgresSource;
 use super::{Column, Options, TableRef};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,7 @@ pub struct SourceTable {
 pub enum Connector {
     Kafka(KafkaSource),
     Iceberg(IcebergSource),
+    Postgres(PostgresSource),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -46,6 +46,8 @@ pub struct Route {
 pub(crate) enum Input {
     Topics(Topics),
     Table(TableRef),
+    /// Its slot tells whether it is the same one.
+    Database,
 }
 
 impl Route {
@@ -72,7 +74,9 @@ impl Route {
     }
 
     pub(crate) fn may_share_table(&self, other: &Self) -> bool {
-        may_be_one(&self.table, &other.table) || self.overlaps(other)
+        // A slot goes by the name of its position too.
+        let has_slots = [&self.input, &other.input] == [&Input::Database; 2];
+        has_slots || may_be_one(&self.table, &other.table) || self.overlaps(other)
     }
 }
 

@@ -80,7 +80,8 @@ impl Account {
             }
             *rows =
                 RecordBatch::try_new(rows.schema(), columns).or_internal("cannot place rows")?;
-            if self.route.spec.is_keyed() {
+            // A source that states its columns sends nothing twice, and nothing late.
+            if self.route.spec.is_keyed() && chunk.stated.is_none() {
                 let dropped = DroppedChanges::load(&self.partitions.start)?;
                 dead_versions.extend(converted.reject_late(rows, &dropped)?);
             }

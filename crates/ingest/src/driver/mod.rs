@@ -71,6 +71,11 @@ impl Driver {
         Ok(Self { routes, tables, preview_limit })
     }
 
+    /// For each route, the newest version seen.
+    pub(crate) fn tables(&self) -> &[Option<Table>] {
+        &self.tables
+    }
+
     /// The position of the one table, or what each of several has of its own source.
     pub(crate) fn position(&self, ids: &[SourceId]) -> Cow<'_, Position> {
         if let [Some(table)] = &self.tables[..] {

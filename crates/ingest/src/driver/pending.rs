@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use super::account::Account;
 use super::admission::{Delivery, TopicPartition, admit};
-use crate::chunk::{Chunk, Origin};
+use crate::chunk::{Chunk, Origin, Stated};
 use crate::convert::{Converted, MAY_RESURRECT, Plan};
 use crate::dead_letters::DeadLetter;
 use crate::route::Route;
@@ -37,6 +37,7 @@ pub(super) struct PendingCommit {
     began_on: Option<Table>,
     table: Option<Table>,
     plan: Option<Arc<Plan>>,
+    stated: Option<Arc<Stated>>,
     writer: Option<DataWriter>,
     batch: Batch,
     converting: VecDeque<Converting>,
@@ -62,6 +63,7 @@ impl PendingCommit {
             began_on: table.clone(),
             table,
             plan: None,
+            stated: None,
             writer: None,
             batch: Batch::default(),
             converting: VecDeque::new(),
@@ -88,6 +90,15 @@ impl PendingCommit {
             Content::Pulled(records) => return self.admit(origin, records, false, room).await,
             Content::Pushed(records) => return self.admit(origin, records, true, room).await,
             Content::Letters(letters) => return self.replay(origin, letters).await,
+            Content::Changes(stated, rows, changes) => {
+                let first = self
+                    .account
+                    .partition(&origin.source, origin.partition)
+                    .take_offsets(changes.len());
+                return self
+                    .take_changes(Chunk::of_changes(origin, stated, rows, changes, first))
+                    .await;
+            }
             Content::Unnumbered(records) => (records, None),
             Content::Rows(rows) => (vec![Record::default(); rows.num_rows()], Some(rows)),
         };
@@ -107,6 +118,18 @@ impl PendingCommit {
             (0..).zip(&mut records).for_each(|(index, record)| record.offset = first + index);
         }
         self.take(&origin, records, rows, room).await
+    }
+
+    /// Earlier changes are written in their own columns first.
+    async fn take_changes(&mut self, chunk: Chunk) -> Result<()> {
+        if self.stated.as_ref().map(Arc::as_ptr) != chunk.stated.as_ref().map(Arc::as_ptr) {
+            while !self.converting.is_empty() {
+                self.finish_oldest().await?;
+            }
+            self.settle(&chunk).await?;
+            self.stated = chunk.stated.clone();
+        }
+        if chunk.records.is_empty() { Ok(()) } else { self.convert(chunk, None).await }
     }
 
     async fn admit(

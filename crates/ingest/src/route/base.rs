@@ -59,9 +59,10 @@ impl Route {
         &self.spec.pipeline.name
     }
 
-    /// Empty for a pipeline that reads a table.
+    /// Or the database's table. Empty for a pipeline that reads an Iceberg table.
     pub(crate) fn topic(&self) -> &str {
-        self.spec.kafka().map_or("", |kafka| kafka.topics.as_str())
+        let table = self.spec.postgres().and_then(|postgres| postgres.table.as_deref());
+        table.or(self.spec.kafka().map(|kafka| kafka.topics.as_str())).unwrap_or_default()
     }
 
     pub(crate) fn threads(&self) -> usize {

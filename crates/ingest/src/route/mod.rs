@@ -3,6 +3,7 @@
 
 mod base;
 mod shaping;
+mod stated;
 mod tables;
 
 pub(crate) use base::{Route, SHAPE_PREFIX};

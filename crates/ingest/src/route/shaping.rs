@@ -49,17 +49,16 @@ impl Route {
         decoder: &Decoder,
         table: Option<&Table>,
     ) -> Result<Arc<Plan>> {
-        self.plan_for(decoder, self.known_shape(decoder, table)?, table).await
+        self.plan_for(self.known_shape(decoder, table)?, table, decoder.reads_debezium()).await
     }
 
-    async fn plan_for(
+    pub(crate) async fn plan_for(
         &self,
-        decoder: &Decoder,
         shape: Shape,
         table: Option<&Table>,
+        may_await_key: bool,
     ) -> Result<Arc<Plan>> {
-        let (renamed, awaits_key) =
-            (former_names(table), decoder.reads_debezium() && shape.awaits_key());
+        let (renamed, awaits_key) = (former_names(table), may_await_key && shape.awaits_key());
         let is_it = |it: &Arc<Plan>| {
             (&it.shape, &it.renamed, it.awaits_key) == (&shape, &renamed, awaits_key)
         };
@@ -102,6 +101,9 @@ impl Route {
         must_survey: bool,
     ) -> Result<(Arc<Plan>, Table)> {
         const MAX_RACES: usize = 50;
+        if let Some(stated) = &chunk.stated {
+            return Box::pin(self.settle_stated(table, stated)).await;
+        }
         let (decoder, must_survey) = (&chunk.origin.decoder, self.is_survey_due() || must_survey);
         for _ in 0..MAX_RACES {
             let known = self.known_shape(decoder, table.as_ref())?;
@@ -113,7 +115,7 @@ impl Route {
             };
             let fitting = Fitting { remembers_shape: surveyed.is_some(), chosen_anew: &[] };
             let shape = surveyed.unwrap_or_else(|| known.clone());
-            let plan = self.plan_for(decoder, shape, table.as_ref()).await?;
+            let plan = self.plan_for(shape, table.as_ref(), decoder.reads_debezium()).await?;
             let fitted = self.fit_table(table, &plan, fitting).await?;
             if self.known_shape(decoder, Some(&fitted))? == plan.shape
                 && fitted.former_names() == plan.renamed

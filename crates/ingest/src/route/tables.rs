@@ -114,7 +114,7 @@ impl Route {
         if !self.spec.sink.columns.is_empty() {
             return alteration;
         }
-        let follows_table = self.spec.kafka().is_none() && self.spec.source.columns.is_empty();
+        let follows_table = self.spec.reads_table() && self.spec.source.columns.is_empty();
         let following = plan.shape.following_records();
         let follows = |field: &str| follows_table || following.contains(field);
         alteration.replaceable.extend(transform.columns_reading(follows));

@@ -1,6 +1,7 @@
 //! The inputs, each a [`crate::source::Source`] in a file of its own.
 
 mod backfill;
+mod database;
 mod dead_letters;
 mod file;
 mod file_reader;
@@ -9,6 +10,7 @@ mod table;
 mod topic;
 
 pub(crate) use backfill::Backfill;
+pub(crate) use database::{DatabaseSource, DatabaseTable, SampleSource};
 pub(crate) use dead_letters::{Discard, Replay};
 pub(crate) use file::FileSource;
 pub(crate) use pushed::{Pushed, by_topic};

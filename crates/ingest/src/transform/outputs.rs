@@ -33,7 +33,7 @@ impl Output {
 /// Names the query's columns as the sink does: by name where all its names are the sink's, and
 /// else by place.
 pub(super) fn outputs(spec: &IngestSpec, steps: &Steps) -> Result<Vec<Output>> {
-    let is_chained = spec.kafka().is_none();
+    let is_chained = spec.reads_table();
     let selected = steps.columns().enumerate();
     let selected: Vec<_> = selected
         .filter(|(_, (field, _))| !(is_chained && columns::ORIGIN.contains(&field.name().as_str())))

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::extract::State;
 use frazil_base::Result;
 use frazil_definitions::{Connector, Definitions, RunReport, Scope, TableRef};
+use frazil_ingest::Ingestor;
 use frazil_lake::Lake;
 use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
 use frazil_query::parse_query;
@@ -51,6 +52,11 @@ impl Graph {
         let spec = self.definitions.ingest_spec(name)?;
         let pipeline = ("pipeline", name.to_owned());
         let tables = match spec.has_topic_pattern() {
+            true if spec.postgres().is_some() => {
+                let tables =
+                    Ingestor::open(lake, &self.definitions, name).await?.progress().await?;
+                tables.into_iter().map(|progress| progress.table).collect()
+            }
             true => {
                 let topics = RunReport::topics(lake, name).await?;
                 topics.iter().map(|topic| spec.for_topic(topic).table().clone()).collect()
@@ -64,6 +70,7 @@ impl Graph {
             Connector::Kafka(kafka) => {
                 self.connect(("topic", kafka.topics.as_str().into()), pipeline)
             }
+            Connector::Postgres(source) => self.connect(("topic", source.tables_text()), pipeline),
             Connector::Iceberg(source) => return Ok(Some(source.table)),
         }
         Ok(None)

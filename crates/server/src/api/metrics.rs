@@ -36,6 +36,7 @@ type Metric = (&'static str, &'static str, Reading, &'static str);
 const PIPELINES: &[Metric] = &[
     ("records_total", "records", Reading::Number, "Records consumed."),
     ("lag_records", "lag_records", Reading::Number, "Records that wait in the source."),
+    ("slot_held_bytes", "slot_held_bytes", Reading::Number, "Log that a database keeps for it."),
     ("dead_letters", "dead_letters", Reading::Number, "Dead letters that wait."),
     ("running", "state", Reading::Equals("running"), "0 after STOP PIPELINE."),
     ("failing", "last_error", Reading::IsSet, "1 if the last run failed."),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use frazil_base::Result;
+use frazil_base::{ErrorKind, Result};
 use frazil_definitions::{Definitions, IngestSpec, Job, Mode, RunReport};
 use frazil_ingest::{Ingestor, PartitionProgress};
 use frazil_lake::Lake;
@@ -45,6 +45,8 @@ pub struct PipelineStatus {
     pub lag_records: Option<u64>,
     /// The time of the oldest unread record.
     pub waiting_since_ms: Option<i64>,
+    /// The log that a database keeps for the pipeline's slot.
+    pub slot_held_bytes: Option<u64>,
     pub last_commit_ms: Option<i64>,
     pub last_error: Option<Failure>,
     pub dead_letters: u64,
@@ -133,7 +135,22 @@ impl Survey<'_> {
         status.notes.extend(
             (dropped > 0).then(|| format!("bad_data = 'drop' has dropped {dropped} records.")),
         );
-        if let Some(timeout) = self.options.broker_timeout.filter(|_| spec.pipeline.is_running()) {
+        if let Some(timeout) = self.options.broker_timeout.filter(|_| spec.postgres().is_some()) {
+            // A stopped pipeline's slot matters most.
+            match tokio::time::timeout(timeout, ingestor.slot()).await {
+                Ok(Ok(None)) => {}
+                Ok(Ok(Some(slot))) => {
+                    status.slot_held_bytes = Some(slot.held_bytes);
+                    status.waiting_since_ms = last_run_ms.filter(|_| slot.behind_bytes > 0);
+                    status.notes.push(slot.to_string());
+                }
+                Ok(Err(error)) if error.kind() == ErrorKind::NeedsRepair => return Err(error),
+                Ok(Err(error)) => status.notes.push(format!("its slot cannot be seen: {error}")),
+                Err(_) => status.notes.push("its slot cannot be seen: no answer in time.".into()),
+            }
+        } else if let Some(timeout) =
+            self.options.broker_timeout.filter(|_| spec.pipeline.is_running())
+        {
             match ingestor.lag(timeout).await {
                 Ok(lag) => status.lag_records = Some(lag),
                 Err(error) => status.notes.push(format!("the lag is unknown: {error}")),
@@ -209,6 +226,11 @@ impl PipelineStatus {
             since_ms.map(|then_ms| Duration::from_millis((now_ms - then_ms).max(0).unsigned_abs()));
         match (self.lag_records, waited) {
             (Some(0), _) => None,
+            (None, waited) if self.slot_held_bytes.is_some() => {
+                let waited =
+                    waited.filter(|it| self.waiting_since_ms.is_some() && *it > max_lag)?;
+                Some(format!("has not read its database for {} s", waited.as_secs()))
+            }
             (Some(records), Some(waited)) => (waited > max_lag)
                 .then(|| format!("is {} s and {records} records behind", waited.as_secs())),
             _ => Some("has a lag that cannot be measured".into()),

@@ -57,7 +57,7 @@ pub(super) async fn all(lake: &Lake, all: &Definitions) -> Result<Vec<TableStatu
 fn used_namespaces(all: &Definitions) -> BTreeSet<(Option<String>, String)> {
     let sources = all.sources.values().filter_map(|source| match &source.connector {
         Connector::Iceberg(iceberg) => Some(iceberg.table.clone()),
-        Connector::Kafka(_) => None,
+        Connector::Kafka(_) | Connector::Postgres(_) => None,
     });
     let read =
         all_views(all).flat_map(|view| inputs(all, view.query, view.scope).unwrap_or_default());

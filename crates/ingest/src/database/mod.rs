@@ -1,0 +1,9 @@
+//! Pipelines that read a PostgreSQL database.
+
+mod ledger;
+mod pull;
+mod slot;
+mod verify;
+
+pub use slot::release_slots;
+pub use verify::Verified;

@@ -1,0 +1,134 @@
+//! Gives a table the columns that its source states, where nothing has to be inferred.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, Fields};
+use frazil_base::{Error, Result};
+use frazil_keyed::{Cut, Live, catching_up, keyed_table_of};
+use frazil_lake::columns::is_bookkeeping;
+use frazil_lake::{Alteration, Table};
+
+use super::base::Route;
+use super::tables::Fitting;
+use crate::chunk::Stated;
+use crate::convert::Plan;
+
+impl Route {
+    pub(crate) fn stated_property(&self) -> String {
+        format!("frazil.columns.{}", self.spec.pipeline.position_name())
+    }
+
+    pub(super) async fn settle_stated(
+        &self,
+        mut table: Option<Table>,
+        stated: &Stated,
+    ) -> Result<(Arc<Plan>, Table)> {
+        let property = self.stated_property();
+        let is_new = table.as_ref().is_none_or(|it| it.property(&property) != Some(&stated.text));
+        if let Some(before) = table.take_if(|_| is_new) {
+            let plan = self.plan_for(stated.shape.clone(), None, false).await?;
+            self.tidy_keyed_table(&before).await?;
+            let altered = before.alter(|table| self.making_way(table, stated, &plan)).await?;
+            self.tidy_keyed_table(&altered).await?;
+            table = Some(altered);
+        }
+        let plan = self.plan_for(stated.shape.clone(), table.as_ref(), false).await?;
+        let fitting = Fitting { remembers_shape: false, chosen_anew: &[] };
+        let mut table = self.fit_table(table, &plan, fitting).await?;
+        if is_new {
+            self.tidy_keyed_table(&table).await?;
+        }
+        if table.property(&property).is_none() {
+            table = table
+                .set_properties([(property.clone(), Some(stated.text.clone()))].into())
+                .await?;
+        }
+        match table.property(&property) == Some(&stated.text)
+            && table.former_names() == plan.renamed
+        {
+            true => Ok((plan, table)),
+            false => Err(overtaken()),
+        }
+    }
+
+    /// Renames and drops, in the commit that says which columns the table now follows.
+    fn making_way(&self, table: &Table, stated: &Stated, plan: &Plan) -> Result<Alteration> {
+        let (property, mut alteration) = (self.stated_property(), Alteration::default());
+        let (Some(transform), stored) = (&plan.transform, table.property(&property)) else {
+            return Ok(alteration);
+        };
+        if stored == Some(&stated.text) {
+            return Ok(alteration);
+        } else if stored != stated.follows.as_deref() {
+            return Err(overtaken());
+        }
+        let (former_names, is_given) =
+            (table.former_names(), |it: &str| transform.columns.find(it).is_some());
+        let present = |name: &String| former_names.get(name).unwrap_or(name).clone();
+        let renamed = stated.renamed.iter().filter(|(old, new)| !is_given(old) && is_given(new));
+        alteration.renamed = renamed.map(|(old, new)| (present(old), new.clone())).collect();
+        alteration.dropped =
+            stated.dropped.iter().filter(|it| !is_given(it)).map(present).collect();
+
+        let renamed = table.as_altered(&Alteration {
+            renamed: alteration.renamed.clone(),
+            ..Default::default()
+        })?;
+        // Such a column is added anew, and the source copies its values again.
+        let cannot_follow = |column: &&FieldRef| {
+            let (columns, replaceable) =
+                (Fields::from([(*column).clone()]), [column.name().clone()].into());
+            let has = renamed.arrow_schema().field_with_name(column.name());
+            has.is_ok_and(|has| has.data_type() != column.data_type())
+                && renamed
+                    .as_altered(&Alteration { columns, replaceable, ..Default::default() })
+                    .is_err()
+        };
+        alteration
+            .dropped
+            .extend(transform.columns.iter().filter(cannot_follow).map(|it| it.name().clone()));
+        let key = BTreeSet::from_iter(renamed.key());
+        let is_same_key =
+            key == transform.key.iter().cloned().collect() && key.is_disjoint(&alteration.dropped);
+        if !key.is_empty() && !is_same_key {
+            return Err(Error::needs_repair(format_args!(
+                "the key of {} has other columns or types than that of table {1}. Run DROP TABLE {1}, \
+                 and it is copied again.",
+                self.topic(),
+                self.spec.table()
+            )));
+        }
+        alteration.properties.insert(property, Some(stated.text.clone()));
+        Ok(alteration)
+    }
+
+    /// A merge drops no column, comes only with rows, and finds columns by name. So the keyed
+    /// table must follow each step of the changelog's.
+    async fn tidy_keyed_table(&self, changelog: &Table) -> Result<()> {
+        let Some(keyed) = keyed_table_of(changelog).await? else { return Ok(()) };
+        let (renamed, cuts) = (changelog.former_names(), self.spec.pipeline.position_name());
+        let alteration = |keyed: &Table| {
+            let names = keyed.arrow_schema().fields().iter().map(|field| field.name());
+            let is_gone = |name: &&String| {
+                !is_bookkeeping(name)
+                    && !renamed.contains_key(*name)
+                    && changelog.column(name).is_err()
+            };
+            Ok(Alteration {
+                dropped: names.filter(is_gone).cloned().collect(),
+                properties: BTreeMap::from([(Cut::PROPERTY.to_owned(), Some(cuts.to_owned()))]),
+                ..catching_up(changelog)
+            })
+        };
+        let altered = keyed.alter(alteration).await?;
+        if altered.schema().schema_id() != keyed.schema().schema_id() {
+            Live::open(altered).await?.publish().await?;
+        }
+        Ok(())
+    }
+}
+
+fn overtaken() -> Error {
+    Error::unavailable("another run changed the table's columns. The next run goes on from there.")
+}
