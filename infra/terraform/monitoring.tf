@@ -81,7 +81,20 @@ locals {
         minutes    = 5
         periods    = 3
         missing    = "ignore"
-      }
+      } if !try(pipeline.has_slot, false)
+    },
+    # Silence counts: the log grows fastest when no run reads it.
+    {
+      for name, pipeline in local.pipelines : "${pipeline.function_name}-held-log" => {
+        runbook    = "held-log"
+        summary    = "The slot of pipeline ${name} holds back too much of the database's log, or no run reads it."
+        metric     = ["Frazil", "SlotHeldBytes", "Maximum"]
+        dimensions = tomap({ Deployment = var.name, Pipeline = name })
+        threshold  = var.alarm_thresholds.slot_held_bytes
+        minutes    = min(1440, max(15, ceil(pipeline.period_seconds / 60)))
+        periods    = 2
+        missing    = "breaching"
+      } if try(pipeline.has_slot, false)
     },
   )
 

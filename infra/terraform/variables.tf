@@ -188,9 +188,10 @@ variable "alarm_actions" {
 }
 
 variable "alarm_thresholds" {
-  description = "Records of lag, and seconds that a compaction or a refresh may be overdue."
+  description = "Records of lag, bytes of log that a PostgreSQL slot holds back, and seconds that a compaction or a refresh may be overdue."
   type = object({
     lag_records                = optional(number, 100000)
+    slot_held_bytes            = optional(number, 5000000000)
     compaction_overdue_seconds = optional(number, 3600)
     refresh_overdue_seconds    = optional(number, 1800)
   })

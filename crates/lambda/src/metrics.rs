@@ -8,6 +8,7 @@ use crate::Function;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Unit {
+    Bytes,
     Count,
     Seconds,
 }

@@ -79,6 +79,7 @@ pub async fn reported(
         ("DeadLetters", Unit::Count, summary.dead_letters),
     ];
     metrics.extend(summary.lag.map(|lag| ("LagRecords", Unit::Count, lag)));
+    metrics.extend(summary.held_bytes.map(|bytes| ("SlotHeldBytes", Unit::Bytes, bytes)));
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NeedsRepair) {
         metrics.push(("NeedsRepair", Unit::Count, 1));
     }
