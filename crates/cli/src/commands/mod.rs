@@ -8,6 +8,7 @@ mod ingest;
 pub mod maintain;
 mod offline;
 mod recover;
+mod replicate;
 pub mod serve;
 mod shell;
 mod sql;
@@ -56,6 +57,8 @@ enum Command {
     Sql(sql::Sql),
     Serve(serve::Serve),
     Ingest(ingest::Ingest),
+    Replicate(replicate::Replicate),
+    Verify(replicate::Verify),
     Compact(maintain::Compact),
     Refresh(maintain::Refresh),
     Changes(changes::Changes),
@@ -96,6 +99,8 @@ impl Cli {
             Command::Sql(command) => command.run(lake.await?).await,
             Command::Serve(command) => command.run(lake.await?, address).await,
             Command::Ingest(command) => command.run(&lake.await?).await,
+            Command::Replicate(command) => command.run(&lake.await?).await,
+            Command::Verify(command) => command.run(&lake.await?).await,
             Command::Compact(command) => command.run(&lake.await?).await,
             Command::Refresh(command) => command.run(&lake.await?).await,
             Command::Changes(command) => command.run(&lake.await?).await,
