@@ -9,6 +9,7 @@ use frazil_definitions::{
     quote_identifier,
 };
 use frazil_lake::{Lake, Offsets, Table};
+use frazil_postgres::Network;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -33,8 +34,14 @@ pub struct Ingestor {
 pub(crate) enum Reads {
     Kafka(Box<Kafka>),
     Table(Box<Upstream>),
-    /// With what has been said of the tables that it leaves out.
-    Database(Arc<Mutex<Vec<String>>>),
+    Database(Database),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Database {
+    pub network: Option<Arc<dyn Network>>,
+    /// What has been said of the tables that it leaves out.
+    pub warnings: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Clone)]
@@ -54,7 +61,7 @@ impl Ingestor {
                 let lake = definitions.lake_for(lake, source.table.catalog.as_deref()).await?;
                 Reads::Table(Upstream::new(lake, source, &spec.pipeline).into())
             }
-            Connector::Postgres(_) => Reads::Database(Arc::default()),
+            Connector::Postgres(_) => Reads::Database(Database::default()),
             Connector::Kafka(source) => {
                 let broker = Arc::new(Cluster::new(&source, lake.env()));
                 Reads::Kafka(Kafka { source, broker, latest: OnceCell::new() }.into())
@@ -68,6 +75,14 @@ impl Ingestor {
     pub fn with_broker(mut self, broker: Arc<dyn Broker>) -> Self {
         if let Reads::Kafka(kafka) = &mut self.reads {
             kafka.broker = broker;
+        }
+        self
+    }
+
+    /// In the place of the way to the database that its source names.
+    pub fn with_network(mut self, network: Arc<dyn Network>) -> Self {
+        if let Reads::Database(database) = &mut self.reads {
+            database.network = Some(network);
         }
         self
     }

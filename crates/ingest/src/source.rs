@@ -80,6 +80,6 @@ pub(crate) enum Move {
     Ledger(Ledger),
     /// The place in a table that is read.
     Cursor { from: Option<Box<Cursor>>, to: Box<Cursor> },
-    /// The commit holds only while this other source has no position.
+    /// The commit holds only while this other source has no position, nor any after a reset.
     Unless(SourceId),
 }

@@ -82,11 +82,12 @@ impl Lake {
             kept_until_ms: 0,
         };
         self.store(&self.record_uri(&dropped), &dropped).await?;
+        // First, since a repeated drop no longer finds the table.
+        let job = job_segment(&dropped.full_name());
+        self.remove_owned(Owner::Job, |object| object.owner == job).await?;
         self.catalog().drop_table(name).await?;
         // The grace period counts from now, however long this process was suspended.
-        self.store(&self.record_uri(&dropped), &dropped).await?;
-        let job = job_segment(&dropped.full_name());
-        self.remove_owned(Owner::Job, |object| object.owner == job).await
+        self.store(&self.record_uri(&dropped), &dropped).await
     }
 
     /// Of every catalog, oldest first.

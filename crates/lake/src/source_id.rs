@@ -52,6 +52,16 @@ pub(crate) fn is_replay(source: &str) -> bool {
     source.parse().is_ok_and(|id: SourceId| id.is_replay)
 }
 
+/// Whether `source` is `other`, or that after further resets.
+pub(crate) fn follows(source: &str, other: &str) -> bool {
+    source.parse::<SourceId>().ok().zip(other.parse::<SourceId>().ok()).is_some_and(
+        |(own, other)| {
+            own.generation >= other.generation
+                && SourceId { generation: other.generation, ..own } == other
+        },
+    )
+}
+
 impl Display for SourceId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.pipeline.replace('%', "%25").replace(':', "%3A").replace('@', "%40"))?;

@@ -12,6 +12,8 @@
 //! 4. That fails only for a key change that leaves out a TOAST value, so its row is read again.
 //! 5. Before the first chunk, the transactions that were writing to the table have ended, and the
 //!    stream has passed their commits and the DDL that called for the copy.
+//! 6. Readers stay where they are until a copy is whole, and the stream has passed all that its
+//!    chunks saw. A table's first copy holds back only that table.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -83,7 +85,9 @@ pub struct Capture {
     is_refresh_due: bool,
     waiting_since: Option<Instant>,
     turns_for_keys: u32,
-    began: (Instant, Lsn),
+    began_at: Lsn,
+    /// The time spent on the stream.
+    streamed: Duration,
     has_given_rows: bool,
 }
 
@@ -124,7 +128,8 @@ impl Capture {
             is_refresh_due: false,
             waiting_since: None,
             turns_for_keys: 0,
-            began: (Instant::now(), passed),
+            began_at: passed,
+            streamed: Duration::ZERO,
             has_given_rows: false,
         }))
     }
@@ -143,11 +148,20 @@ impl Capture {
         for (name, committed) in tables {
             let Some(table) = self.catalog.tables.get(&name).cloned() else { continue };
             let recorded = self.stored.offsets.get(&name.to_string()).copied();
+            let shown = self.boundary.shown.entry(name.to_string()).or_default();
+            *shown = (*shown).min(Some(committed.next_offset));
             let (confirmed, fork, now) = (self.passed, self.fork, self.target);
             let is_first_run = self.stored.offsets.is_empty();
             let at = Resumption { confirmed, recorded, is_first_run, fork, now };
             let mirror = Mirror::resume(table, &self.database.settings, committed, at)?;
             self.mirrors.insert(mirror.table.oid, mirror);
+        }
+        // Before any row, since a table that the record lacks is not held back.
+        if self.boundary.shown != self.stored.shown {
+            let (sequence, shown) = (self.stored.sequence + 1, self.boundary.shown.clone());
+            self.stored = SlotRecord { sequence, shown, ..self.stored.clone() };
+            self.boundary.sequence = sequence;
+            self.ledger.store(&self.stored).await?;
         }
         self.clear_copies().await
     }
@@ -176,7 +190,9 @@ impl Capture {
         } else if std::mem::take(&mut self.is_refresh_due) {
             self.refresh().await?;
         } else if self.transaction.is_some() || self.passed < self.target {
+            let began = Instant::now();
             self.read_stream().await?;
+            self.streamed += began.elapsed();
         } else {
             is_at_end = !self.begin_turn().await?;
         }
@@ -191,8 +207,25 @@ impl Capture {
             self.boundary.confirmed = Some(self.passed);
             self.boundary.offsets =
                 self.offsets().map(|(name, next)| (name.to_string(), next)).collect();
+            self.show_if_whole(is_at_end);
         }
         Ok((batches, if is_at_end { Reached::End } else { Reached::Boundary }))
+    }
+
+    fn show_if_whole(&mut self, is_at_end: bool) {
+        // Single rows that never stop falling due must not hold readers back for ever.
+        let is_busy = is_at_end && self.turns_for_keys >= TURNS_FOR_KEYS;
+        let mut shown = BTreeMap::new();
+        for Mirror { table, progress, next_offset, .. } in self.mirrors.values() {
+            let is_settled = progress.copying.is_none() && progress.settles_at <= self.passed;
+            let is_whole = is_settled || is_busy && !progress.is_sweeping();
+            let name = table.name.to_string();
+            if !is_whole && self.boundary.shown.get(&name).is_some_and(Option::is_some) {
+                return;
+            }
+            shown.insert(name, is_whole.then_some(*next_offset));
+        }
+        self.boundary.shown = shown;
     }
 
     /// Each table's next offset, with every batch so far.
@@ -226,10 +259,9 @@ impl Capture {
 
     /// For a run that ends early. Fails if runs of its length can never get further.
     pub fn check_progress(&self) -> Result<()> {
-        let (began, began_at) = self.began;
-        let has_moved = self.has_given_rows || self.boundary.confirmed > Some(began_at);
+        let has_moved = self.has_given_rows || self.boundary.confirmed > Some(self.began_at);
         let is_stuck = !has_moved && self.passed < self.target;
-        match is_stuck && began.elapsed() > PATIENCE {
+        match is_stuck && self.streamed > PATIENCE {
             false => Ok(()),
             true => Err(Error::needs_repair(format_args!(
                 "the database needs longer than a run may take to send its next transaction. Run \

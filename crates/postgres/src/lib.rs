@@ -32,4 +32,4 @@ pub use scan::Scan;
 pub use settings::{QualifiedName, Selection, Settings};
 pub use slot::{Ledger, SlotRecord, SlotState, release, slot_state};
 pub use table::{Batch, Columns, Committed, Key, is_copying};
-pub use wire::Address;
+pub use wire::{Address, Network, Socket};

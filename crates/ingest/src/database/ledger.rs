@@ -56,8 +56,8 @@ impl Ledger for SlotLedger {
         let id = |table: &String| {
             SourceId::new(&self.name, record.generation, Input::Topic(table.clone()))
         };
-        let offsets =
-            record.offsets.iter().map(|(table, next)| (id(table).to_string(), Offset(*next)));
+        let shown = record.shown.iter();
+        let offsets = shown.map(|(table, next)| (id(table).to_string(), Offset(next.unwrap_or(0))));
         let json =
             Entry { cut: Cut { offsets: offsets.collect() }, slot: record.clone() }.to_json()?;
         let (storage, uri) = (self.lake.storage(), self.uri(record.sequence));

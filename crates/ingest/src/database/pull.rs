@@ -53,8 +53,8 @@ impl Ingestor {
     }
 
     fn warn_once(&self, warnings: &[String]) {
-        if let Reads::Database(said) = &self.reads {
-            let said = std::mem::replace(&mut *said.lock(), warnings.to_vec());
+        if let Reads::Database(database) = &self.reads {
+            let said = std::mem::replace(&mut *database.warnings.lock(), warnings.to_vec());
             warnings.iter().filter(|it| !said.contains(it)).for_each(|it| tracing::warn!("{it}"));
         }
     }

@@ -9,7 +9,7 @@ use frazil_postgres::{Checkup, Ledger, Settings, SlotRecord, SlotState, is_copyi
 
 use super::ledger::SlotLedger;
 use crate::digest::digest;
-use crate::ingestor::Ingestor;
+use crate::ingestor::{Ingestor, Reads};
 use crate::route::Route;
 
 /// More would cost memory for each row, and gain no speed.
@@ -45,7 +45,9 @@ async fn settings_of(lake: &Lake, spec: &IngestSpec) -> Result<Settings> {
 
 impl Ingestor {
     pub(super) async fn database_settings(&self) -> Result<Settings> {
-        settings_of(self.lake(), self.spec()).await
+        let settings = settings_of(self.lake(), self.spec()).await?;
+        let Reads::Database(database) = &self.reads else { return Ok(settings) };
+        Ok(Settings { address: settings.address.through(database.network.clone()), ..settings })
     }
 
     pub(super) fn ledger(&self) -> SlotLedger {
@@ -64,7 +66,7 @@ impl Ingestor {
     /// Those of the last run, found without the database.
     pub(crate) async fn database_routes(&self) -> Result<Vec<Arc<Route>>> {
         let record = self.ledger().load().await?;
-        Ok(record.iter().flat_map(|it| it.offsets.keys()).map(|table| self.route(table)).collect())
+        Ok(record.iter().flat_map(|it| it.shown.keys()).map(|table| self.route(table)).collect())
     }
 
     /// Which settings and grants the database lacks. It changes nothing there.

@@ -253,10 +253,15 @@ impl Source for DatabaseSource<'_> {
 
     async fn checkpoint(&mut self) -> Result<Vec<(SourceId, Move)>> {
         let marks = if self.has_lost { Vec::new() } else { self.capture.marks().await? };
-        let step = |(name, mark)| {
-            Ok((self.table(&name)?.origin.source.clone(), Move::Mark { partition: 0, mark }))
-        };
-        marks.into_iter().map(step).collect()
+        let mut moves = Vec::new();
+        for (name, mark) in marks {
+            let own = self.table(&name)?.origin.source.clone();
+            // A run that outlives a reset would lay old rows over the new copy.
+            let after_reset = SourceId { generation: own.generation + 1, ..own.clone() };
+            moves.push((own.clone(), Move::Unless(after_reset)));
+            moves.push((own, Move::Mark { partition: 0, mark }));
+        }
+        Ok(moves)
     }
 
     async fn acknowledge(&mut self, position: &Position, _: bool) -> Result<()> {

@@ -6,6 +6,7 @@ use frazil_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::position::{Cursor, PartitionPosition, Position};
+use crate::source_id::follows;
 use crate::{Kind, NewFile, PortableFile, Table};
 
 /// Moves one partition, on condition that it has not moved since `from` was read.
@@ -39,7 +40,7 @@ impl Batch {
     pub(super) fn extends(&self, position: &Position) -> bool {
         self.advances.iter().all(|a| position.partition(&a.source, a.partition) == a.from.as_ref())
             && self.inputs.iter().all(|a| position.inputs.get(&a.input) == a.from.as_ref())
-            && !self.absent.iter().any(|source| position.sources.contains_key(source))
+            && !self.absent.iter().any(|it| position.sources.keys().any(|own| follows(own, it)))
     }
 
     /// Whether `position` stands exactly where this batch ends.

@@ -108,7 +108,10 @@ impl Taker<'_> {
                  the source another `slot`."
             )));
         }
+        let shown = former.iter().flat_map(|former| &former.shown);
         let record = SlotRecord {
+            // Readers keep the rows from before the reset until every table has its new copy.
+            shown: shown.map(|(table, next)| (table.clone(), next.map(|_| 0))).collect(),
             sequence: former.map_or(0, |former| former.sequence + 1),
             generation: self.database.settings.generation,
             names: self.database.names.clone(),

@@ -27,6 +27,9 @@ pub struct SlotRecord {
     /// The next offset of each table with exactly those transactions. A table that has less was
     /// rolled back.
     pub offsets: BTreeMap<String, i64>,
+    /// How far readers may go in each table: its offset when all last equalled the database at one
+    /// commit. `None` until its first copy is whole.
+    pub shown: BTreeMap<String, Option<i64>>,
 }
 
 /// Keeps a pipeline's newest record.

@@ -2,11 +2,21 @@
 
 use std::fmt::{self, Display};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use frazil_base::{Context, Error, Result, Secret};
 use percent_encoding::percent_decode_str;
 use url::Url;
+
+use super::frames::Socket;
+
+/// Stands in for the way to a server. The simulation has one of its own.
+#[async_trait]
+pub trait Network: fmt::Debug + Send + Sync {
+    async fn connect(&self) -> Result<Box<dyn Socket>>;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SslMode {
@@ -31,6 +41,7 @@ pub struct Address {
     pub(crate) certificate: Option<String>,
     pub(crate) private_key: Option<Secret>,
     pub(crate) connect_timeout: Duration,
+    pub(crate) network: Option<Arc<dyn Network>>,
 }
 
 impl Address {
@@ -47,6 +58,7 @@ impl Address {
             certificate: None,
             private_key: None,
             connect_timeout: Duration::from_secs(15),
+            network: None,
         };
         if let Some(url) = url {
             address.read_url(url)?;
@@ -66,6 +78,10 @@ impl Address {
     /// Gives the password to use if none was given.
     pub fn or_password(self, password: Option<String>) -> Self {
         Self { password: self.password.or(password.map(Secret::new)), ..self }
+    }
+
+    pub fn through(self, network: Option<Arc<dyn Network>>) -> Self {
+        Self { network, ..self }
     }
 
     pub fn has_password(&self) -> bool {

@@ -12,7 +12,7 @@ const READ_BYTES: usize = 256 << 10;
 const LONGEST_MESSAGE: usize = 1 << 30;
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 

@@ -8,9 +8,10 @@ mod connection;
 mod frames;
 mod tls;
 
-pub use address::Address;
+pub use address::{Address, Network};
 pub(crate) use connection::{Connection, Row, Session};
-pub(crate) use frames::{Frames, Refusal, Socket, lost, malformed};
+pub use frames::Socket;
+pub(crate) use frames::{Frames, Refusal, lost, malformed};
 pub(crate) use postgres_protocol::escape::{
     escape_identifier as quoted, escape_literal as literal,
 };

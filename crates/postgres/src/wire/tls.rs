@@ -25,7 +25,9 @@ use super::frames::{Socket, lost};
 
 pub(super) async fn open(address: &Address) -> Result<Box<dyn Socket>> {
     let Address { host, port, .. } = address;
-    if address.is_unix_socket() {
+    if let Some(network) = &address.network {
+        return network.connect().await;
+    } else if address.is_unix_socket() {
         let path = format!("{host}/.s.PGSQL.{port}");
         return Ok(Box::new(UnixStream::connect(path).await.map_err(Error::unavailable)?));
     }
