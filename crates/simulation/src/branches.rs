@@ -14,7 +14,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use crate::cloud::Fault;
 
 /// A run in which one of these never happened has proved too little.
-const REQUIRED: [&str; 38] = [
+const REQUIRED: [&str; 44] = [
     // Logged by the lake.
     "a batch landed though its commit reported failure",
     "another writer committed the batch",
@@ -51,7 +51,13 @@ const REQUIRED: [&str; 38] = [
     "a consumer went on by position",
     "a consumer went on by difference",
     "a consumer was told that its history is lost",
+    "a lost slot stopped a run",
+    "a database's tables stood at one commit",
     // Done to them.
+    "a transaction wrote before its table was published",
+    "a commit was streamed before it was visible",
+    "a crash moved the slot back",
+    "the database changed a table's columns",
     "a partition was added",
     "the database left a value out",
     "the database truncated its table",

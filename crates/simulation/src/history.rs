@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::debug;
 
 use crate::jobs::{Fleet, Job, rewind_trigger};
@@ -28,7 +28,7 @@ pub async fn play(world: &Rc<Fleet>) -> Result<()> {
         drain(world).await.context("after the faults had stopped")?;
         clean_up(world).await.context("in the last cleanup")
     };
-    world.supervise(async { timeout(100 * DAY, script).await.context("it never ended")? }).await
+    world.tasks.run(script, world.world.clone().audit_each_change()).await
 }
 
 async fn episode(world: &Rc<Fleet>) -> Result<()> {
@@ -56,7 +56,7 @@ async fn episode(world: &Rc<Fleet>) -> Result<()> {
 
 fn launch(world: &Rc<Fleet>, job: Job, delay: Duration) {
     let shared = world.clone();
-    world.start(async move {
+    world.tasks.start(async move {
         sleep(delay).await;
         shared.hire().run(&shared, job).await
     });
@@ -138,7 +138,7 @@ async fn long_suspension(world: &Rc<Fleet>) -> Result<()> {
     sleep(LULL).await;
     produce(world).await?;
     let (shared, worker) = (world.clone(), world.hire().stalling_at_its_commit());
-    world.start(async move { worker.run(&shared, Job::Ingest { takes_all: true }).await });
+    world.tasks.start(async move { worker.run(&shared, Job::Ingest { takes_all: true }).await });
     for _ in 0..2 {
         sleep(PAST_GRACE).await;
         launch(world, compact(false), Duration::ZERO);
@@ -155,7 +155,7 @@ async fn perform(world: &Fleet, job: Job) -> Result<()> {
 
 async fn drain(world: &Fleet) -> Result<()> {
     world.cloud.end_faults();
-    world.all_tasks_done().await?;
+    world.tasks.all_done().await?;
     sleep(LULL).await;
     world.is_calm.set(true);
 

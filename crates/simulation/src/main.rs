@@ -7,6 +7,7 @@ mod audit;
 mod branches;
 mod cloud;
 mod consumers;
+mod database;
 mod dice;
 mod entry;
 mod history;
@@ -18,6 +19,7 @@ mod rows;
 mod seeds;
 mod spread;
 mod stored_lake;
+mod supervisor;
 #[cfg(test)]
 mod tests;
 mod topic;

@@ -4,7 +4,9 @@ use anyhow::{Context, Result, ensure};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type};
 use frazil_base::Offset;
+use frazil_keyed::{Live, LiveScan};
 use frazil_lake::columns::{OFFSET, PARTITION, SOURCE};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::entry::{Kind, Row};
 use crate::topic::Topic;
@@ -12,6 +14,12 @@ use crate::topic::Topic;
 pub fn integer(batch: &RecordBatch, column: &str, row: usize) -> Option<i64> {
     let values = batch.column_by_name(column)?.as_primitive_opt::<Int64Type>()?;
     values.is_valid(row).then(|| values.value(row))
+}
+
+pub async fn live_rows(live: &Live) -> Result<Vec<RecordBatch>> {
+    let columns = (0..live.schema().fields().len()).collect();
+    let scan = LiveScan { columns, partitions: 1, memory_bytes: 1 << 30, keep: None };
+    Ok(stream::iter(live.scan(scan)).flatten().try_collect().await?)
 }
 
 pub fn rows_in(batches: &[RecordBatch], topic: &Topic) -> Result<Vec<Row>> {

@@ -7,12 +7,14 @@ use parking_lot::Mutex;
 use tokio::task::LocalSet;
 
 use crate::branches::{self, Branches};
-use crate::history;
 use crate::jobs::Fleet;
 use crate::world::World;
+use crate::{database, history};
 
 /// The steps' futures are large in a debug build.
 const STACK_BYTES: usize = 64 << 20;
+/// One history in so many reads PostgreSQL.
+const DATABASE_EVERY: u64 = 6;
 
 pub struct Played {
     /// A digest of every request, or the violation.
@@ -42,6 +44,9 @@ pub fn on_virtual_clock<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> T {
 
 pub fn play(seed: u64, prints: bool) -> Played {
     let history = async || {
+        if seed.is_multiple_of(DATABASE_EVERY) {
+            return database::play(seed).await;
+        }
         let world = Fleet::new(World::new(seed)?);
         tracing::trace!(plan = ?world.plan);
         history::play(&world).await.map(|()| world.cloud.fingerprint())

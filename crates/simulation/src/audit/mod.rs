@@ -9,17 +9,16 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use frazil_base::{ErrorKind, SnapshotId};
 use frazil_ingest::Ingestor;
-use frazil_keyed::{Live, LiveScan, merged_cursor};
+use frazil_keyed::{Live, merged_cursor};
 use frazil_lake::catalog::TableName;
 use frazil_lake::{Table, TableKind};
-use futures::{StreamExt, TryStreamExt, stream};
 
 use self::contents::Contents;
 use self::files::Files;
 use crate::entry::{Entry, Kind, Row};
 use crate::model::Model;
 use crate::plan::{MAX_SKEW_MS, PIPELINE, RETENTION_MS, Upset, chained, sink, view};
-use crate::rows::rows_in;
+use crate::rows::{live_rows, rows_in};
 
 #[derive(Default)]
 pub struct Audit {
@@ -148,9 +147,7 @@ impl Audit {
             }
             live => live?,
         };
-        let columns = (0..live.schema().fields().len()).collect();
-        let scan = LiveScan { columns, partitions: 1, memory_bytes: 1 << 30, keep: None };
-        let batches: Vec<_> = stream::iter(live.scan(scan)).flatten().try_collect().await?;
+        let batches = live_rows(&live).await?;
         let topic = model.topic.borrow();
         let mut rows = rows_in(&batches, &topic)?;
         rows.sort();

@@ -3,11 +3,15 @@
 mod broker;
 mod catalog;
 mod faults;
+mod postgres;
+mod postgres_session;
+mod postgres_wire;
 mod process;
 mod shared;
 mod storage;
 
 pub use self::catalog::CatalogStyle;
 pub use self::faults::{Fault, Weather};
+pub use self::postgres::{Ddl, Postgres, Rows, TABLES};
 pub use self::process::Process;
 pub use self::shared::{Cloud, ROOT, TOPIC};

@@ -1,5 +1,6 @@
 //! One process's link to the cloud. Every request takes time, and may meet a fault.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ pub(super) enum Request {
     Delete,
     Load,
     Swap,
-    /// Moves the consumer group's offsets.
+    /// Moves the consumer group's offsets, or a slot.
     Acknowledge,
 }
 
@@ -53,6 +54,12 @@ struct State {
     throttled_until: Option<Instant>,
     stalls_at_commit: bool,
     requests: u64,
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "process {}", self.name)
+    }
 }
 
 impl Process {
@@ -171,7 +178,7 @@ impl Process {
         self.state.lock().suspended_until = Some(self.cloud.alarm.lock().clone());
     }
 
-    async fn until_awake(&self) {
+    pub(super) async fn until_awake(&self) {
         let alarm = self.state.lock().suspended_until.clone();
         if let Some(alarm) = alarm {
             alarm.cancelled().await;

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::faults::Weather;
+use super::postgres::Postgres;
 use crate::dice::Dice;
 
 pub const ROOT: &str = "memory://lake";
@@ -49,6 +50,7 @@ pub struct Cloud {
     pub storage: Arc<MemoryStorage>,
     pub pointers: MemoryPointers,
     pub kafka: Mutex<KafkaLog>,
+    pub postgres: Mutex<Postgres>,
     pub weather: Mutex<Weather>,
     /// Told of each commit, deletion and move of the group's offsets.
     pub changed: Notify,
@@ -74,6 +76,7 @@ impl Cloud {
             direct: Lake::from_parts(ROOT, storage.clone(), Arc::new(catalog), env),
             storage,
             kafka: Mutex::default(),
+            postgres: Mutex::default(),
             pointers,
             weather: Mutex::default(),
             changed: Notify::new(),

@@ -23,7 +23,7 @@ fn no_seed_breaks_a_guarantee_and_every_rare_branch_runs() {
 
 #[test]
 fn a_seed_replays_the_same_requests_at_the_same_times() {
-    let [first, second] = [1, 2].map(|seed| [0; 2].map(|_| play(seed, false).outcome.unwrap()));
+    let [first, second] = [1, 6].map(|seed| [0; 2].map(|_| play(seed, false).outcome.unwrap()));
     assert_eq!((first[0], second[0]), (first[1], second[1]));
     assert_ne!(first, second);
 }
