@@ -4,6 +4,7 @@ import random
 import shutil
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ from pyiceberg.catalog.glue import GlueCatalog
 
 from stack import functions, policies, services
 from stack.processes import Processes, wait_until
+from support.bank import BANK
+from support.source_server import source_server
 
 ROOT = Path(__file__).parents[2]
 ORDERS = "shop.public.orders"
@@ -54,6 +57,17 @@ def brokers(processes):
     return address
 
 
+@pytest.fixture(scope="session")
+def bank_server():
+    with source_server("system") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def bank(bank_server):
+    return bank_server.new_database(BANK)
+
+
 def create_topics(brokers, *names):
     admin = AdminClient({"bootstrap.servers": brokers})
     for created in admin.create_topics(
@@ -65,7 +79,7 @@ def create_topics(brokers, *names):
 class Aws:
     """The module's test deployment on the emulator."""
 
-    def __init__(self, processes, brokers, is_quick):
+    def __init__(self, processes, brokers, bank, is_quick):
         self.is_quick = is_quick
         self.folder = processes.folder
         self.endpoint = services.emulator(processes)
@@ -75,6 +89,7 @@ class Aws:
         variables = {
             "endpoint": self.endpoint,
             "brokers": brokers,
+            "bank_url": bank.url,
             "frazil": self.frazil,
             "functions_dir": functions.zips(self.frazil, self.folder),
         }
@@ -83,6 +98,7 @@ class Aws:
             **services.AWS_ENVIRONMENT,
             **{f"TF_VAR_{name}": str(value) for name, value in variables.items()},
             "AWS_ENDPOINT_URL": self.endpoint,
+            "BANK_URL": bank.url,
             # Most of an apply is the provider's waiting.
             "TF_CLI_ARGS_apply": "-parallelism=40",
         }
@@ -116,15 +132,18 @@ class Aws:
     def client(self, service):
         return functions.client(service, self.endpoint)
 
-    def await_schedule(self, name, what, condition):
-        """With --quick, it sends the schedule's input to its target, in Scheduler's place."""
+    def fire(self, name):
+        """Sends a schedule's input to its target, in Scheduler's place. Gives the error, if any."""
         target = self.client("scheduler").get_schedule(GroupName="shop", Name=name)["Target"]
-        lambdas, next_firing = self.client("lambda"), 0
+        return functions.invoke(self.client("lambda"), target["Arn"], target["Input"].encode())
+
+    def await_schedule(self, name, what, condition):
+        next_firing = 0
 
         def fire_and_look():
             nonlocal next_firing
             if self.is_quick and time.monotonic() > next_firing:
-                lambdas.invoke(FunctionName=target["Arn"], Payload=target["Input"])
+                self.fire(name)
                 next_firing = time.monotonic() + QUICK_FIRING_SECONDS
             time.sleep(1)
             return condition()
@@ -134,6 +153,23 @@ class Aws:
     def invoke(self, function, **event):
         name = self.outputs["functions"][function]
         assert functions.invoke(self.client("lambda"), name, event) is None
+
+    @contextmanager
+    def killing(self, function, committed):
+        """Its next commit stalls, before or after it lands, until the function's time is up."""
+
+        def log():
+            return (self.folder / "emulator.log").read_text()
+
+        lambdas, name = self.client("lambda"), self.outputs["functions"][function]
+        usual = lambdas.get_function_configuration(FunctionName=name)["Timeout"]
+        lambdas.update_function_configuration(FunctionName=name, Timeout=8)
+        stall = {"role": name, "action": "glue:UpdateTable", "done": committed}
+        requests.post(f"{self.endpoint}/_frazil/stall", json=stall, timeout=60).raise_for_status()
+        yield
+        wait_until("the stall", lambda: "stalled" in log().rpartition("will stall")[2])
+        wait_until("the timeout", lambda: "Sandbox.Timedout" in log().rpartition("stalled")[2])
+        lambdas.update_function_configuration(FunctionName=name, Timeout=usual)
 
     def tables(self, database):
         listed = self.client("glue").get_tables(DatabaseName=database)["TableList"]
@@ -185,8 +221,8 @@ class Aws:
 
 
 @pytest.fixture(scope="session")
-def aws(processes, brokers, pytestconfig):
-    return Aws(processes, brokers, pytestconfig.getoption("--quick"))
+def aws(processes, brokers, bank, pytestconfig):
+    return Aws(processes, brokers, bank, pytestconfig.getoption("--quick"))
 
 
 class Ids:

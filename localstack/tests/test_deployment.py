@@ -1,14 +1,15 @@
 """One deployment from apply to destroy. The tests run in order, each on what the last one left."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import requests
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from stack.calls import SCOPE
 from stack.processes import wait_until
+from support.bank import BALANCE, TABLES, busy
 
 # So that the check of the policies cannot pass for want of calls.
 EXPECTED_ACTIONS = {
@@ -158,22 +159,39 @@ def test_a_topic_pattern_makes_a_table_for_each_topic_as_it_appears(aws, new_crm
 
 @pytest.mark.parametrize("committed", [False, True], ids=["before_its_commit", "after_its_commit"])
 def test_a_function_killed_at_its_timeout_loses_and_doubles_nothing(aws, shop, committed):
-    def log():
-        return (aws.folder / "emulator.log").read_text()
-
-    lambdas, name = aws.client("lambda"), aws.outputs["functions"]["ingest/orders_in"]
-    usual = lambdas.get_function_configuration(FunctionName=name)["Timeout"]
-    lambdas.update_function_configuration(FunctionName=name, Timeout=8)
-    stall = {"role": name, "action": "glue:UpdateTable", "done": committed}
-    requests.post(f"{aws.endpoint}/_frazil/stall", json=stall, timeout=60).raise_for_status()
-
-    shop.change(300)
-    wait_until("the stall", lambda: "stalled" in log().rpartition("will stall")[2])
-    wait_until("the timeout", lambda: "Sandbox.Timedout" in log().rpartition("stalled")[2])
-    lambdas.update_function_configuration(FunctionName=name, Timeout=usual)
+    with aws.killing("ingest/orders_in", committed):
+        shop.change(300)
     shop.change(100)
     assert_each_change_lands_once(aws, shop)
     assert aws.sql("SELECT id, status, total FROM shop.orders_live ORDER BY id") == shop.rows()
+
+
+def test_a_function_mirrors_a_database_through_kills_races_and_a_restart(aws, bank_server, bank):
+    def race():
+        with ThreadPoolExecutor(2) as threads:
+            return list(threads.map(aws.fire, ["pull-bank_in-0"] * 2))
+
+    totals = set()
+    for committed, ddl in [(False, "ADD extra int DEFAULT 7"), (True, "RENAME extra TO more")]:
+        with busy(bank_server, bank, seed=committed):
+            with aws.killing("ingest/bank_in", committed):
+                race()
+            bank.rows(f"ALTER TABLE notes {ddl}")
+            assert None in race()
+            aws.invoke("compact", table="bank.pgbench_tellers")
+            [balance] = aws.sql(BALANCE.format("bank"))
+            assert balance["difference"] == 0
+            totals.add(balance["total"])
+            bank_server.control("restart", "immediate")
+    assert len(totals) == 2
+
+    assert aws.fire("pull-bank_in-0") is None
+    for table in TABLES:
+        aws.invoke("compact", table=f"bank.{table}")
+        expected = bank.rows(f"TABLE {table} ORDER BY 1")
+        columns = list(expected[0])
+        assert by(columns[0], aws.read(f"bank.{table}"), columns) == expected
+    aws.cli("verify", "bank_in")
 
 
 def test_stop_switches_the_trigger_off_and_a_second_plan_is_empty(aws, shop):
@@ -221,7 +239,7 @@ def test_the_functions_emit_the_metrics_that_the_alarms_watch(aws):
         for alarm in aws.client("cloudwatch").describe_alarms()["MetricAlarms"]
         if alarm["Namespace"] == "Frazil"
     }
-    assert len(watched) == 7
+    assert len(watched) == 8
     assert watched <= emitted
 
 

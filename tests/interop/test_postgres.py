@@ -10,11 +10,11 @@ from uuid import UUID
 import pytest
 
 from stack.processes import wait_until
+from support.bank import LARGE
 from support.lake import finish
 from support.server import serving
 from support.source_server import VERSIONS, source_server
 
-LARGE = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 200))"
 ORDERS = """
 CREATE TABLE orders (id int PRIMARY KEY, status text, total numeric(8,2), note text);
 INSERT INTO orders SELECT i, 'new', i * 1.5 FROM generate_series(1, 20) i;

@@ -7,22 +7,11 @@ import time
 import pytest
 
 from stack.processes import run, wait_until
+from support.bank import BALANCE, BANK, TABLES, busy
 from support.lake import finish
 from support.source_server import VERSIONS, Database, source_server
 from test_postgres import ORDERS, assert_equal, replicate
 
-BANK = """
-CREATE TABLE pgbench_branches (bid int PRIMARY KEY, bbalance int);
-CREATE TABLE pgbench_tellers (tid int PRIMARY KEY, bid int, tbalance int);
-CREATE TABLE pgbench_accounts (aid int PRIMARY KEY, bid int, abalance int);
-CREATE TABLE pgbench_history (tid int, bid int, aid int, delta int, mtime timestamp);
-INSERT INTO pgbench_branches VALUES (1, 0);
-INSERT INTO pgbench_tellers SELECT i, 1, 0 FROM generate_series(1, 10) i;
-INSERT INTO pgbench_accounts SELECT i, 1, 0 FROM generate_series(1, 100000) i;
-"""
-BALANCE = """SELECT (SELECT sum(abalance) FROM shop.pgbench_accounts)
-                    - (SELECT sum(tbalance) FROM shop.pgbench_tellers) AS difference,
-                    (SELECT sum(bbalance) FROM shop.pgbench_branches) AS total"""
 PIPELINE = """
 CREATE TABLE db WITH (connector = 'postgres-cdc', url = '{url}', tables = '*', chunk_rows = '2000');
 CREATE STREAMING PIPELINE shop_in WITH ('execution.checkpointing.interval' = '100 ms') AS
@@ -31,7 +20,7 @@ INSERT INTO shop."{{table}}" SELECT * FROM db;
 DDL = [
     "ADD extra int DEFAULT 7",
     "RENAME extra TO more",
-    "ALTER more TYPE bigint USING more + tid",
+    "ALTER more TYPE bigint USING more + random() * 9",
     "DROP more",
 ]
 
@@ -52,13 +41,14 @@ def test_the_lake_ends_equal_and_never_shows_half_a_transfer(lake, version):
         lake.apply(PIPELINE.format(url=bank.url))
         totals = set()
         for step in range(10):
-            load = server.pgbench(bank, "--no-vacuum", "--client=2", "--rate=200", "--time=200")
-            try:
+            with busy(server, bank, chance.random()):
                 kill_some_runs(lake, chance)
-                bank.rows(f"ALTER TABLE pgbench_tellers {DDL[step % len(DDL)]}")
+                for table in ("pgbench_tellers", "notes"):
+                    bank.rows(f"ALTER TABLE {table} {DDL[step % len(DDL)]}")
+                kill_some_runs(lake, chance)
                 if step == 3:
                     lake.run("ingest", "shop_in")
-                    lake.apply(f"CREATE MATERIALIZED VIEW shop.balance AS {BALANCE}")
+                    lake.apply(f"CREATE MATERIALIZED VIEW shop.balance AS {BALANCE.format('shop')}")
                 if step >= 3:
                     lake.run("compact", f"shop.pgbench_{chance.choice(['accounts', 'tellers'])}")
                     lake.run("refresh")
@@ -70,14 +60,11 @@ def test_the_lake_ends_equal_and_never_shows_half_a_transfer(lake, version):
                     lake.run("verify", "shop_in")
                 elif step % 3 == 1:
                     server.control("restart", chance.choice(["fast", "immediate"]))
-            finally:
-                load.kill()
-                load.wait()
         assert len(totals) > 3
         lake.run("verify", "shop_in")
         lake.run("compact")
-        for table in ("accounts", "tellers", "branches"):
-            assert_equal(lake, bank, f"pgbench_{table}")
+        for table in TABLES:
+            assert_equal(lake, bank, table)
 
 
 @pytest.mark.parametrize("is_synchronised", [True, False])

@@ -2,6 +2,7 @@
 
 variable "endpoint" { type = string }
 variable "brokers" { type = string }
+variable "bank_url" { type = string }
 variable "frazil" { type = string }
 variable "functions_dir" { type = string }
 
@@ -31,7 +32,7 @@ module "frazil" {
   frazil_command = var.frazil
   functions_dir  = var.functions_dir
   destroy_data   = var.destroy_data
-  environment    = { BROKERS = var.brokers }
+  environment    = { BROKERS = var.brokers, BANK_URL = var.bank_url }
 
   job_interval_minutes = { compact = 1 }
 }

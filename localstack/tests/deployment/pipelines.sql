@@ -45,6 +45,12 @@ WITH (connector = 'kafka', bootstrap_servers = '${env:BROKERS}', topic = 'clicks
 CREATE STREAMING PIPELINE clicks_in WITH (checkpoint_interval = '1 second')
 AS INSERT INTO shop.clicks SELECT * FROM clicks_topic;
 
+CREATE TABLE bank_db
+WITH (connector = 'postgres-cdc', url = '${env:BANK_URL}', tables = '*', chunk_rows = '5000');
+
+CREATE STREAMING PIPELINE bank_in WITH (checkpoint_interval = '1 second')
+AS INSERT INTO bank."{table}" SELECT * FROM bank_db;
+
 -- Nothing listens there.
 CREATE TABLE absent_topic (id BIGINT)
 WITH (connector = 'kafka', bootstrap_servers = '127.0.0.1:9', topic = 'absent', format = 'json');
