@@ -3,11 +3,13 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { toCsv } from "../../crates/server/console/lib/csv.js";
 import { newDashboard, replacePanel } from "../../crates/server/console/lib/dashboard.js";
-import { ago, bytes } from "../../crates/server/console/lib/format.js";
+import { ago, bytes, measure } from "../../crates/server/console/lib/format.js";
+import { groupTables } from "../../crates/server/console/lib/graph-groups.js";
 import { layOut } from "../../crates/server/console/lib/graph-layout.js";
-import { completeSpec, timeTicks, toPlot } from "../../crates/server/console/lib/plot.js";
+import { barTicks, completeSpec, timeTicks, toPlot } from "../../crates/server/console/lib/plot.js";
 import { createRateMeter } from "../../crates/server/console/lib/rates.js";
-import { previewQuery, wordAt } from "../../crates/server/console/lib/sql.js";
+import { culprit, previewQuery, wordAt } from "../../crates/server/console/lib/sql.js";
+import { causes, totalLag, withLag } from "../../crates/server/console/lib/status.js";
 
 const columnsOf = (types) => Object.entries(types).map(([name, type]) => ({ name, type }));
 
@@ -127,4 +129,51 @@ test("a panel is found by content, so another tab's edit is not overwritten", ()
 test("figures round into the next unit, and a clock that is ahead gives no negative age", () => {
   assert.deepEqual([0, 999, 999_900, 1_250_000].map(bytes), ["0 B", "999 B", "1 MB", "1.25 MB"]);
   assert.deepEqual([ago(5000, 0), ago(0, 125_000), ago(null, 0)], ["just now", "2 min ago", "never"]);
+});
+
+test("a measured value is exact, or marked as rounded", () => {
+  const values = [0, 0.004, 0.9996, 0.99999999, 1234567.891, 0.1 + 0.2, -2e-9];
+  assert.deepEqual(values.map(measure), ["0", "0.004", "0.9996", "≈ 1", "≈ 1,234,567.89", "0.3", "-2E-9"]);
+});
+
+test("long spans have ticks on the first of a month, and bars have their own", () => {
+  const labels = (ticks) => ticks.map((tick) => tick.label);
+  const at = (text) => Date.parse(`${text}Z`);
+  assert.deepEqual(labels(timeTicks(at("2025-01-15T00:00"), at("2025-05-02T00:00"), 6)), ["2025-02", "2025-03", "2025-04", "2025-05"]);
+  assert.deepEqual(labels(barTicks(["2025-03-03T00:00", "2025-03-10T00:00"].map(at), 5)), ["2025-03-03", "2025-03-10"]);
+  assert.deepEqual(labels(barTicks(["2025-03-03T23:30", "2025-03-04T00:30"].map(at), 5)), ["03-03 23:30", "03-04 00:30"]);
+  assert.deepEqual(timeTicks(1, 2, 3), []);
+});
+
+test("a split chart draws every column of numbers", () => {
+  assert.deepEqual(completeSpec(columnsOf({ day: "DATE", kind: "TEXT", low: "INT", high: "INT" })).y, ["low", "high"]);
+});
+
+test("an error of a whole query underlines nothing, and a misplaced SELECT is underlined", () => {
+  assert.equal(culprit("SELECT 1 + true", { line: 1, column: 1, message: "cannot add" }), null);
+  assert.deepEqual(culprit("SELECT 1 SELECT", { line: 1, column: 10, message: "found: SELECT" }), { from: 9, to: 15 });
+});
+
+test("a lag that is partly unknown is no total", () => {
+  const lags = [[0, 0], [0, null], [5, null]].map((pair) => totalLag(pair.map((lag) => ({ lag_records: lag }))));
+  assert.deepEqual(lags, ["0", "unknown", "at least 5"]);
+});
+
+test("a slower reading of the lag cannot undo a stop", () => {
+  const slow = [{ name: "p", health: "stuck", lag_records: 4 }];
+  const health = (fresh) => withLag({ pipelines: [{ name: "p", health: fresh }] }, slow).pipelines[0].health;
+  assert.deepEqual(["idle", "stopped"].map(health), ["stuck", "stopped"]);
+});
+
+test("failures that differ only in their own names have one cause", () => {
+  const failing = (name, broker) => ({ name, source: `t.${name}`, last_error: { message: `cannot read t.${name} at ${broker}` } });
+  const found = causes([failing("a", "k:1"), failing("b", "k:1"), failing("c", "k:2"), { ...failing("d", "k:3"), state: "stopped" }]);
+  assert.deepEqual(found.map(({ names }) => names), [["a", "b"], ["c"]]);
+});
+
+test("a view of a closed database hangs on its one node", () => {
+  const graph = graphOf(...[..."abcdefg"].map((name) => ["pipeline:p", `table:${name}`, "view:v"]));
+  graph.nodes.forEach((node) => Object.assign(node, { name: node.id.split(":")[1] }));
+  assert.deepEqual(groupTables(graph, []).edges, [{ from: "pipeline:p", to: "group:p" }, { from: "group:p", to: "view:v" }]);
+  assert.equal(groupTables(graph, ["group:p"]).edges.length, 15);
 });

@@ -1,9 +1,11 @@
 """Servers, each started on free loopback ports when a test first needs it, and lakes on them."""
 
 import os
+import shutil
 import uuid
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from stack import services
 from support import servers
@@ -91,3 +93,11 @@ def python_path(pytestconfig):
 def shared_lake(tmp_path, postgres):
     """A folder whose catalog Spark can open."""
     return Lake(tmp_path, str(tmp_path / "lake"), postgres)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or pytest.fail("install Chromium, and put it on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)

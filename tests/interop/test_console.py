@@ -2,16 +2,13 @@
 
 import csv
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from stack.processes import wait_until
-from support.server import TOKEN, serving
-
-PATIENCE_MS = 90_000
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+from support.console import button, cells, console, figure, go, run
+from support.server import serving
 
 TUTORIAL = """
 CREATE TABLE orders_source (order_id BIGINT, customer_id BIGINT, amount DOUBLE, status TEXT)
@@ -32,53 +29,28 @@ WITH (connector = 'kafka', bootstrap_servers = '{broker}', topic = '{topic}', fo
 CREATE OR REPLACE STREAMING PIPELINE notes WITH (checkpoint_interval = '1 second')
 AS INSERT INTO web.notes SELECT 10 / {divisor} AS share, note FROM notes_source;
 """
+ACCOUNTS = """
+CREATE TABLE accounts_cdc (id BIGINT, balance BIGINT, PRIMARY KEY (id)) WITH (connector = 'kafka',
+  bootstrap_servers = '{broker}', topic = '{topic}', format = 'debezium_json');
+CREATE STREAMING PIPELINE accounts WITH (checkpoint_interval = '1 second')
+AS INSERT INTO bank.accounts SELECT * FROM accounts_cdc;
+"""
 HTML = "<img src=x onerror=document.title='ran'><b>bold</b>"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or pytest.fail("install Chromium, and put it on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
 @pytest.fixture
-def server(lake):
-    with serving(lake) as started:
+def server(request):
+    """On a folder lake, unless the test names another."""
+    with serving(request.getfixturevalue(getattr(request, "param", "lake"))) as started:
         yield started
 
 
 @pytest.fixture
 def page(browser, server):
-    """Past the token prompt. It may throw nothing, and ask no other server for anything."""
-    expect.set_options(timeout=PATIENCE_MS)
-    with browser.new_context(base_url=server.url) as context:
-        page, errors, addresses = context.new_page(), [], []
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: addresses.append(request.url))
-        page.goto("/")
-        page.get_by_label("Token").fill(TOKEN)
-        page.keyboard.press("Enter")
-        expect(page.get_by_text("No pipelines yet")).to_be_visible()
-        yield page
-    assert errors == []
-    assert [a for a in addresses if not a.removeprefix("blob:").startswith(server.url)] == []
-
-
-def go(page, title):
-    page.get_by_role("navigation", name="Pages").get_by_role("link", name=title).click()
-
-
-def run(page, sql):
-    page.get_by_role("textbox", name="SQL").fill(sql)
-    with page.expect_response("**/v1/sql"):
-        page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("button", name="Cancel")).to_be_hidden()
-
-
-def cells(page):
-    return page.get_by_role("group", name="Rows").get_by_role("cell")
+    with console(browser, server) as opened:
+        go(opened, "Overview")
+        expect(opened.get_by_text("No pipelines yet")).to_be_visible()
+        yield opened
 
 
 def coloured_pixels(page):
@@ -89,6 +61,7 @@ def coloured_pixels(page):
     }""")
 
 
+@pytest.mark.parametrize("server", ["lake", "postgres_lake"], indirect=True)
 def test_the_tutorial_runs_in_the_workbench_and_fills_a_chart(page, topic):
     go(page, "Workbench")
     run(page, TUTORIAL.format(broker=topic.broker, topic=topic.name))
@@ -160,3 +133,33 @@ def test_an_error_is_marked_at_its_place_and_a_download_holds_no_formula(page):
         page.get_by_role("button", name="Download CSV").click()
     lines = download.value.path().read_text(encoding="utf-8-sig").splitlines()
     assert list(csv.reader(lines)) == [["text", "number"], ["'=1+1", "-9007199254740993"]]
+
+
+def test_a_keys_history_has_every_change(page, server, topic):
+    topic.produce({"op": "u", "after": {"id": 1, "balance": n}} for n in range(300))
+    server.sql(ACCOUNTS.format(broker=topic.broker, topic=topic.name))
+    wait_until("the changes", lambda: server.pipeline("accounts")["records"] == 300)
+    page.goto("/#/tables/bank.accounts/history")
+    page.get_by_role("textbox", name="id").fill("1")
+    button(page, "Show changes").click()
+    expect(page.locator(".pager")).to_contain_text("of 300")
+
+
+def test_records_behind_a_stopped_pipeline_count_as_lag(page, server, topic):
+    script = NOTES.format(divisor="n", broker=topic.broker, topic=topic.name)
+    server.sql(f"{script} STOP PIPELINE notes")
+    topic.produce([{"n": 1}] * 500)
+    expect(figure(page, "Lag")).to_have_text("500")
+
+
+def test_a_cut_payload_is_marked_and_a_failed_replay_is_not_green(page, server, topic):
+    topic.produce([b"short"] * 29 + [b"x" * 20_000])
+    server.sql(NOTES.format(divisor="n", broker=topic.broker, topic=topic.name))
+    go(page, "Dead letters")
+    expect(page.locator(".pager")).to_contain_text("of 30")
+    expect(page.locator(".letter", has_text="Cut at 16 kB")).to_contain_text("offset 29")
+    button(page, "Next").click()
+    expect(page.locator(".letter")).to_have_count(5)
+    button(page, "Replay all").click()
+    expect(page.locator(".toast.bad")).to_contain_text("Replayed: 0. Still failing: 30.")
+    expect(page.locator(".letter")).to_have_count(25)

@@ -94,6 +94,15 @@ impl RunReport {
         lake.store(&job.uri(lake), &report).await
     }
 
+    /// For a job whose definition has changed since it failed.
+    pub async fn forget_error(lake: &Lake, job: &Job) -> Result<()> {
+        let mut report = Self::load(lake, job).await?;
+        if report.last_error.take().is_none() {
+            return Ok(());
+        }
+        lake.store(&job.uri(lake), &report).await
+    }
+
     fn after_run(
         &self,
         now_ms: i64,

@@ -77,12 +77,13 @@ impl Ingestor {
                 waiting.total += queue.waiting();
                 waiting.shown.add(&queue);
                 for chain in &queue.chains {
-                    waiting.newest.extend(chain.newest(limit).await?);
+                    let mut letters = Vec::new();
+                    for mut file in chain.newest_by_file(limit).await? {
+                        file.sort_by_key(|letter| std::cmp::Reverse(recency(letter)));
+                        letters.extend(file);
+                    }
+                    waiting.newest = merged(waiting.newest, letters, limit);
                 }
-                let order =
-                    |letter: &DeadLetter| (letter.failed_at_ms, letter.partition, letter.offset);
-                waiting.newest.sort_by_key(|letter| std::cmp::Reverse(order(letter)));
-                waiting.newest.truncate(limit);
             }
         }
         Ok(waiting)
@@ -135,6 +136,20 @@ impl Ingestor {
         }
         Ok(discarded)
     }
+}
+
+fn recency(letter: &DeadLetter) -> (i64, i32, i64) {
+    (letter.failed_at_ms, letter.partition, letter.offset.0)
+}
+
+/// Keeps the order within each list, so that a longer listing begins with the shorter one.
+fn merged(first: Vec<DeadLetter>, second: Vec<DeadLetter>, limit: usize) -> Vec<DeadLetter> {
+    let (mut first, mut second) = (first.into_iter().peekable(), second.into_iter().peekable());
+    let next = || match first.peek().map(recency) >= second.peek().map(recency) {
+        true => first.next(),
+        false => second.next(),
+    };
+    std::iter::from_fn(next).take(limit).collect()
 }
 
 impl Route {

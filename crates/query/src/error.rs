@@ -41,8 +41,17 @@ pub fn query_error(error: DataFusionError) -> Error {
         }
         // DataFusion calls it a bug of its own when a function meets a type that it cannot take.
         DataFusionError::Internal(what) => Error::invalid(format_args!("not supported: {what}")),
-        other => misfit_call(&other.message()).unwrap_or_else(|| Error::invalid(other.message())),
+        other => {
+            let message = other.message();
+            misfit_call(&message).unwrap_or_else(|| Error::invalid(without_bug_report(&message)))
+        }
     }
+}
+
+/// DataFusion also quotes its internal errors inside others, with their plea to report a bug.
+fn without_bug_report(message: &str) -> String {
+    let lines = message.lines().filter(|line| !line.contains("bug in DataFusion"));
+    lines.collect::<Vec<_>>().join("\n").replace("Internal error: ", "")
 }
 
 /// DataFusion lists every signature that it tried, each as an internal error.

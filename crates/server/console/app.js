@@ -1,5 +1,5 @@
 // The frame around the pages. Everything is rendered through Preact, so data is only ever text.
-import { html, render, useEffect, useRef } from "./vendor/preact.js";
+import { html, render, useErrorBoundary, useLayoutEffect, useRef } from "./vendor/preact.js";
 import { Icon } from "./components/icon.js";
 import { Notice } from "./components/states.js";
 import { ThemeButton } from "./components/theme-button.js";
@@ -8,6 +8,7 @@ import { TokenPrompt } from "./components/token-prompt.js";
 import { tokenRefused } from "./lib/api.js";
 import { useStore } from "./lib/hooks.js";
 import { link, route } from "./lib/route.js";
+import { placePage } from "./lib/scroll.js";
 import { KEEPS_NUMBERS_EXACT } from "./lib/values.js";
 import { Dashboards } from "./pages/dashboards.js";
 import { DeadLetters } from "./pages/dead-letters.js";
@@ -38,14 +39,24 @@ function Navigation({ current, onSkip }) {
   </header>`;
 }
 
+/** A fault in one page leaves the rest of the console working. */
+function Guarded({ children }) {
+  const [error, retry] = useErrorBoundary((fault) => reportError(fault));
+  if (!error) return children;
+  return html`<${Notice} tone="bad">
+    <p>This page cannot be shown: ${error.message}</p>
+    <button onClick=${retry}>Try again</button>
+  <//>`;
+}
+
 function App() {
   const [section, ...parts] = useStore(route);
   const locked = useStore(tokenRefused);
   const { path, title, Page } = PAGES.find((page) => page.path === section) ?? PAGES[0];
   const main = useRef();
-  useEffect(() => {
+  useLayoutEffect(() => {
     document.title = `${parts[0] ?? title} · Frazil`;
-    scrollTo(0, 0);
+    placePage();
   }, [title, parts[0]]);
 
   return html`
@@ -53,7 +64,7 @@ function App() {
     <main ref=${main} tabindex="-1">
       ${!KEEPS_NUMBERS_EXACT &&
       html`<${Notice} tone="warning">This browser rounds numbers past 15 digits. A current one shows them exactly.<//>`}
-      ${locked ? html`<${TokenPrompt} />` : html`<${Page} parts=${parts} />`}
+      ${locked ? html`<${TokenPrompt} />` : html`<${Guarded} key="${path}/${parts[0]}"><${Page} parts=${parts} /><//>`}
     </main>
     <${Toasts} />
   `;

@@ -10,7 +10,7 @@ use frazil_base::aws::AwsClient;
 use frazil_base::{Error, Result};
 use frazil_definitions::syntax::{Body, Name, Statement, parse_script};
 use frazil_definitions::{
-    Action, Change, Definitions, Editor, Manner, Scope, ScriptResult, TableRef,
+    Action, Change, Definitions, Editor, Job, Manner, RunReport, Scope, ScriptResult, TableRef,
 };
 use frazil_lake::Lake;
 use frazil_query::{Limits, Rows};
@@ -168,6 +168,11 @@ impl Session {
 }
 
 impl Script<'_> {
+    /// What the `USE` statements that have run chose.
+    pub fn scope(&self) -> &Scope {
+        &self.editor.scope
+    }
+
     /// Runs the next statement. After an error, none is left.
     pub async fn next(&mut self) -> ScriptResult<Option<Output>> {
         while self.finished.is_empty() {
@@ -234,6 +239,8 @@ impl Script<'_> {
                 reconciler.clean_up().await?;
                 if !self.session.is_dry_run {
                     reconciler.release_slots(&mut changes).await?;
+                    forget_errors_of_replaced(lake, &self.editor.definitions, &editor.definitions)
+                        .await;
                     follow_changes(lake, &self.session.aws, &editor.definitions, &mut changes)
                         .await;
                 }
@@ -246,6 +253,16 @@ impl Script<'_> {
             self.editor.definitions = Definitions::load(lake).await?;
         }
         Err(Error::unavailable("others keep changing the definitions. Try again.").into())
+    }
+}
+
+/// The error of a view's old query says nothing of its new one.
+async fn forget_errors_of_replaced(lake: &Lake, before: &Definitions, after: &Definitions) {
+    for view in after.materialized_views.values() {
+        if before.materialized_view(&view.table).is_some_and(|old| old.query != view.query) {
+            // A report is only advice, and the next refresh corrects it.
+            let _ = RunReport::forget_error(lake, &Job::Refresh(view.table.clone())).await;
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-export { acceptCompletion, autocompletion, closeCompletion } from "@codemirror/autocomplete";
+export { acceptCompletion, autocompletion, closeCompletion, completionKeymap } from "@codemirror/autocomplete";
 export { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
 export { SQLDialect, sql } from "@codemirror/lang-sql";
 export { bracketMatching, syntaxHighlighting } from "@codemirror/language";

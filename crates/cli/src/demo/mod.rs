@@ -1,7 +1,7 @@
 //! `demo`: everything, on generated events and an embedded broker.
 //!
 //! Its tables are in the namespace `demo`, and its definitions start with `demo_`. Each run has a
-//! new broker, so it resets the pipelines' sources when it starts, and stops them when it ends.
+//! new broker, so it resets the source of every pipeline that reads it, and stops its own at the end.
 
 mod events;
 
@@ -11,7 +11,7 @@ use std::time::Duration;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use clap::Args;
-use frazil_base::{Context, Result};
+use frazil_base::{Context, ErrorKind, Result};
 use frazil_definitions::{Definitions, Scope};
 use frazil_ingest::{EmbeddedBroker, Ingestor, Producer, Pull};
 use frazil_lake::Lake;
@@ -92,7 +92,7 @@ impl Demo {
         ));
         define(&lake, broker.address()).await?;
         let outcome = self.stream(&lake, at, broker.address(), stop).await;
-        let stopped = for_each_pipeline(&lake, |name| format!("STOP PIPELINE {name};")).await;
+        let stopped = stop_pipelines(&lake).await;
         outcome.and(stopped)?;
         terminal::progress(
             "\nThe tables stay in the lake. Try `frazil sql \"SHOW TABLES\"`, or `frazil init` for your own topics.",
@@ -190,16 +190,37 @@ async fn define(lake: &Lake, brokers: &str) -> Result<()> {
         .applying()
         .run(&SCRIPT.replace("${env:FRAZIL_DEMO_BROKERS}", brokers))
         .await?;
-    for_each_pipeline(lake, |name| {
-        format!("ALTER PIPELINE {name} RESET SOURCE TO EARLIEST; START PIPELINE {name};")
-    })
-    .await?;
-    let dashboard = serde_json::from_str(DASHBOARD).or_internal("the demo's dashboard")?;
-    dashboards::save(lake, "demo", dashboard).await.map(drop)
+    let restart = restart_script(&Definitions::load(lake).await?, brokers)?;
+    Session::new(lake.clone()).run(&restart).await?;
+    match dashboards::load(lake, "demo").await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let dashboard = serde_json::from_str(DASHBOARD).or_internal("the demo's dashboard")?;
+            dashboards::save(lake, "demo", dashboard).await.map(drop)
+        }
+        stored => stored.map(drop),
+    }
 }
 
-async fn for_each_pipeline(lake: &Lake, statement: fn(&str) -> String) -> Result<()> {
-    Ok(Session::new(lake.clone()).run(&PIPELINES.map(statement).concat()).await.map(drop)?)
+/// The user's own pipelines on the demo's topics also have positions in a broker that is gone.
+fn restart_script(definitions: &Definitions, brokers: &str) -> Result<String> {
+    let mut script = String::new();
+    for (name, pipeline) in &definitions.pipelines {
+        let spec = definitions.ingest_spec(name)?;
+        if spec.kafka().and_then(|kafka| kafka.cluster.bootstrap_servers()) != Some(brokers) {
+            continue;
+        }
+        let it = format!("PIPELINE \"{}\"", name.replace('"', "\"\""));
+        script += &format!("STOP {it}; ALTER {it} RESET SOURCE TO EARLIEST;");
+        if pipeline.is_running() || PIPELINES.contains(&name.as_str()) {
+            script += &format!("START {it};");
+        }
+    }
+    Ok(script)
+}
+
+async fn stop_pipelines(lake: &Lake) -> Result<()> {
+    let script = PIPELINES.map(|name| format!("STOP PIPELINE {name};")).concat();
+    Ok(Session::new(lake.clone()).run(&script).await.map(drop)?)
 }
 
 async fn last_order_id(lake: &Lake, definitions: &Definitions) -> Result<Option<i64>> {

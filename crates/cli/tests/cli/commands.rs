@@ -33,6 +33,25 @@ fn the_demo_runs_twice_and_lands_every_event_once() {
 }
 
 #[test]
+fn a_second_demo_keeps_the_users_dashboard_and_feeds_their_pipeline() {
+    let folder = Folder::new();
+    let landed = || {
+        folder.run("frazil demo --seconds 2 --listen 127.0.0.1:0 2>&1");
+        let count = folder.run("frazil sql --format csv 'SELECT count(*) FROM mine.readings'");
+        count.lines().last().unwrap().parse::<u64>().unwrap()
+    };
+    let own = "CREATE STREAMING PIPELINE mine AS
+               INSERT INTO mine.readings SELECT sensor_id FROM demo_sensor_source;";
+    folder.write("demo.sql", [include_str!("../../../../examples/demo.sql"), own].concat());
+    folder.run("frazil apply demo.sql");
+    let first = landed();
+    let dashboard = "$(find . -path '*/dashboards/demo.json')";
+    folder.run(&format!("sed -i 's/Activity by hour/My own title/' {dashboard}"));
+    assert!(landed() > first);
+    folder.run(&format!("grep -q 'My own title' {dashboard}"));
+}
+
+#[test]
 fn every_panel_of_the_demos_dashboard_has_a_query_that_runs() {
     let dashboard = include_str!("../../../../examples/demo-dashboard.json");
     let dashboard: serde_json::Value = serde_json::from_str(dashboard).unwrap();

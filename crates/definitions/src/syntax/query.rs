@@ -4,7 +4,7 @@ use frazil_base::Error;
 use regex::Regex;
 
 use super::Name;
-use super::tokens::{Cursor, Token};
+use super::tokens::{Cursor, Kind, Token};
 use crate::secrets::first_reference;
 use crate::{LineColumn, ScriptError, ScriptResult, did_you_mean};
 
@@ -52,13 +52,42 @@ impl QueryText {
         self.text.replace("\r\n", "\n")
     }
 
-    /// Places an error of the query engine: where it says, or at the name that it complains of.
+    /// Places an error of the query engine: where it says, or at what it complains of. The query's
+    /// first word stands for all of it.
     pub fn locate(&self, error: Error) -> ScriptError {
         let message = error.to_string();
         if let Some((place, message)) = self.stated_place(&message) {
             return place.blame(Error::new(error.kind(), message));
         }
-        self.place_of_culprit(&message).unwrap_or(self.place).blame(error)
+        let place = (self.place_of_early_end(&message))
+            .or_else(|| self.place_of_literal(&message))
+            .or_else(|| self.place_of_culprit(&message));
+        place.unwrap_or(self.place).blame(error)
+    }
+
+    /// The innermost bracket that is never closed, or else the last word.
+    fn place_of_early_end(&self, message: &str) -> Option<LineColumn> {
+        if !message.contains("found: EOF") {
+            return None;
+        }
+        let mut open = Vec::new();
+        for token in &self.tokens {
+            match token.kind {
+                Kind::Symbol('(' | '[') => open.push(token),
+                Kind::Symbol(')' | ']') => open.truncate(open.len().saturating_sub(1)),
+                _ => {}
+            }
+        }
+        open.pop().or(self.tokens.last()).map(|token| token.place)
+    }
+
+    /// A text that cannot be read as its type, such as a date.
+    fn place_of_literal(&self, message: &str) -> Option<LineColumn> {
+        let is_refused = |token: &&Token| {
+            matches!(&token.kind, Kind::Text(text)
+                if ["string", "from"].iter().any(|word| message.contains(&format!("{word} '{text}'"))))
+        };
+        self.tokens.iter().find(is_refused).map(|token| token.place)
     }
 
     fn stated_place(&self, message: &str) -> Option<(LineColumn, String)> {
@@ -150,8 +179,7 @@ fn needs_state(at: &Cursor) -> Option<&'static str> {
     let is_call = |name: &&str| at.at(name) && next.is_some_and(|next| next.is_symbol('('));
     let joins_table =
         at.at("JOIN") && !next.is_some_and(|next| next.is("UNNEST") || next.is("LATERAL"));
-    let limits = at.at("LIMIT")
-        && next.is_some_and(|next| matches!(next.kind, super::tokens::Kind::Number(_)));
+    let limits = at.at("LIMIT") && next.is_some_and(|next| matches!(next.kind, Kind::Number(_)));
     (STATEFUL_PHRASES.into_iter().find(|phrase| at.at(phrase)))
         .or_else(|| STATEFUL_CALLS.into_iter().find(is_call))
         .or(joins_table.then_some("JOIN"))

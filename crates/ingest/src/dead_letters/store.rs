@@ -197,13 +197,19 @@ impl Chain {
 
     /// At least the newest `limit` that wait.
     pub(crate) async fn newest(&self, limit: usize) -> Result<Vec<DeadLetter>> {
-        let (mut letters, mut next) = (Vec::new(), self.newest_waiting_file());
-        while let Some(id) = next.filter(|_| letters.len() < limit) {
+        Ok(self.newest_by_file(limit).await?.into_iter().flatten().collect())
+    }
+
+    /// The newest file comes first.
+    pub(crate) async fn newest_by_file(&self, limit: usize) -> Result<Vec<Vec<DeadLetter>>> {
+        let (mut files, mut count, mut next) = (Vec::new(), 0, self.newest_waiting_file());
+        while let Some(id) = next.filter(|_| count < limit) {
             let file = self.read(&id).await?;
-            letters.extend(file.letters);
+            count += file.letters.len();
+            files.push(file.letters);
             next = file.previous;
         }
-        Ok(letters)
+        Ok(files)
     }
 
     /// Those that wait and those that no longer do, and whether no file of them is gone.

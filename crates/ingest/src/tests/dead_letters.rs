@@ -200,3 +200,36 @@ async fn a_preview_shows_the_next_rows_and_letters_and_stores_nothing() {
     assert_eq!(lake.storage().list(&everything).await.unwrap(), before);
     assert_eq!(ids(&lake, "out").await, [1]);
 }
+
+#[tokio::test]
+async fn a_failed_cast_names_its_columns() {
+    let query = "SELECT CAST(price AS INT) AS cents FROM src WHERE CAST(size AS INT) > 0";
+    let ingestor = open(&lake(), &script("(price TEXT, size TEXT)", "", query)).await;
+    let records = [r#"{"price":"x","size":"1"}"#, r#"{"price":"1","size":"y"}"#];
+    ingestor.push(run_of(0, records)).await.unwrap();
+    let mut letters = ingestor.dead_letters(2).await.unwrap();
+    letters.sort_by_key(|letter| letter.offset);
+    for (index, part) in ["cents from price", "WHERE on size"].into_iter().enumerate() {
+        assert!(letters[index].reason.contains(part), "{}", letters[index].reason);
+    }
+}
+
+#[tokio::test]
+async fn a_longer_listing_begins_with_the_shorter_one_also_after_a_replay() {
+    let ingestor = open(&lake(), &dividing("", "d")).await;
+    for (first, partition) in [(0, 0), (0, 1), (6, 0)] {
+        let mut runs = run_of(first, MIXED);
+        runs[0].partition = partition;
+        ingestor.push(runs).await.unwrap();
+        ingestor.replay().await.unwrap();
+    }
+    let listed = async |limit: usize| {
+        let letters = ingestor.dead_letters(limit).await.unwrap();
+        Vec::from_iter(letters.iter().map(|letter| (letter.partition, letter.offset)))
+    };
+    let all = listed(100).await;
+    assert_eq!(all.len(), 12);
+    for limit in 0..all.len() {
+        assert_eq!(listed(limit).await, all[..limit]);
+    }
+}

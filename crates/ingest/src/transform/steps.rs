@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::DFSchemaRef;
@@ -41,6 +41,21 @@ struct Step {
     input: DFSchemaRef,
     is_filter: bool,
     expressions: Vec<Expr>,
+}
+
+impl Step {
+    /// Begins the reason of a dead letter, so that it names the columns at fault.
+    fn failure_of(&self, expression: &Expr) -> String {
+        let read: BTreeSet<_> = expression.column_refs().into_iter().map(|it| it.name()).collect();
+        let read = Vec::from_iter(read).join(", ");
+        let (_, name) = expression.qualified_name();
+        match self.is_filter {
+            true if read.is_empty() => "cannot check WHERE".into(),
+            true => format!("cannot check WHERE on {read}"),
+            false if read.is_empty() || read == name => format!("cannot compute {name}"),
+            false => format!("cannot compute {name} from {read}"),
+        }
+    }
 }
 
 pub(super) struct Steps {
@@ -196,7 +211,11 @@ impl Steps {
             let physical = |e: &Expr| {
                 create_physical_expr(&simplifier.simplify(e.clone())?, &step.input, &properties)
             };
-            Ok((step.is_filter, step.expressions.iter().map(physical).collect::<Result<_, _>>()?))
+            Ok(CompiledStep {
+                is_filter: step.is_filter,
+                expressions: step.expressions.iter().map(physical).collect::<Result<_, _>>()?,
+                failures: step.expressions.iter().map(|e| step.failure_of(e)).collect(),
+            })
         };
         let steps = self.steps.iter().map(compile).collect::<Result<_, DataFusionError>>();
         Ok(Arc::new(Evaluator(steps.or_query_error()?)))
@@ -224,30 +243,39 @@ fn needs_state(what: &str) -> Error {
     ))
 }
 
-/// Each step is a filter or not, and its expressions.
-pub(crate) struct Evaluator(Vec<(bool, Vec<Arc<dyn PhysicalExpr>>)>);
+pub(crate) struct Evaluator(Vec<CompiledStep>);
+
+struct CompiledStep {
+    is_filter: bool,
+    expressions: Vec<Arc<dyn PhysicalExpr>>,
+    /// What to say when each expression fails.
+    failures: Vec<String>,
+}
 
 impl Evaluator {
     fn run(&self, input: &RecordBatch) -> Result<Rows> {
         let mut rows =
             Rows { batch: input.clone(), input_rows: (0..input.num_rows() as u32).collect() };
-        for (is_filter, expressions) in &self.0 {
-            rows = run_step(rows, *is_filter, expressions).or_query_error()?;
+        for CompiledStep { is_filter, expressions, failures } in &self.0 {
+            let (count, mut values) = (rows.batch.num_rows(), Vec::new());
+            for (expression, failure) in expressions.iter().zip(failures) {
+                let value = expression.evaluate(&rows.batch).and_then(|it| it.into_array(count));
+                values.push(value.or_query_error().map_err(|error| error.during(failure))?);
+            }
+            rows = finish_step(rows, *is_filter, expressions, values).or_query_error()?;
         }
         Ok(rows)
     }
 }
 
-fn run_step(
+fn finish_step(
     rows: Rows,
     is_filter: bool,
     expressions: &[Arc<dyn PhysicalExpr>],
+    values: Vec<ArrayRef>,
 ) -> Result<Rows, DataFusionError> {
     let Rows { batch, input_rows } = rows;
     let count = batch.num_rows();
-    let values =
-        expressions.iter().map(|expression| expression.evaluate(&batch)?.into_array(count));
-    let values = values.collect::<Result<Vec<_>, _>>()?;
     if is_filter {
         let passes = arrow::compute::cast(&values[0], &arrow::datatypes::DataType::Boolean)?;
         let passes = passes.as_boolean();
@@ -257,7 +285,7 @@ fn run_step(
             batch: filter_record_batch(&batch, passes)?,
         });
     }
-    let describe = |(expression, value): (&Arc<dyn PhysicalExpr>, &arrow::array::ArrayRef)| {
+    let describe = |(expression, value): (&Arc<dyn PhysicalExpr>, &ArrayRef)| {
         let field: Field = (*expression.return_field(batch.schema_ref())?).clone();
         Ok(field.with_data_type(value.data_type().clone()).with_nullable(true))
     };

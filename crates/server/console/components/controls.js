@@ -1,18 +1,21 @@
 import { html, useLayoutEffect, useRef, useState } from "../vendor/preact.js";
 import { count } from "../lib/format.js";
-import { toast } from "./toasts.js";
+import { dismiss, toast } from "./toasts.js";
 
 /** Runs `action` once at a time and reports its message. It is never disabled, which would drop focus. */
-export function ActionButton({ action, onDone, children, ...attributes }) {
+export function ActionButton({ action, onDone, toneOf, children, ...attributes }) {
   const [busy, setBusy] = useState(false);
-  async function run() {
-    if (busy) return;
+  const report = useRef();
+  async function run(event) {
+    // By the second click of a double click, Stop may have become Start.
+    if (busy || event.detail > 1) return;
     setBusy(true);
+    dismiss(report.current);
     try {
       const answer = await action();
-      if (answer?.message) toast(answer.message);
+      if (answer?.message) report.current = toast(answer.message, toneOf?.(answer));
     } catch (error) {
-      toast(error.message, "bad");
+      report.current = toast(error.message, "bad");
     }
     setBusy(false);
     onDone?.();
@@ -41,17 +44,29 @@ export function Pager({ first, size, total, onChange }) {
   </div>`;
 }
 
-/** A modal form. It closes when `onSubmit(fields)` or `onRemove()` succeeds, and shows the error when that fails. */
+/**
+ * A modal form. It closes when `onSubmit(fields, signal)` or `onRemove(signal)` succeeds, and shows the error when
+ * that fails. Closing it aborts the signal.
+ */
 export function Dialog({ title, submit, tone = "primary", onSubmit, onRemove, onClose, children }) {
   const dialog = useRef();
   const [{ busy, error }, setProgress] = useState({});
-  useLayoutEffect(() => dialog.current.showModal(), []);
+  const [closed] = useState(() => new AbortController());
+  useLayoutEffect(() => {
+    dialog.current.showModal();
+    return () => closed.abort();
+  }, []);
+
+  function cancel() {
+    closed.abort();
+    dialog.current.close();
+  }
 
   async function attempt(action) {
     if (busy) return;
     setProgress({ busy: true });
     try {
-      await action();
+      await action(closed.signal);
       dialog.current?.close();
     } catch (failure) {
       setProgress({ error: failure });
@@ -60,7 +75,7 @@ export function Dialog({ title, submit, tone = "primary", onSubmit, onRemove, on
 
   function send(event) {
     event.preventDefault();
-    attempt(() => onSubmit(Object.fromEntries(new FormData(event.target))));
+    attempt((signal) => onSubmit(Object.fromEntries(new FormData(event.target)), signal));
   }
 
   return html`<dialog ref=${dialog} aria-label=${title} onClose=${onClose}>
@@ -69,7 +84,7 @@ export function Dialog({ title, submit, tone = "primary", onSubmit, onRemove, on
       ${children} ${error && html`<p class="bad text" role="alert">${error.message}</p>`}
       <div class="actions">
         ${onRemove && html`<button type="button" class="remove" onClick=${() => attempt(onRemove)}>Remove</button>`}
-        <button type="button" onClick=${() => dialog.current.close()}>Cancel</button>
+        <button type="button" onClick=${cancel}>Cancel</button>
         <button class=${tone} aria-busy=${busy}>${submit}</button>
       </div>
     </form>

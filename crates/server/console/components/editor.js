@@ -1,6 +1,6 @@
 // The SQL editor: CodeMirror with Frazil's keywords and the lake's names.
 import * as cm from "../vendor/codemirror.js";
-import { identifier, splitName, tableName, wordAt } from "../lib/sql.js";
+import { culprit, identifier, splitName, tableName, wordAt } from "../lib/sql.js";
 
 const DIALECT = cm.SQLDialect.define({
   keywords: `all alter and as asc between by case cast catalog connection create cross desc describe distinct drop else
@@ -67,8 +67,11 @@ export class Editor {
       doc: text,
       extensions: [
         cm.keymap.of([{ key: "Mod-Enter", run }, { key: "Tab", run: cm.acceptCompletion }]),
+        // Enter always begins a line, whatever is on offer.
+        cm.keymap.of(cm.completionKeymap.filter(({ key }) => key !== "Enter")),
         cm.keymap.of([...cm.defaultKeymap, ...cm.historyKeymap]),
-        [cm.lineNumbers(), cm.history(), cm.bracketMatching(), cm.autocompletion({ icons: false })],
+        [cm.lineNumbers(), cm.history(), cm.bracketMatching()],
+        cm.autocompletion({ icons: false, defaultKeymap: false, interactionDelay: 0 }),
         cm.syntaxHighlighting(cm.classHighlighter),
         cm.placeholder("A query, or a script of statements separated by semicolons"),
         cm.EditorView.contentAttributes.of({ "aria-label": "SQL" }),
@@ -106,7 +109,7 @@ export class Editor {
   /** Underlines the place of an error, or clears the underline. */
   mark(error) {
     const { state } = this.#view;
-    const places = error?.line ? [wordAt(state.doc.toString(), error.line, error.column)] : [];
+    const places = [error && culprit(state.doc.toString(), error)].filter(Boolean);
     const diagnostics = places.map((place) => ({ ...place, severity: "error", message: error.message }));
     const effects = places.map((place) => cm.EditorView.scrollIntoView(place.from));
     this.#view.dispatch(cm.setDiagnostics(state, diagnostics), { effects });

@@ -1,9 +1,12 @@
 // The graph from topics to views. Nodes are links in reading order; edges are drawn behind them.
 import { html } from "../vendor/preact.js";
-import { ago, compact, KINDS, perSecond } from "../lib/format.js";
+import { ago, compact, count, counted, KINDS, perSecond } from "../lib/format.js";
+import { groupTables } from "../lib/graph-groups.js";
 import { layOut } from "../lib/graph-layout.js";
+import { useStore } from "../lib/hooks.js";
 import { link } from "../lib/route.js";
 import { splitName } from "../lib/sql.js";
+import { createStore } from "../lib/store.js";
 import { HealthBadge, healthOf } from "./health.js";
 
 // Across, units are hundredths of a column. Down, they are pixels.
@@ -12,6 +15,27 @@ const NODE_WIDTH = 86;
 const ROW = 88;
 const NODE_HEIGHT = 74;
 const LEAST_COLUMN_PIXELS = 195;
+
+const openedGroups = createStore([]);
+const FAILING = html`<${HealthBadge} pipeline=${{ health: "failing" }} />`;
+
+function describeGroup({ id, tables, isOpen }, status) {
+  const failing = status.tables.filter((table) => table.last_error && tables.includes(table.name)).length;
+  const others = openedGroups.get().filter((opened) => opened !== id);
+  return {
+    kind: html`Database ${failing > 0 && FAILING}`,
+    detail: `${failing ? `${count(failing)} failing · ` : ""}${isOpen ? "Hide" : "Show"} them`,
+    tone: failing > 0 && "bad",
+    toggle: () => openedGroups.set(isOpen ? others : [...others, id]),
+  };
+}
+
+/** A keyed table has its newest changes, and at first all of them, in its changelog. */
+function contentOf(table, updatedMs, now) {
+  const unmerged = table.unmerged_changes > 0 && `${compact(table.unmerged_changes)} unmerged`;
+  if (updatedMs == null) return unmerged || "No rows yet";
+  return `${compact(table.rows)} rows · ${unmerged || ago(updatedMs, now)}`;
+}
 
 function describePipeline(pipeline, rate, now) {
   const lag = pipeline.lag_records == null ? "" : ` · lag ${compact(pipeline.lag_records)}`;
@@ -26,6 +50,7 @@ function describePipeline(pipeline, rate, now) {
 
 function describe(node, status, rates) {
   const find = (list) => list.find((item) => item.name === node.name);
+  if (node.kind === "group") return describeGroup(node, status);
   if (node.kind === "topic") return { kind: "Topic" };
   if (node.kind === "pipeline") {
     const pipeline = find(status.pipelines);
@@ -36,15 +61,16 @@ function describe(node, status, rates) {
   if (!table) return { kind: node.kind === "view" ? "View" : "Table", tone: failed && "bad" };
   const updatedMs = view?.last_refresh_ms ?? table.last_commit_ms;
   return {
-    kind: html`${KINDS[table.kind]} ${failed && html`<${HealthBadge} pipeline=${{ health: "failing" }} />`}`,
-    detail: updatedMs == null ? "No rows yet" : `${compact(table.rows)} rows · ${ago(updatedMs, status.now_ms)}`,
+    kind: html`${KINDS[table.kind]} ${failed && FAILING}`,
+    detail: contentOf(table, updatedMs, status.now_ms),
     tone: failed && "bad",
     href: link("tables", node.name),
   };
 }
 
 /** Where room is short the namespace gives way, since it tells the least. */
-function nameOf({ kind, name }) {
+function nameOf({ kind, name, tables }) {
+  if (kind === "group") return html`<strong>${counted(tables.length, "table")}</strong>`;
   if (kind === "topic" || kind === "pipeline") return html`<strong>${name}</strong>`;
   const [namespace, table] = splitName(name);
   return html`<span>${namespace}.</span><strong>${table}</strong>`;
@@ -58,7 +84,7 @@ function curve({ from, to }) {
 }
 
 export function FlowGraph({ graph, status, rates }) {
-  const { nodes, edges, columns, rows } = layOut(graph);
+  const { nodes, edges, columns, rows } = layOut(groupTables(graph, useStore(openedGroups)));
   const width = (columns - 1) * COLUMN + NODE_WIDTH;
   const height = (rows - 1) * ROW + NODE_HEIGHT;
   const share = (units) => `${(units / width) * 100}%`;
@@ -66,18 +92,19 @@ export function FlowGraph({ graph, status, rates }) {
   const isFlowing = (edge) => facts.get(edge.from).flowing || facts.get(edge.to).flowing;
 
   function Node(node) {
-    const { kind, detail, tone, href } = facts.get(node);
+    const { kind, detail, tone, href, toggle } = facts.get(node);
     const box = {
       left: share(node.column * COLUMN),
       width: share(NODE_WIDTH),
       top: `${node.row * ROW}px`,
       height: `${NODE_HEIGHT}px`,
     };
-    return html`<a key=${node.id} class="node ${node.kind} ${tone || ""}" href=${href} style=${box}>
+    const action = toggle ? { onClick: toggle, "aria-expanded": node.isOpen } : { href };
+    return html`<${toggle ? "button" : "a"} key=${node.id} class="node ${node.kind} ${tone || ""}" style=${box} ...${action}>
       <span class="kind">${kind}</span>
       <span class="name" title=${node.name}>${nameOf(node)}</span>
       <span class="detail">${detail}</span>
-    </a>`;
+    <//>`;
   }
 
   return html`<div class="scroller padded" tabindex="0" role="group" aria-label="Flow from topics to views">

@@ -7,6 +7,7 @@ const HEALTH = {
   stuck: { tone: "warning", mark: "▲", title: "Stuck", meaning: "Records wait and nothing is committed." },
   failing: { tone: "bad", mark: "✕", title: "Failing", meaning: "The last run ended in an error." },
   stopped: { tone: "calm", mark: "■", title: "Stopped", meaning: "It reads nothing until it is started." },
+  unknown: { tone: "calm", mark: "?", title: "Unknown", meaning: "The server does not answer." },
   unattended: { tone: "warning", mark: "?", title: "Unattended", meaning: "Nothing runs this pipeline." },
 };
 

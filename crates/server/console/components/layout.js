@@ -39,7 +39,7 @@ export const List = ({ label, columns, items, keyOf }) =>
     <table>
       <thead>
         <tr>
-          ${columns.map((column) => html`<th scope="col" class=${column.class}>${column.title}</th>`)}
+          ${columns.map((column) => html`<th scope="col" class=${column.class} aria-sort=${column.order}>${column.title}</th>`)}
         </tr>
       </thead>
       <tbody>

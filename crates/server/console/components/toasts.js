@@ -4,13 +4,19 @@ import { createStore } from "../lib/store.js";
 
 const SHOWN_MS = 7000;
 const toasts = createStore([]);
-const dismiss = (gone) => toasts.set(toasts.get().filter((shown) => shown !== gone));
+export const dismiss = (gone) => toasts.set(toasts.get().filter((shown) => shown !== gone));
 
-/** Reports how an action ended. A failure stays until it is dismissed. */
-export function toast(message, tone = "good") {
-  const added = { message, tone };
-  toasts.set([...toasts.get().filter((shown) => shown.message !== message).slice(-2), added]);
-  if (tone === "good") setTimeout(() => dismiss(added), SHOWN_MS);
+/** Reports how an action ended. A failure, and what offers to `undo()`, stay until they are dismissed. */
+export function toast(message, tone = "good", undo = null) {
+  const added = { message, tone, undo };
+  toasts.set([...toasts.get().filter((shown) => shown.undo || shown.message !== message).slice(-2), added]);
+  if (tone === "good" && !undo) setTimeout(() => dismiss(added), SHOWN_MS);
+  return added;
+}
+
+function takeBack(shown) {
+  dismiss(shown);
+  shown.undo().catch((error) => toast(error.message, "bad", shown.undo));
 }
 
 export const Toasts = () =>
@@ -18,6 +24,7 @@ export const Toasts = () =>
     ${useStore(toasts).map(
       (shown) => html`<div key=${shown} class="toast ${shown.tone}">
         <p>${shown.message}</p>
+        ${shown.undo && html`<button onClick=${() => takeBack(shown)}>Undo</button>`}
         <button class="quiet" aria-label="Dismiss" onClick=${() => dismiss(shown)}>×</button>
       </div>`,
     )}

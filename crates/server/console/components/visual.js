@@ -1,6 +1,6 @@
 // A query's result in the form that the user chose, for the workbench and for dashboards.
 import { html, useMemo } from "../vendor/preact.js";
-import { count } from "../lib/format.js";
+import { count, counted, measure } from "../lib/format.js";
 import { completeSpec, MAX_SERIES, toPlot } from "../lib/plot.js";
 import { isNumber, isNumeric, toDouble, toText } from "../lib/values.js";
 import { Chart } from "./chart.js";
@@ -21,7 +21,10 @@ function BigNumber({ result: { columns, rows }, spec }) {
   const name = spec.y?.find((y) => y in rows[0]) ?? (columns.find(isNumeric) ?? columns[0]).name;
   const value = rows[0][name];
   const isShort = isNumber(value) && Math.abs(toDouble(value)) < 1e13;
-  return html`<p class="big-number" title=${toText(value)}>${value == null || isShort ? count(toDouble(value)) : toText(value)}</p>`;
+  return html`
+    <p class="big-number" title=${toText(value)}>${value == null || isShort ? measure(toDouble(value)) : toText(value)}</p>
+    ${rows.length > 1 && html`<${Hint}>This is ${name} in the first of ${count(rows.length)} rows.<//>`}
+  `;
 }
 
 function ResultChart({ result, spec }) {
@@ -29,9 +32,14 @@ function ResultChart({ result, spec }) {
   const plot = useMemo(() => toPlot(result, complete), [result, JSON.stringify(complete)]);
   if (complete.y.length === 0) return html`<${Hint}>A chart needs a column of numbers. Add one, such as count(*).<//>`;
   if (plot.series.length === 0) return html`<${Hint}>No row has a value in ${complete.x}.<//>`;
+  const used = [complete.x, complete.series, ...complete.y];
+  const undrawn = result.columns.filter(isNumeric).map(({ name }) => name).filter((name) => !used.includes(name));
   return html`
     <${Chart} plot=${plot} chart=${complete.chart} label="Chart of ${complete.y.join(", ")} by ${complete.x}" />
-    ${plot.omitted > 0 && html`<${Hint}>Only ${MAX_SERIES} series are drawn; ${count(plot.omitted)} more are not.<//>`}
+    ${plot.omitted.length > 0 &&
+    html`<${Hint}>Only ${MAX_SERIES} of ${count(MAX_SERIES + plot.omitted.length)} series are drawn, up to ${plot.series.at(-1).label}.<//>`}
+    ${undrawn.length > 0 && html`<${Hint}>Not drawn: ${undrawn.join(", ")}.<//>`}
+    ${plot.unplaced > 0 && html`<${Hint}>Not drawn: ${counted(plot.unplaced, "row")} with no ${complete.x}.<//>`}
     ${plot.repeats && html`<${Hint}>Several rows share one ${complete.x}, so they overlap. Group by it to add them up.<//>`}
   `;
 }

@@ -2,7 +2,7 @@ import { isNumber, toText } from "./values.js";
 
 // Spreadsheets skip leading blanks, and some take the full-width signs for a formula too.
 const LOOKS_LIKE_FORMULA = /^([\t\r\n]|\s*[=+\-@＝＋－＠])/;
-const BYTE_ORDER_MARK = "\uFEFF";
+export const BYTE_ORDER_MARK = "\uFEFF";
 
 function field(value) {
   if (value == null) return "";

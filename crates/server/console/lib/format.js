@@ -16,6 +16,16 @@ export const compact = inEnglish({ notation: "compact", maximumSignificantDigits
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const perSecond = (value) => (value == null ? MISSING : `${compact(value)}/s`);
 
+/** A measured value, with six digits or two decimals, whichever says more. Rounding is marked. */
+export function measure(value) {
+  if (value == null) return MISSING;
+  const digits = { maximumSignificantDigits: 6, maximumFractionDigits: 2, roundingPriority: "morePrecision" };
+  const notation = value !== 0 && Math.abs(value) < 1e-6 ? { notation: "scientific" } : {};
+  const text = value.toLocaleString("en", { ...digits, ...notation });
+  // A double's last digits are noise, as in 0.1 + 0.2.
+  return Number(text.replaceAll(",", "")) === Number(value.toPrecision(15)) ? text : `≈ ${text}`;
+}
+
 export function bytes(value) {
   if (value == null) return MISSING;
   const rounded = Number(value.toPrecision(3));

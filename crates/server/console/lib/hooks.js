@@ -1,5 +1,8 @@
 import { useCallback, useEffect, useLayoutEffect, useMemo, useState } from "../vendor/preact.js";
 
+/** After this long with no answer, the last one no longer passes for the present. */
+const OVERDUE_MS = 8000;
+
 export function useStore(store) {
   const [value, setValue] = useState(store.get());
   useLayoutEffect(() => {
@@ -9,9 +12,17 @@ export function useStore(store) {
   return value;
 }
 
+function useEverySecond(isWanted) {
+  const [, setTicks] = useState(0);
+  useEffect(() => {
+    const timer = isWanted && setInterval(() => setTicks((ticks) => ticks + 1), 1000);
+    return () => clearInterval(timer);
+  }, [isWanted]);
+}
+
 /**
- * Calls `load` now, when `inputs` change, and `everyMs` after each answer while the tab is shown.
- * A failure keeps the last data, so a short outage does not blank the page.
+ * Calls `load(signal)` now, when `inputs` change, and `everyMs` after each answer while the tab is shown.
+ * A failure or a silence keeps the last data, and `staleMs` then tells its age.
  */
 export function useLoad(load, inputs, everyMs = 0) {
   const subject = useMemo(() => ({}), inputs);
@@ -19,15 +30,18 @@ export function useLoad(load, inputs, everyMs = 0) {
   const [reloads, setReloads] = useState(0);
 
   useEffect(() => {
-    let wanted = true;
+    const unwanted = new AbortController();
+    const update = (news) => setState((last) => ({ ...(last.subject === subject && last), ...news, subject }));
     let timer;
     async function poll() {
-      const outcome = await load().then(
-        (data) => ({ data, error: null }),
+      timer = setTimeout(() => update({ isOverdue: true }), OVERDUE_MS);
+      const outcome = await load(unwanted.signal).then(
+        (data) => ({ data, error: null, loadedMs: Date.now() }),
         (error) => ({ error }),
       );
-      if (!wanted) return;
-      setState((last) => ({ ...(last.subject === subject && last), ...outcome, subject }));
+      if (unwanted.signal.aborted) return;
+      clearTimeout(timer);
+      update({ ...outcome, isOverdue: false });
       if (everyMs) pollLater();
     }
     function pollLater() {
@@ -35,11 +49,14 @@ export function useLoad(load, inputs, everyMs = 0) {
     }
     poll();
     return () => {
-      wanted = false;
+      unwanted.abort();
       clearTimeout(timer);
     };
   }, [subject, everyMs, reloads]);
 
   const reload = useCallback(() => setReloads((count) => count + 1), []);
-  return { ...(state.subject === subject && state), reload };
+  const { data, error, isOverdue, loadedMs } = state.subject === subject ? state : {};
+  const isStale = Boolean(data && (error || isOverdue));
+  useEverySecond(isStale);
+  return { data, error, isOverdue, staleMs: isStale ? Date.now() - loadedMs : null, reload };
 }

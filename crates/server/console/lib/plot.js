@@ -21,7 +21,7 @@ export function completeSpec(columns, chosen = {}) {
   return {
     chart: chosen.chart ?? (isTemporal(x) ? "line" : "bar"),
     x: x.name,
-    y: y.length ? y : numbers.slice(0, series ? 1 : MAX_SERIES).map((column) => column.name),
+    y: y.length ? y : numbers.filter((column) => column !== series).map((column) => column.name),
     series: series?.name ?? null,
   };
 }
@@ -32,13 +32,17 @@ function axisOf(column, chart) {
   return { axis: "category", position: toText };
 }
 
-/** Series of points. `omitted` counts the series past the limit, and `repeats` rows that share an x. */
+/**
+ * Series of points, and their `places` on the x axis in the order of the rows. `omitted` names the series past
+ * the limit, `unplaced` counts the rows with no x, and `repeats` tells of rows that share one.
+ */
 export function toPlot({ columns, rows }, spec) {
   const { axis, position } = axisOf(
     columns.find((column) => column.name === spec.x),
     spec.chart,
   );
   const groups = new Map();
+  const places = rows.map((row) => position(row[spec.x])).filter((x) => x != null);
   for (const row of rows) {
     const x = position(row[spec.x]);
     if (x == null) continue;
@@ -56,15 +60,48 @@ export function toPlot({ columns, rows }, spec) {
     points: axis === "category" ? groups.get(label) : groups.get(label).sort((a, b) => a.x - b.x),
   }));
   const repeats = series.some(({ points }) => new Set(points.map((point) => point.x)).size < points.length);
-  return { axis, series, repeats, omitted: labels.length - series.length };
+  const [omitted, unplaced] = [labels.slice(MAX_SERIES), rows.length - places.length];
+  return { axis, series, places: [...new Set(places)], repeats, omitted, unplaced };
+}
+
+/** Ticks whose labels have as many parts as it takes to tell each instant exactly. */
+function labelled(values) {
+  const texts = values.map((value) => new Date(value).toISOString().replace("T", " "));
+  const zero = "0000-01-01 00:00:00.000Z";
+  const end = [7, 10, 16, 19].find((length) => texts.every((text) => text.endsWith(zero.slice(length)))) ?? 23;
+  const shared = [11, 5].find((length) => texts.every((text) => text.startsWith(texts[0].slice(0, length))));
+  return values.map((value, index) => ({ value, label: texts[index].slice(end > 10 ? (shared ?? 0) : 0, end) }));
+}
+
+function monthStarts(fromMs, toMs, leastMonths) {
+  const step = [1, 2, 3, 6].find((months) => months >= leastMonths) ?? Math.ceil(leastMonths / 12) * 12;
+  const starts = [];
+  const at = new Date(Math.floor(fromMs / DAY) * DAY);
+  at.setUTCMonth(0, 1);
+  while (at <= toMs) {
+    if (at >= fromMs) starts.push(at.getTime());
+    at.setUTCMonth(at.getUTCMonth() + step);
+  }
+  return starts;
 }
 
 /** At most `limit` round instants between two, and how to label them. */
 export function timeTicks(fromMs, toMs, limit) {
   const least = (toMs - fromMs) / Math.max(1, limit - 1);
+  if (least > 14 * DAY) return labelled(monthStarts(fromMs, toMs, least / (30 * DAY)));
   const step = TIME_STEPS.find((candidate) => candidate >= least) ?? Math.ceil(least / DAY) * DAY;
   const values = [];
   for (let at = Math.ceil(fromMs / step) * step; at <= toMs; at += step) values.push(at);
-  const [start, end] = step >= DAY ? [0, 10] : toMs - fromMs > DAY ? [5, 16] : [11, step < MINUTE ? 19 : 16];
-  return values.map((value) => ({ value, label: new Date(value).toISOString().slice(start, end).replace("T", " ") }));
+  return labelled(values);
+}
+
+/** At most `limit` of the bars' own instants, since a label under a bar is read as that bar's. */
+export function barTicks(times, limit) {
+  const least = (times.at(-1) - times[0]) / limit;
+  let last = -Infinity;
+  return labelled(times).filter(({ value }) => {
+    const hasRoom = value - last > least;
+    if (hasRoom) last = value;
+    return hasRoom;
+  });
 }

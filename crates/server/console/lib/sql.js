@@ -28,3 +28,11 @@ export function wordAt(text, line, column) {
   const [word] = text.slice(from).match(/^('[^'\n]*'|"[^"\n]*"|[\p{L}\p{N}_.]+|.?)/u);
   return { from, to: from + word.length };
 }
+
+/** The span to underline for an error. One at a query's first word concerns all of the query, and has none. */
+export function culprit(text, { line, column, message }) {
+  if (!line) return null;
+  const span = wordAt(text, line, column);
+  const isWhole = /^(select|with|values|explain)$/i.test(text.slice(span.from, span.to)) && !/found:? (?!EOF)/.test(message);
+  return isWhole ? null : span;
+}

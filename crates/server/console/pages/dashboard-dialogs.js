@@ -1,8 +1,10 @@
 import { html, useState } from "../vendor/preact.js";
 import { Dialog, Select } from "../components/controls.js";
-import { FORMS } from "../components/visual.js";
+import { toast } from "../components/toasts.js";
+import { AxisControls, FORMS } from "../components/visual.js";
 import { api } from "../lib/api.js";
-import { newDashboard, replacePanel } from "../lib/dashboard.js";
+import { newDashboard, ownChanges, replacePanel } from "../lib/dashboard.js";
+import { useLoad } from "../lib/hooks.js";
 import { navigate } from "../lib/route.js";
 
 const WIDTHS = [
@@ -17,8 +19,8 @@ const WIDTHS = [
 export const widthOf = (panel) => Math.min(12, Math.max(2, panel.width ?? (panel.chart === "number" ? 3 : 6)));
 
 export function NewDashboard({ onClose }) {
-  async function create({ title }) {
-    const { name } = await api.saveDashboard(newDashboard(title, await api.dashboards()));
+  async function create({ title }, signal) {
+    const { name } = await api.saveDashboard(newDashboard(title, await api.dashboards(signal)));
     onClose();
     navigate("dashboards", name);
   }
@@ -28,8 +30,10 @@ export function NewDashboard({ onClose }) {
 }
 
 export function EditDashboard({ dashboard, onSaved, onClose }) {
-  const save = ({ title, seconds }) =>
-    api.changeDashboard(dashboard.name, () => ({ title, refresh_seconds: Number(seconds) })).then(onSaved);
+  function save({ title, seconds }, signal) {
+    const edited = { title, refresh_seconds: Number(seconds) };
+    return api.changeDashboard(dashboard.name, (stored) => ownChanges(dashboard, edited, stored), signal).then(onSaved);
+  }
   return html`<${Dialog} title="Settings" submit="Save" onSubmit=${save} onClose=${onClose}>
     <label>Title<input name="title" required defaultValue=${dashboard.title} /></label>
     <label>
@@ -52,25 +56,35 @@ export function DeleteDashboard({ dashboard, onSaved, onClose }) {
 }
 
 export function EditPanel({ dashboard, index, onSaved, onClose }) {
-  const [old] = useState(dashboard.panels[index]);
+  const old = dashboard.panels[index];
+  const [sql, setSql] = useState(old.sql);
+  const [sampled, sample] = useState(old.sql);
+  const tried = useLoad((signal) => api.read({ ...old, sql: sampled }, signal, { max_rows: 1 }), [sampled]);
+  const columns = tried.data?.results.findLast((result) => result.columns.length)?.columns;
   const [chosen, setChosen] = useState({ chart: old.chart ?? "table", width: widthOf(old), position: index });
   const select = (label, field, options) =>
     html`<${Select} label=${label} options=${options} value=${chosen[field]} onChange=${(value) => setChosen({ ...chosen, [field]: value })} />`;
 
   const { position, ...form } = chosen;
-  const replace = (panel) =>
-    api.changeDashboard(dashboard.name, ({ panels }) => ({ panels: replacePanel(panels, old, panel, position) })).then(onSaved);
-  async function save({ title, sql }) {
-    await api.sql({ sql, read_only: true, max_rows: 1 });
-    await replace({ ...old, ...form, title, sql });
+  const change = (edit, signal) => api.changeDashboard(dashboard.name, ({ panels }) => ({ panels: edit(panels) }), signal).then(onSaved);
+  async function save({ title }, signal) {
+    const panel = { ...old, ...form, title, sql };
+    // Only a new query is tried, so that a failing panel can still be moved or renamed.
+    if (sql !== old.sql) await api.read(panel, signal, { max_rows: 1 });
+    await change((panels) => replacePanel(panels, old, panel, position), signal);
+  }
+  async function remove(signal) {
+    await change((panels) => replacePanel(panels, old, null), signal);
+    toast(`Removed ${old.title}.`, "good", () => change((panels) => panels.toSpliced(index, 0, old)));
   }
 
   const positions = dashboard.panels.map((_, place) => [place, `${place + 1}`]);
-  return html`<${Dialog} title="Edit the panel" submit="Save" onSubmit=${save} onRemove=${() => replace(null)} onClose=${onClose}>
+  return html`<${Dialog} title="Edit the panel" submit="Save" onSubmit=${save} onRemove=${remove} onClose=${onClose}>
     <label>Title<input name="title" required defaultValue=${old.title} /></label>
-    <label>Query<textarea name="sql" rows="7" required spellcheck=${false} defaultValue=${old.sql} /></label>
+    <label>Query<textarea name="sql" rows="7" required spellcheck=${false} value=${sql} onInput=${(event) => setSql(event.target.value)} onBlur=${() => sample(sql)} /></label>
     <div class="fields">
       ${select("Show as", "chart", FORMS)} ${select("Width", "width", WIDTHS)} ${select("Position", "position", positions)}
     </div>
+    ${columns && html`<${AxisControls} columns=${columns} spec=${{ ...old, ...form }} onChange=${(spec) => setChosen({ ...chosen, ...spec })} />`}
   <//>`;
 }

@@ -9,15 +9,17 @@ import { useLoad } from "../lib/hooks.js";
 import { link, navigate } from "../lib/route.js";
 import { DeleteDashboard, EditDashboard, EditPanel, NewDashboard, widthOf } from "./dashboard-dialogs.js";
 
-async function runPanel(sql) {
-  const { results } = await api.sql({ sql, read_only: true });
+const REFRESH_MS = 10_000;
+
+async function runPanel(panel, signal) {
+  const { results } = await api.read(panel, signal);
   const result = results.findLast(({ columns }) => columns?.length);
   if (!result) throw new Error("This panel's SQL is not a query. Edit the panel and give it a SELECT.");
   return result;
 }
 
 function Panel({ panel, refreshSeconds, onEdit }) {
-  const state = useLoad(() => runPanel(panel.sql), [panel.sql], refreshSeconds * 1000);
+  const state = useLoad((signal) => runPanel(panel, signal), [panel.sql, panel.catalog, panel.namespace], refreshSeconds * 1000);
   const edit = html`<button class="quiet" aria-label="Edit ${panel.title}" onClick=${onEdit}><${Icon} name="edit" /></button>`;
   const content = (result) => html`
     <${Visual} result=${result} spec=${panel} />
@@ -46,10 +48,15 @@ function Panels({ dashboard, open }) {
 }
 
 export function Dashboards({ parts: [named] }) {
-  const state = useLoad(api.dashboards, [named]);
+  const state = useLoad(api.dashboards, [named], REFRESH_MS);
   const [dialog, setDialog] = useState(null);
-  const open = (Form, props) => setDialog({ Form, props });
   const dashboard = state.data?.find(({ name }) => !named || name === named);
+  // A dialog keeps the dashboard that it opened with, whatever becomes of that meanwhile.
+  const open = (Form, props) => setDialog({ Form, props: { ...props, dashboard } });
+  function close() {
+    setDialog(null);
+    state.reload();
+  }
 
   function page(all) {
     const tabs = all.map((each) => ({ ...each, href: link("dashboards", each.name), current: each === dashboard }));
@@ -72,6 +79,6 @@ export function Dashboards({ parts: [named] }) {
     <//>
     <${Loaded} state=${state}>${page}<//>
     ${dialog &&
-    html`<${dialog.Form} ...${dialog.props} dashboard=${dashboard} onSaved=${state.reload} onClose=${() => setDialog(null)} />`}
+    html`<${dialog.Form} ...${dialog.props} onSaved=${state.reload} onClose=${close} />`}
   `;
 }

@@ -11,6 +11,8 @@ import { link } from "../lib/route.js";
 const PAGE_LETTERS = 25;
 const REFRESH_MS = 5000;
 
+const toneOfReplay = ({ replayed, remaining }) => (remaining === 0 ? "good" : replayed > 0 ? "warning" : "bad");
+
 const None = ({ title }) =>
   html`<${Empty} title=${title}>
     A record that cannot become a row is kept here with its reason, and the rest of its batch lands.
@@ -27,6 +29,7 @@ function Letter({ letter }) {
       ${letter.at_ms != null && ` · ${instant(letter.at_ms)} UTC`}
     </p>
     <dl class="facts">${letter.key != null && part("Key", letter.key)} ${part("Value", letter.value)}</dl>
+    ${letter.truncated && html`<p class="warning text">Cut at 16 kB. <code>frazil dlq list</code> prints all of it, and a replay uses all of it.</p>`}
   </article>`;
 }
 
@@ -34,8 +37,12 @@ function Letters({ pipeline, onChange }) {
   const [skip, setSkip] = useState(0);
   // The list as it was when the dialog opened. Letters that come later are not discarded.
   const [discarding, setDiscarding] = useState(null);
-  const state = useLoad(() => api.deadLetters(pipeline, { skip, limit: PAGE_LETTERS }), [pipeline], REFRESH_MS);
-  useEffect(() => state.data && state.reload(), [skip]);
+  const state = useLoad(() => api.deadLetters(pipeline, { skip, limit: PAGE_LETTERS }), [pipeline, skip], REFRESH_MS);
+  // Someone else's replay or discard can take the page away.
+  const isPastTheEnd = skip > 0 && skip >= state.data?.total;
+  useEffect(() => {
+    if (isPastTheEnd) setSkip(0);
+  }, [isPastTheEnd]);
 
   function changed() {
     setSkip(0);
@@ -54,11 +61,11 @@ function Letters({ pipeline, onChange }) {
         <p class="muted">Mend the pipeline's definition, then replay. Each record lands once; what still fails stays here.</p>
         <div class="actions">
           <button onClick=${() => setDiscarding({ total, shown })}>Discard all</button>
-          <${ActionButton} class="primary" action=${() => api.replay(pipeline)} onDone=${changed}>Replay all<//>
+          <${ActionButton} class="primary" action=${() => api.replay(pipeline)} toneOf=${toneOfReplay} onDone=${changed}>Replay all<//>
         </div>
       </div>
-      ${letters.map((letter) => html`<${Letter} key=${letter.id} letter=${letter} />`)}
       <${Pager} first=${skip} size=${PAGE_LETTERS} total=${total} onChange=${setSkip} />
+      ${letters.map((letter) => html`<${Letter} key=${letter.id} letter=${letter} />`)}
     `;
   }
 
@@ -89,8 +96,9 @@ export function DeadLetters({ parts: [named] }) {
         title: html`${name} <span class="badge ${number ? "warning" : "calm"}">${count(number)}</span>`,
         current: name === shown,
       }));
-    return html`<${Tabs} label="Pipelines" tabs=${tabs} /><${Letters} key=${shown} pipeline=${shown} onChange=${status.reload} />`;
+    return html`<${Tabs} label="Pipelines" tabs=${tabs} />`;
   }
 
-  return html`<${PageHeader} title="Dead letters" /><${Loaded} state=${status}>${page}<//>`;
+  return html`<${PageHeader} title="Dead letters" /><${Loaded} state=${status}>${page}<//>
+    ${named && html`<${Letters} key=${named} pipeline=${named} onChange=${status.reload} />`}`;
 }

@@ -3,73 +3,88 @@ import { ActionButton } from "../components/controls.js";
 import { FirstSteps } from "../components/first-steps.js";
 import { FlowGraph } from "../components/flow-graph.js";
 import { HealthBadge, healthOf } from "../components/health.js";
-import { Card, Figures, List, PageHeader } from "../components/layout.js";
-import { Loaded, Problems } from "../components/states.js";
+import { Card, Figures, PageHeader } from "../components/layout.js";
+import { Problems } from "../components/problems.js";
+import { createListChoices, SearchableList } from "../components/searchable-list.js";
+import { Loaded } from "../components/states.js";
 import { api } from "../lib/api.js";
 import { ago, count, perSecond } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
 import { createRateMeter } from "../lib/rates.js";
 import { link } from "../lib/route.js";
+import { aged, total, totalLag, withLag } from "../lib/status.js";
 
 const REFRESH_MS = 2000;
+const LAG_REFRESH_MS = 5000;
+const PAGE_PIPELINES = 15;
 const measureRates = createRateMeter();
+const choices = createListChoices();
 
-async function load() {
-  const [status, graph] = await Promise.all([api.status(), api.graph()]);
+const isTroubled = (pipeline) => ["warning", "bad"].includes(healthOf(pipeline).tone);
+const isRunning = (pipeline) => pipeline.state === "running";
+const FILTERS = [
+  ["In trouble", isTroubled],
+  ["Running", isRunning],
+  ["Stopped", (pipeline) => !isRunning(pipeline)],
+  ["With dead letters", (pipeline) => pipeline.dead_letters > 0],
+];
+
+async function load(signal) {
+  const [status, graph] = await Promise.all([api.status(signal), api.graph(signal)]);
   return { status, graph, rates: measureRates(status) };
 }
 
-/** The sum of the values that are known, or null if none is. */
-const total = (values) => values.reduce((sum, value) => (value == null ? sum : sum + value), null);
-
 function summary({ pipelines }, rates) {
-  const troubled = pipelines.filter((pipeline) => ["warning", "bad"].includes(healthOf(pipeline).tone)).length;
-  const running = pipelines.filter((pipeline) => pipeline.state === "running").length;
+  const troubled = pipelines.filter(isTroubled).length;
   const deadLetters = total(pipelines.map((pipeline) => pipeline.dead_letters));
   return [
     troubled
       ? { label: "Pipelines in trouble", value: `${troubled} of ${pipelines.length}`, tone: "bad" }
-      : { label: "Pipelines running", value: `${running} of ${pipelines.length}` },
+      : { label: "Pipelines running", value: `${pipelines.filter(isRunning).length} of ${pipelines.length}` },
     { label: "Records", value: perSecond(total([...rates.values()])) },
-    { label: "Lag in records", value: count(total(pipelines.map((pipeline) => pipeline.lag_records))) },
+    { label: "Lag in records", value: totalLag(pipelines) },
     { label: "Dead letters", value: count(deadLetters), tone: deadLetters ? "warning" : "" },
   ];
 }
 
 function Pipelines({ status, rates, onChange }) {
-  function toggle({ name, state }) {
-    const [title, action] = state === "running" ? ["Stop", api.stop] : ["Start", api.start];
+  function toggle(pipeline) {
+    const { name } = pipeline;
+    const [title, action] = isRunning(pipeline) ? ["Stop", api.stop] : ["Start", api.start];
     return html`<${ActionButton} aria-label="${title} ${name}" action=${() => action(name)} onDone=${onChange}>${title}<//>`;
   }
-  const deadLetters = ({ name, dead_letters: number }) =>
-    number ? html`<a href=${link("dead-letters", name)}>${count(number)}</a>` : "0";
+  const deadLetters = (number, { name }) => (number ? html`<a href=${link("dead-letters", name)}>${count(number)}</a>` : "0");
+  const figure = (title, sortBy, show) => ({ title, class: "number", sortBy, cell: (item) => show(sortBy(item), item) });
   const columns = [
-    { title: "Pipeline", cell: (pipeline) => html`<strong>${pipeline.name}</strong>` },
-    { title: "State", cell: (pipeline) => html`<${HealthBadge} pipeline=${pipeline} />` },
-    { title: "Records", class: "number", cell: (pipeline) => count(pipeline.records) },
-    { title: "Rate", class: "number", cell: (pipeline) => perSecond(rates.get(pipeline.name)) },
-    { title: "Lag", class: "number", cell: (pipeline) => count(pipeline.lag_records) },
-    { title: "Last commit", class: "number", cell: (pipeline) => ago(pipeline.last_commit_ms, status.now_ms) },
-    { title: "Dead letters", class: "number", cell: deadLetters },
-    { title: html`<span class="unseen">Action</span>`, class: "number", cell: toggle },
+    { title: "Pipeline", sortBy: (pipeline) => pipeline.name, cell: (pipeline) => html`<strong>${pipeline.name}</strong>` },
+    { title: "State", sortBy: (pipeline) => pipeline.health, cell: (pipeline) => html`<${HealthBadge} pipeline=${pipeline} />` },
+    figure("Records", (pipeline) => pipeline.records, count),
+    figure("Rate", (pipeline) => rates.get(pipeline.name), perSecond),
+    figure("Lag", (pipeline) => pipeline.lag_records, count),
+    figure("Last commit", (pipeline) => pipeline.last_commit_ms, (ms) => ago(ms, status.now_ms)),
+    figure("Dead letters", (pipeline) => pipeline.dead_letters, deadLetters),
+    { title: html`<span class="unseen">Action</span>`, class: "number pinned", cell: toggle },
   ];
   return html`<${Card} title="Pipelines">
-    <${List} label="Pipelines" columns=${columns} items=${status.pipelines} keyOf=${(pipeline) => pipeline.name} />
+    <${SearchableList} label="Pipelines" columns=${columns} items=${status.pipelines} filters=${FILTERS} choices=${choices} pageSize=${PAGE_PIPELINES} />
   <//>`;
 }
 
 export function Overview() {
   const state = useLoad(load, [], REFRESH_MS);
+  // Brokers are asked apart, so that one that is down holds up only the lag.
+  const lags = useLoad(api.pipelinesWithLag, [], LAG_REFRESH_MS);
 
-  function page({ status, graph, rates }) {
+  function page({ graph, ...read }) {
     if (graph.nodes.length === 0) return html`<${FirstSteps} title="No pipelines yet" />`;
-    const everything = [...status.pipelines, ...status.tables, ...status.views];
+    const status = aged(withLag(read.status, lags.staleMs == null ? lags.data : []), state.staleMs);
+    const rates = state.staleMs == null ? read.rates : new Map();
+    const stored = [...status.tables, ...status.views].map((item) => ({ ...item, notes: [] }));
     return html`
       <${Figures} figures=${summary(status, rates)} />
-      ${everything.map((item) => html`<${Problems} of=${{ ...item, notes: [] }} />`)}
-      <${Card} title="Flow"><${FlowGraph} graph=${graph} status=${status} rates=${rates} /><//>
+      <${Problems} of=${[...status.pipelines, ...stored]} now=${status.now_ms} />
       ${status.pipelines.length > 0 && html`<${Pipelines} status=${status} rates=${rates} onChange=${state.reload} />`}
-      ${status.pipelines.map((pipeline) => html`<${Problems} of=${{ ...pipeline, last_error: null }} />`)}
+      <${Card} title="Flow"><${FlowGraph} graph=${graph} status=${status} rates=${rates} /><//>
     `;
   }
 

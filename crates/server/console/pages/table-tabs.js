@@ -9,8 +9,10 @@ import { useLoad } from "../lib/hooks.js";
 
 const TAIL_MS = 2000;
 
-const NoCommits = () =>
-  html`<${Empty} title="No commits yet">This fills in once the first rows are written to the table.<//>`;
+const NoCommits = ({ table }) =>
+  table.unmerged_changes
+    ? html`<${Empty} title="Not merged yet">Its changes are in its changelog, and ${table.name}_live already shows them.<//>`
+    : html`<${Empty} title="No commits yet">This fills in once the first rows are written to the table.<//>`;
 
 export function Schema({ table, view }) {
   const role = ({ name, nullable }) =>
@@ -40,8 +42,9 @@ function bucketName({ up_to_bytes: limit }, index, buckets) {
   return limit == null ? `> ${bytes(buckets[index - 1]?.up_to_bytes ?? 0)}` : `≤ ${bytes(limit)}`;
 }
 
-export function Files({ table: { snapshots, file_sizes: buckets } }) {
-  if (snapshots.length === 0) return html`<${NoCommits} />`;
+export function Files({ table }) {
+  const { snapshots, file_sizes: buckets } = table;
+  if (snapshots.length === 0) return html`<${NoCommits} table=${table} />`;
   const chart = (title, kind, axis, points, unit) =>
     html`<${Card} title=${title}>
       <${Chart} chart=${kind} label=${title} unit=${unit} plot=${{ axis, series: [{ label: title, points }] }} />
@@ -57,8 +60,9 @@ export function Files({ table: { snapshots, file_sizes: buckets } }) {
   </div>`;
 }
 
-export function Snapshots({ table: { snapshots } }) {
-  if (snapshots.length === 0) return html`<${NoCommits} />`;
+export function Snapshots({ table }) {
+  const { snapshots } = table;
+  if (snapshots.length === 0) return html`<${NoCommits} table=${table} />`;
   const figure = (title, field, format) => ({ title, class: "number", cell: (snapshot) => format(snapshot[field]) });
   const columns = [
     { title: "Time (UTC)", cell: (snapshot) => instant(snapshot.at_ms) },
@@ -84,11 +88,19 @@ export function Tail({ table }) {
   <//>`;
 }
 
+export function Sample({ table }) {
+  const state = useLoad(() => api.tail(table.name), [table.name, table.last_commit_ms]);
+  return html`<${Card} title="Some rows, in no order">
+    <${Loaded} state=${state}>${(result) => html`<${Rows} result=${result} />`}<//>
+  <//>`;
+}
+
 function KeyChanges({ name, wanted }) {
   const state = useLoad(() => api.history(name, wanted), [name, wanted]);
   const changes = (result) =>
     result.rows.length
-      ? html`<${Rows} result=${result} />`
+      ? html`<${Rows} result=${result} />
+          ${result.truncated && html`<p class="muted hint">These are the newest ${count(result.rows.length)} changes. The changelog has more.</p>`}`
       : html`<p class="muted hint">The changelog has no change of this key. It keeps merged changes for a limited time.</p>`;
   return html`<${Loaded} state=${state}>${changes}<//>`;
 }

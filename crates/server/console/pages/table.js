@@ -1,29 +1,27 @@
 import { html } from "../vendor/preact.js";
 import { ActionButton } from "../components/controls.js";
 import { Figures, PageHeader, Tabs } from "../components/layout.js";
-import { Loaded, Problems } from "../components/states.js";
+import { Problems } from "../components/problems.js";
+import { Loaded } from "../components/states.js";
 import { api } from "../lib/api.js";
 import { ago, bytes, count, KINDS } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
 import { link } from "../lib/route.js";
 import { previewQuery } from "../lib/sql.js";
+import { aged } from "../lib/status.js";
 import { openInWorkbench } from "../lib/workbench-link.js";
-import { Files, History, Schema, Snapshots, Tail } from "./table-tabs.js";
+import { Files, History, Sample, Schema, Snapshots, Tail } from "./table-tabs.js";
 
 const REFRESH_MS = 5000;
 const TABS = [
   { path: "schema", title: "Schema", Tab: Schema },
   { path: "files", title: "Files", Tab: Files },
   { path: "snapshots", title: "Snapshots", Tab: Snapshots },
-  { path: "tail", title: "Live tail", Tab: Tail },
-  { path: "history", title: "History of a key", Tab: History, only: "keyed" },
+  { path: "tail", title: "Live tail", Tab: Tail, only: ["append", "changelog", "keyed"] },
+  // These rows carry no time of arrival, so none is known to be the newest.
+  { path: "tail", title: "Sample", Tab: Sample, only: ["view", "foreign"] },
+  { path: "history", title: "History of a key", Tab: History, only: ["keyed"] },
 ];
-
-async function load(name) {
-  const [table, status] = await Promise.all([api.table(name), api.status()]);
-  const own = (list) => list.find((item) => item.name === name);
-  return { table, status: own(status.tables), view: own(status.views), now: status.now_ms };
-}
 
 function Actions({ table: { name, kind }, onChange }) {
   const query = () => openInWorkbench(previewQuery(kind === "keyed" ? `${name}_live` : name));
@@ -34,33 +32,39 @@ function Actions({ table: { name, kind }, onChange }) {
   `;
 }
 
-function Details({ table, status, view, now, tab }) {
-  const tabs = TABS.filter(({ only }) => !only || only === table.kind);
+function Details({ table, status, tab }) {
+  const [own, view] = [status?.tables, status?.views].map((list) => list?.find(({ name }) => name === table.name));
+  const now = status?.now_ms ?? Date.now();
+  const isKeyed = table.kind === "keyed";
+  const tabs = TABS.filter(({ only }) => !only || only.includes(table.kind));
   const shown = tabs.find(({ path }) => path === tab) ?? tabs[0];
   const figures = [
-    { label: "Rows", value: count(table.rows) },
+    { label: isKeyed ? "Merged rows" : "Rows", value: count(table.rows) },
     table.unmerged_changes != null && { label: "Unmerged changes", value: count(table.unmerged_changes) },
     { label: "Files", value: count(table.files) },
     { label: "Size", value: bytes(table.bytes) },
-    { label: "Last commit", value: ago(table.last_commit_ms, now) },
+    { label: isKeyed ? "Last merge" : "Last commit", value: ago(table.last_commit_ms, now) },
   ];
   const links = tabs.map((each) => ({ ...each, href: link("tables", table.name, each.path), current: each === shown }));
   return html`
     <${Figures} figures=${figures} />
-    ${[status, view].map((item) => item && html`<${Problems} of=${item} />`)}
+    <${Problems} of=${[own, view].filter(Boolean)} now=${now} />
     <${Tabs} label="Parts of the table" tabs=${links} />
     <${shown.Tab} table=${table} view=${view} />
   `;
 }
 
 export function Table({ name, tab }) {
-  const state = useLoad(() => load(name), [name], REFRESH_MS);
-  const table = state.data?.table;
+  const state = useLoad(() => api.table(name), [name], REFRESH_MS);
+  // This reads every table of the lake, so the page does not wait for it.
+  const lake = useLoad(api.status, [], REFRESH_MS);
+  const [table, status] = [state.data, lake.data && aged(lake.data, lake.staleMs)];
+  const reload = () => [state, lake].forEach((each) => each.reload());
   const subtitle = html`<a href=${link("tables")}>Tables</a>${table && ` / ${KINDS[table.kind]}`}`;
   return html`
     <${PageHeader} title=${name} subtitle=${subtitle}>
-      ${table && html`<${Actions} table=${table} onChange=${state.reload} />`}
+      ${table && html`<${Actions} table=${table} onChange=${reload} />`}
     <//>
-    <${Loaded} state=${state}>${(data) => html`<${Details} ...${data} tab=${tab} />`}<//>
+    <${Loaded} state=${state}>${() => html`<${Details} table=${table} status=${status} tab=${tab} />`}<//>
   `;
 }

@@ -1,17 +1,19 @@
 import { html, useState } from "../vendor/preact.js";
-import { Dialog, Select } from "../components/controls.js";
+import { ActionButton, Dialog, Select } from "../components/controls.js";
 import { Card } from "../components/layout.js";
 import { Loaded, Notice } from "../components/states.js";
 import { toast } from "../components/toasts.js";
 import { AxisControls, FORMS, Visual } from "../components/visual.js";
 import { api } from "../lib/api.js";
-import { toCsv } from "../lib/csv.js";
+import { BYTE_ORDER_MARK, toCsv } from "../lib/csv.js";
 import { newDashboard } from "../lib/dashboard.js";
 import { count, counted } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
 
-function download(result) {
-  const href = URL.createObjectURL(new Blob([toCsv(result)], { type: "text/csv" }));
+/** The page holds only the start of a long result, so the server runs its query again for all of it. */
+async function download(result, query) {
+  const parts = result.truncated ? [BYTE_ORDER_MARK, await api.csv(query)] : [toCsv(result)];
+  const href = URL.createObjectURL(new Blob(parts, { type: "text/csv" }));
   Object.assign(document.createElement("a"), { href, download: "result.csv" }).click();
   URL.revokeObjectURL(href);
 }
@@ -21,13 +23,13 @@ function AddToDashboard({ panel, onClose }) {
   const [chosen, choose] = useState();
   const target = chosen === undefined ? (dashboards.data?.[0]?.name ?? null) : chosen;
 
-  async function save({ title, dashboardTitle }) {
-    // The panel runs with no USE and may change nothing, so it is tried that way first.
-    await api.sql({ sql: panel.sql, read_only: true, max_rows: 1 });
+  async function save({ title, dashboardTitle }, signal) {
+    // The panel may change nothing, so it is tried that way first.
+    await api.read(panel, signal, { max_rows: 1 });
     const added = { ...panel, title };
     const saved = target
-      ? await api.changeDashboard(target, ({ panels }) => ({ panels: [...panels, added] }))
-      : await api.saveDashboard({ ...newDashboard(dashboardTitle, await api.dashboards()), panels: [added] });
+      ? await api.changeDashboard(target, ({ panels }) => ({ panels: [...panels, added] }), signal)
+      : await api.saveDashboard({ ...newDashboard(dashboardTitle, await api.dashboards(signal)), panels: [added] });
     toast(`Added ${title} to ${saved.title}.`);
   }
 
@@ -54,16 +56,16 @@ export function Result({ run, result, query }) {
 
   const actions = html`
     <${Select} label="Show as" options=${FORMS} value=${spec.chart} onChange=${(chart) => setSpec({ ...spec, chart })} />
-    <button onClick=${() => download(result)}>Download CSV</button>
+    ${(query || !result.truncated) && html`<${ActionButton} action=${() => download(result, query)}>Download CSV<//>`}
     ${query && html`<button onClick=${() => setAdding(true)}>Add to dashboard</button>`}
   `;
-  return html`<${Card} class="result" title="${counted(result.rows.length, "row")} in ${count(result.elapsed_ms)} ms" actions=${actions}>
+  return html`<${Card} class="result" title="${result.truncated ? "The first " : ""}${counted(result.rows.length, "row")} in ${count(result.elapsed_ms)} ms" actions=${actions}>
     ${result.truncated &&
     html`<${Notice} tone="warning">
-      <p>The result is cut here, in the chart and the CSV too. <code>frazil sql --format csv</code> gives all of it.</p>
+      <p>The result has more rows than this page and its chart show.${query && " Download CSV gives all of them."}</p>
     <//>`}
     <${AxisControls} columns=${result.columns} spec=${spec} onChange=${setSpec} />
     <${Visual} key=${run} result=${result} spec=${spec} />
-    ${adding && html`<${AddToDashboard} panel=${{ ...spec, sql: query }} onClose=${() => setAdding(false)} />`}
+    ${adding && html`<${AddToDashboard} panel=${{ ...spec, ...query }} onClose=${() => setAdding(false)} />`}
   <//>`;
 }

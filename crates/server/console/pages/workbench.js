@@ -38,17 +38,17 @@ function Names({ tables, editor }) {
   </div>`;
 }
 
-function Outcome({ outcome: { id, sql, results, error }, editor }) {
+function Outcome({ outcome: { id, request, results, error }, editor }) {
   const before = results.length > 0 && ` ${counted(results.length, "statement")} before it ran.`;
-  // A panel keeps one query, and the text of one statement among several is not known here.
-  const query = results.length === 1 && !error ? sql.trim() : null;
+  // The server names the query behind a result. A SHOW can only be repeated if it is the whole script.
+  const whole = results.length === 1 && !error ? { ...request, sql: request.sql.trim() } : null;
   return html`
     ${error &&
-    html`<${Notice} tone="bad">
+    html`<${Notice} tone="bad" isPinned>
       <p>${error.message}<span class="muted">${before}</span></p>
       ${error.line && html`<button onClick=${() => editor.current.goTo(error)}>Go to line ${error.line}</button>`}
     <//>`}
-    ${results.map((result, index) => html`<${Result} key=${index} run=${id} result=${result} query=${query} />`)}
+    ${results.map((result, index) => html`<${Result} key=${index} run=${id} result=${result} query=${result.query ?? whole} />`)}
   `;
 }
 
@@ -62,9 +62,10 @@ function useRunner(editor, afterRun) {
     if (running.current || !sql.trim()) return;
     const { signal } = (running.current = new AbortController());
     setState((last) => ({ ...last, busy: true }));
+    const request = { sql, ...scope.get() };
     let outcome;
     try {
-      const { results, catalog, namespace } = await api.sql({ sql, ...scope.get() }, signal);
+      const { results, catalog, namespace } = await api.sql(request, signal);
       scope.set({ catalog, namespace });
       outcome = { results };
     } catch (error) {
@@ -72,7 +73,7 @@ function useRunner(editor, afterRun) {
     }
     running.current = null;
     editor.current?.mark(outcome.error);
-    setState((last) => ({ outcome: { ...outcome, sql, id: (last.outcome?.id ?? 0) + 1 } }));
+    setState((last) => ({ outcome: { ...outcome, request, id: (last.outcome?.id ?? 0) + 1 } }));
     afterRun();
   }
 

@@ -34,7 +34,7 @@ pub(super) async fn list(
     Query(Paging { limit, skip }): Query<Paging>,
 ) -> Answer<Json<Value>> {
     let ingestor = open(&api, &pipeline).await?;
-    let limit = skip.saturating_add(limit.unwrap_or(100)).min(MAX_LISTED);
+    let limit = skip.saturating_add(limit.unwrap_or(100).min(MAX_LISTED));
     let Waiting { newest, total, shown } = ingestor.waiting_letters(limit).await?;
     let mut bytes = 0;
     let page = newest.iter().skip(skip).map(describe).take_while(|letter| {

@@ -4,6 +4,7 @@ mod console;
 mod dashboards;
 mod dead_letters;
 mod error;
+mod export;
 mod graph;
 mod guard;
 mod iceberg;
@@ -47,6 +48,7 @@ pub(crate) fn handlers(api: Api) -> Router {
     Router::new()
         .nest("/v1", routes.method_not_allowed_fallback(error::wrong_method))
         .route("/metrics", get(metrics::scrape))
+        .route(export::SPOOL_ROUTE, post(export::spool))
         .with_state(api)
 }
 
@@ -62,9 +64,11 @@ pub(crate) fn front(api: Api, address: Option<LakeAddress>, access: Access) -> R
     let (access, requests) = (Arc::new(access), Arc::new(metrics::Requests::default()));
     let authorized = from_fn_with_state(access.clone(), guard::authorized);
     let [light, heavy] = [Priority::Normal, Priority::Low]
-        .map(|priority| from_fn_with_state(pool(api.clone(), address.clone(), priority), delegate));
+        .map(|priority| pool(api.clone(), address.clone(), priority));
+    let csv = post(export::download).fallback(error::wrong_method).with_state(heavy.clone());
+    let [light, heavy] = [light, heavy].map(|workers| from_fn_with_state(workers, delegate));
     let v1 = light_routes().route_layer(light.clone()).merge(reading_routes().route_layer(heavy));
-    let mut guarded = Router::new().nest("/v1", v1);
+    let mut guarded = Router::new().nest("/v1", v1.route("/sql/csv", csv));
     if api.is_served {
         let counts = from_fn_with_state(requests.clone(), metrics::add_counts);
         guarded = guarded.route("/metrics", get(metrics::scrape).layer(light).layer(counts));

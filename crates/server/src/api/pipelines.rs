@@ -10,7 +10,7 @@ use frazil_statements::{Status, describe_pipeline};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{Answer, Body, Path};
+use super::error::{Answer, Body, Path, Query};
 use super::sql::with_warnings;
 use super::state::{Api, message, quoted};
 
@@ -23,8 +23,19 @@ pub(super) struct NewPipeline {
     paused: bool,
 }
 
-pub(super) async fn status(State(api): State<Api>) -> Answer<Json<Status>> {
-    Ok(Json(api.status().await?))
+#[derive(Deserialize)]
+pub(super) struct StatusQuery {
+    lag: Option<bool>,
+}
+
+pub(super) async fn status(
+    State(api): State<Api>,
+    Query(StatusQuery { lag }): Query<StatusQuery>,
+) -> Answer<Json<Status>> {
+    Ok(Json(match lag {
+        Some(false) => api.status_with(None).await?,
+        _ => api.status().await?,
+    }))
 }
 
 pub(super) async fn list(State(api): State<Api>) -> Answer<Json<Value>> {

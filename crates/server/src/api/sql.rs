@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use frazil_definitions::syntax::{self, Read, parse_script};
 use frazil_definitions::{Change, Scope, ScriptResult};
 use frazil_statements::{Output, Session};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,15 @@ struct StatementResult {
     #[serde(flatten)]
     rows: Rows,
     elapsed_ms: u64,
+    query: Option<ScopedQuery>,
+}
+
+/// What asks for a result again, without the rest of its script.
+#[derive(Serialize)]
+struct ScopedQuery {
+    sql: String,
+    #[serde(flatten)]
+    scope: Scope,
 }
 
 pub(super) async fn run(
@@ -68,17 +78,30 @@ async fn run_script(
 ) -> ScriptResult<()> {
     let (mut started, mut bytes_left) = (Instant::now(), api.limits.result_bytes);
     let mut script = session.start(sql).await?;
+    let mut reads = texts_of_reads(sql)?.into_iter();
     while let Some(output) = script.next().await? {
+        let text = if matches!(output, Output::Rows(_)) { reads.next().flatten() } else { None };
+        let query = text.map(|sql| ScopedQuery { sql, scope: script.scope().clone() });
         let (message, rows) = match output {
             Output::Change(change) => (Some(with_warnings(&change)), Rows::default()),
             Output::Message(message) => (Some(message), Rows::default()),
             Output::Rows(rows) => (None, Rows::collect(rows, max_rows, &mut bytes_left).await?),
         };
         let elapsed_ms = started.elapsed().as_millis() as u64;
-        results.push(StatementResult { message, rows, elapsed_ms });
+        results.push(StatementResult { message, rows, elapsed_ms, query });
         started = Instant::now();
     }
     Ok(())
+}
+
+/// One for each statement that gives rows: its text if it is a query.
+fn texts_of_reads(sql: &str) -> ScriptResult<Vec<Option<String>>> {
+    let texts = parse_script(sql)?.into_iter().filter_map(|statement| match statement.body {
+        syntax::Body::Read(Read::Query(query)) => Some(Some(query.text)),
+        syntax::Body::Read(_) => Some(None),
+        _ => None,
+    });
+    Ok(texts.collect())
 }
 
 pub(super) fn with_warnings(change: &Change) -> String {

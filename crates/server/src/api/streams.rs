@@ -68,7 +68,7 @@ pub(super) async fn tail(
     let limit = query.limit.unwrap_or(50).min(MAX_ROWS);
     let mut clauses = String::new();
     if table.kind().is_log() {
-        if let Some(micros) = start_of_newest(&table, limit as u64).await? {
+        if let Some(micros) = start_of_newest(&table, limit as u64 + 1).await? {
             clauses = format!("WHERE {INGESTED_AT} >= to_timestamp_micros({micros})");
         }
         let last = if table.kind() == TableKind::Changelog { VERSION } else { OFFSET };
@@ -132,7 +132,8 @@ async fn start_of_newest(table: &Table, rows: u64) -> Result<Option<i64>> {
 async fn select(api: &Api, table: &TableRef, clauses: &str, limit: usize) -> Result<Rows> {
     let parts = table.catalog.iter().chain([&table.name.namespace, &table.name.name]);
     let name = parts.map(|part| quoted(part)).collect::<Vec<_>>().join(".");
-    let sql = format!("SELECT * FROM {name} {clauses} LIMIT {limit}");
+    // One row past the limit shows that there are more.
+    let sql = format!("SELECT * FROM {name} {clauses} LIMIT {}", limit + 1);
     let batches = api.engine().await?.query(&sql, &Scope::default()).await?;
     let mut bytes_left = api.limits.result_bytes;
     Rows::collect(batches, limit, &mut bytes_left).await

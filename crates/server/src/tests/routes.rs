@@ -27,6 +27,46 @@ async fn a_failing_script_gives_its_place_and_earlier_results() {
 }
 
 #[tokio::test]
+async fn a_result_names_the_query_that_gives_all_of_it_as_csv() {
+    let site = Site::shop().await;
+    let script = "USE shop; SHOW TABLES; SELECT id FROM orders_live ORDER BY id; USE other";
+    let body = json!({ "sql": script, "max_rows": 1 });
+    let results = succeeding(site.request("POST /v1/sql").json(&body)).await["results"].take();
+    let sql = "SELECT id FROM orders_live ORDER BY id";
+    let query = json!({ "sql": sql, "catalog": null, "namespace": "shop" });
+    assert_eq!(each(&results, "query"), json!([null, null, query, null]));
+
+    let csv = |body: &Value| site.request("POST /v1/sql/csv").json(body);
+    assert_eq!(csv(&query).send().await.unwrap().text().await.unwrap(), "id\n1\n2\n");
+    let refused = [
+        ("STOP PIPELINE orders_in", 403),
+        ("SELECT 1; SELECT 2", 400),
+        ("SELECT 1 / (2 - id) FROM shop.orders_live", 400),
+        ("SELECT * FROM generate_series(1, 500000)", 413),
+    ];
+    for (sql, status) in refused {
+        assert_eq!(answer(csv(&json!({ "sql": sql }))).await.0, status, "{sql}");
+    }
+    assert_eq!(answer(site.request("POST /spool")).await.0, 404);
+}
+
+#[tokio::test]
+async fn dead_letters_are_paged_past_ten_thousand() {
+    let site = Site::shop().await;
+    let broken = |offset: i64| Record {
+        offset: frazil_base::Offset(offset),
+        value: Some("{".into()),
+        ..Record::default()
+    };
+    let records = (4..10_010).map(broken).collect();
+    let definitions = Definitions::load(&site.lake).await.unwrap();
+    let ingestor = Ingestor::open(&site.lake, &definitions, "orders_in").await.unwrap();
+    ingestor.push(vec![RecordRun { topic: "orders".into(), partition: 0, records }]).await.unwrap();
+    let page = site.ok("GET /v1/pipelines/orders_in/dead-letters?skip=10005").await;
+    assert_eq!(each(&page["dead_letters"], "offset"), json!([4, 3]));
+}
+
+#[tokio::test]
 async fn a_request_that_cannot_be_read_gets_an_error_in_json() {
     let site = Site::new(None, Limits::default()).await;
     let cases = [
@@ -111,6 +151,8 @@ async fn changes_come_newest_first_by_key_and_by_the_page() {
         each(&succeeding(history(json!({ "id": "1" }))).await["rows"], "_op"),
         json!(["u", "c"])
     );
+    let newest = succeeding(history(json!({ "id": "1" })).query(&[("limit", "1")])).await;
+    assert_eq!(newest["truncated"], true);
     assert_eq!(answer(history(json!({ "id": "1' OR '1'='1" }))).await.0, 400);
 
     let first = site.ok("GET /v1/tables/shop.orders/changes?from=earliest&limit=2").await;

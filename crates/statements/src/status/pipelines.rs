@@ -1,8 +1,10 @@
 //! A pipeline's progress, and what it says about its health.
 
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use frazil_base::{ErrorKind, Result};
+use frazil_base::{Deadline, Error, ErrorKind, Result};
 use frazil_definitions::{Definitions, IngestSpec, Job, Mode, RunReport};
 use frazil_ingest::{Ingestor, PartitionProgress};
 use frazil_lake::Lake;
@@ -64,9 +66,11 @@ pub(super) async fn all(
     options: &StatusOptions,
 ) -> Result<Vec<PipelineStatus>> {
     let deployment = Deployment::load(lake).await?;
-    let survey = Survey { lake, all, options, deployment };
     let specs =
         all.pipelines.keys().map(|name| all.ingest_spec(name)).collect::<Result<Vec<_>>>()?;
+    let clusters = specs.iter().filter_map(cluster_of);
+    let silences = clusters.map(|cluster| (cluster.to_owned(), OnceLock::new())).collect();
+    let survey = Survey { lake, all, options, deployment, silences };
     let work = specs.iter().map(|spec| survey.pipeline(spec).boxed()).collect();
     Ok(in_order(work).await)
 }
@@ -76,6 +80,12 @@ struct Survey<'a> {
     all: &'a Definitions,
     options: &'a StatusOptions,
     deployment: Option<Deployment>,
+    /// By cluster, the error of one that did not answer in time. It is not asked again.
+    silences: BTreeMap<String, OnceLock<Error>>,
+}
+
+fn cluster_of(spec: &IngestSpec) -> Option<&str> {
+    spec.kafka()?.cluster.bootstrap_servers()
 }
 
 impl Survey<'_> {
@@ -135,6 +145,9 @@ impl Survey<'_> {
         status.notes.extend(
             (dropped > 0).then(|| format!("bad_data = 'drop' has dropped {dropped} records.")),
         );
+        // A stopped pipeline's broker may be gone for good, and a command must not wait for it.
+        let is_running = spec.pipeline.is_running();
+        let is_asked = is_running || self.options.is_served;
         if let Some(timeout) = self.options.broker_timeout.filter(|_| spec.postgres().is_some()) {
             // A stopped pipeline's slot matters most.
             match tokio::time::timeout(timeout, ingestor.slot()).await {
@@ -148,18 +161,35 @@ impl Survey<'_> {
                 Ok(Err(error)) => status.notes.push(format!("its slot cannot be seen: {error}")),
                 Err(_) => status.notes.push("its slot cannot be seen: no answer in time.".into()),
             }
-        } else if let Some(timeout) =
-            self.options.broker_timeout.filter(|_| spec.pipeline.is_running())
-        {
-            match ingestor.lag(timeout).await {
+        } else if let Some(timeout) = self.options.broker_timeout.filter(|_| is_asked) {
+            match self.lag(spec, &ingestor, timeout).await {
                 Ok(lag) => status.lag_records = Some(lag),
-                Err(error) => status.notes.push(format!("the lag is unknown: {error}")),
+                Err(error) if is_running => {
+                    status.notes.push(format!("the lag is unknown: {error}"))
+                }
+                Err(_) => {}
             }
-            if status.lag_records > Some(0) {
+            if is_running && status.lag_records > Some(0) {
                 status.waiting_since_ms = ingestor.waiting_since(timeout).await.ok().flatten();
             }
         }
         Ok(last_run_ms)
+    }
+
+    async fn lag(&self, spec: &IngestSpec, ingestor: &Ingestor, timeout: Duration) -> Result<u64> {
+        let silence = cluster_of(spec).and_then(|cluster| self.silences.get(cluster));
+        if let Some(error) = silence.and_then(OnceLock::get) {
+            return Err(error.clone());
+        }
+        // A quick refusal may concern one topic only.
+        let quick = Deadline::after(timeout / 2);
+        let lag = ingestor.lag(timeout).await;
+        if let (Err(error), Some(silence)) = (&lag, silence)
+            && quick.has_passed()
+        {
+            silence.get_or_init(|| error.clone());
+        }
+        lag
     }
 
     fn health(

@@ -229,3 +229,12 @@ async fn a_table_of_a_topic_pattern_is_dropped_only_once_the_pattern_lets_go_of_
         sql(&lake, "DROP TABLE n.users").await;
     }
 }
+
+#[tokio::test]
+async fn a_query_that_ends_early_is_blamed_where_it_does() {
+    let lake = empty_lake();
+    for (ending, column) in [("WHERE a IN (1, (2)", 12), ("WHERE", 1), ("ORDER BY", 7)] {
+        let error = refusal(&lake, &format!("SELECT a\nFROM (SELECT 1 AS a)\n{ending}")).await;
+        assert_has(&error, &format!("line 3, column {column}:"));
+    }
+}

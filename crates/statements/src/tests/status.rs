@@ -108,6 +108,25 @@ async fn lag_is_the_wait_of_the_oldest_unread_record() {
     assert_eq!((quiet.pipelines[0].health, quiet.problems(minute, WEEK)), (Health::Idle, vec![]));
     let unasked = status(&lake, StatusOptions { broker_timeout: None, ..SERVED }).await;
     assert_has(&unasked.problems(minute, WEEK)[0], "cannot be measured");
+
+    sql(&lake, "STOP PIPELINE p").await;
+    producer.send("events", None, None, Some(b"{}")).unwrap();
+    producer.flush().unwrap();
+    let stopped = status(&lake, SERVED).await;
+    assert_eq!(stopped.pipelines[0].lag_records, Some(1));
+    assert_eq!(stopped.problems(minute, WEEK), [""; 0]);
+}
+
+#[tokio::test]
+async fn the_error_of_a_view_goes_with_its_query() {
+    let lake = events_lake().await;
+    deliver(&lake, "p", &[r#"{"id":0}"#]).await;
+    let view = "CREATE OR REPLACE MATERIALIZED VIEW web.v AS SELECT 1 / id AS n FROM web.events";
+    sql(&lake, view).await;
+    refusal(&lake, "REFRESH web.v").await;
+    assert!(status(&lake, OFFLINE).await.views[0].last_error.is_some());
+    sql(&lake, &view.replace("1 / id", "1 + id")).await;
+    assert!(status(&lake, OFFLINE).await.views[0].last_error.is_none());
 }
 
 #[tokio::test]
