@@ -177,3 +177,12 @@ test("a view of a closed database hangs on its one node", () => {
   assert.deepEqual(groupTables(graph, []).edges, [{ from: "pipeline:p", to: "group:p" }, { from: "group:p", to: "view:v" }]);
   assert.equal(groupTables(graph, ["group:p"]).edges.length, 15);
 });
+
+test("failed runs and unknown lags of one cluster are one error", () => {
+  const outage = (detail) => `cannot read from Kafka at k:1,k:2: ${detail}`;
+  const [only, ...others] = causes([
+    { name: "a", notes: [`the lag is unknown: ${outage("k:1 timed out")}`] },
+    { name: "b", last_error: { message: outage("k:2 refused") } },
+  ]);
+  assert.deepEqual([only.tone, only.names, others], ["bad", ["b", "a"], []]);
+});

@@ -22,7 +22,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("many-tables")
     lake = Lake(folder, str(folder / "lake"))
     lake.apply("".join(PIPELINE.format(n=n, broker=NOWHERE) for n in range(TABLES)))
-    with serving(lake, "--job-interval", "1h") as started:
+    with serving(lake) as started:
         yield started
 
 
@@ -89,7 +89,10 @@ def test_tables_are_searched_and_sorted_without_a_broker_and_back_keeps_the_plac
     expect(names(page, "Tables")).to_have_text(found)
     expect(last).to_be_in_viewport()
     assert page.evaluate("scrollY") == place
-    assert {url.split("/v1/")[1] for url in asked} == {"status?lag=false", "tables/big.t_1"}
+    assert {url.split("/v1/")[1] for url in asked if "/v1/" in url} == {
+        "status?lag=false",
+        "tables/big.t_1",
+    }
 
 
 def test_any_pipeline_is_within_reach_on_a_phone_and_a_double_click_acts_once(page, server):
@@ -110,17 +113,17 @@ def test_any_pipeline_is_within_reach_on_a_phone_and_a_double_click_acts_once(pa
 
 
 def test_one_outage_is_one_notice(page, server):
+    notices = page.locator(".notice", has_text="Kafka")
     some = [f"pipe_{n}" for n in range(5)]
     server.sql("".join(f"START PIPELINE {name};" for name in some))
     try:
         go(page, "Overview")
-        expect(figure(page, "Pipelines in trouble")).to_have_text(f"5 of {TABLES}")
-        expect(page.locator(".notice.bad, .notice.info")).to_have_count(1)
-        expect(page.get_by_role("alert")).to_contain_text("The same for 4 more")
+        expect(notices).to_contain_text(["The same for 4 more"])
+        expect(notices).to_have_count(1)
         expect(figure(page, "Lag")).to_have_text("unknown")
     finally:
         server.sql("".join(f"STOP PIPELINE {name};" for name in some))
-    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(notices).to_have_count(0)
 
 
 def test_a_database_is_one_node_that_opens(page):

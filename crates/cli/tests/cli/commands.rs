@@ -38,7 +38,7 @@ fn a_second_demo_keeps_the_users_dashboard_and_feeds_their_pipeline() {
     let landed = || {
         folder.run("frazil demo --seconds 2 --listen 127.0.0.1:0 2>&1");
         let count = folder.run("frazil sql --format csv 'SELECT count(*) FROM mine.readings'");
-        count.lines().last().unwrap().parse::<u64>().unwrap()
+        count.lines().next_back().unwrap().parse::<u64>().unwrap()
     };
     let own = "CREATE STREAMING PIPELINE mine AS
                INSERT INTO mine.readings SELECT sensor_id FROM demo_sensor_source;";

@@ -16,8 +16,7 @@ export function withLag(status, measured = []) {
     if (!slow) return pipeline;
     const hasBacklog = slow.lag_records > 0 && ["stuck", "flowing"].includes(slow.health);
     const health = hasBacklog && ["idle", "flowing"].includes(pipeline.health) ? slow.health : pipeline.health;
-    // The error of a failing pipeline already says why its lag is unknown.
-    return { ...pipeline, health, lag_records: slow.lag_records, notes: pipeline.last_error ? pipeline.notes : slow.notes };
+    return { ...pipeline, health, lag_records: slow.lag_records, notes: slow.notes };
   });
   return { ...status, pipelines };
 }
@@ -40,6 +39,9 @@ export function tablesWithErrors({ tables, views }) {
 
 /** A message without the names and durations that differ between the victims of one cause. */
 function causeOf(message, { name, source, table }) {
+  // One outage fails runs and hides lags, each with the words of whichever broker was tried last.
+  const outage = message.match(/cannot read from Kafka at \S+:/);
+  if (outage) return outage[0];
   const own = new Set([name, source, table]);
   const anonymous = message.replace(/[\w-]+(\.[\w-]+)*/g, (word) => (own.has(word) ? "…" : word));
   return anonymous.replace(/^[\w-]+(\.[\w-]+)+: /, "").replace(/\d+(\.\d+)? ?m?s\b/g, "");
@@ -49,7 +51,7 @@ function causeOf(message, { name, source, table }) {
 export function causes(items) {
   const found = new Map();
   function add(item, tone, message, atMs) {
-    const key = `${tone} ${causeOf(message, item)}`;
+    const key = causeOf(message, item);
     if (!found.has(key)) found.set(key, { key, tone, message, atMs, names: new Set() });
     found.get(key).names.add(item.name);
   }
