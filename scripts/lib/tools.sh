@@ -105,7 +105,7 @@ use_newest_postgres() {
   local TOOLS="$TOOLS"
   [[ $EUID != 0 ]] || TOOLS=/tmp/frazil-tools
   conda_tool postgresql-18 postgresql=18.6
-  export FRAZIL_TEST_NEWEST_POSTGRES="$TOOLS/postgresql-18/bin"
+  export NEWEST_POSTGRES="$TOOLS/postgresql-18/bin"
 }
 
 # The databases that Debezium reads in the heavy tests, besides PostgreSQL.

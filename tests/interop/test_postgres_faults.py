@@ -14,7 +14,7 @@ from test_postgres import ORDERS, assert_equal, replicate
 
 PIPELINE = """
 CREATE TABLE db WITH (connector = 'postgres-cdc', url = '{url}', tables = '*', chunk_rows = '2000');
-CREATE STREAMING PIPELINE shop_in WITH ('execution.checkpointing.interval' = '100 ms') AS
+CREATE STREAMING PIPELINE shop_in WITH (checkpoint_interval = '100 ms') AS
 INSERT INTO shop."{{table}}" SELECT * FROM db;
 """
 DDL = [

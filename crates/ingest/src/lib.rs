@@ -40,7 +40,7 @@ pub use alter::{alter_column, pipeline_writing};
 pub use database::{Verified, release_slots};
 pub use dead_letters::DeadLetter;
 pub use dlq::{Shown, Waiting};
-pub use driver::Pull;
+pub use driver::{OnCommit, Pull};
 pub use ingestor::Ingestor;
 pub use kafka::{Broker, Consumer, EmbeddedBroker, Fetched, PartitionOffsets, Producer};
 pub use prepare::{check_pipeline, pattern_writing, prepare_tables};

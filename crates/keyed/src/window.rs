@@ -235,12 +235,13 @@ pub(crate) async fn truncations(pin: &Pin) -> Result<Truncations> {
     let first_key = pin.changelog.column(&pin.key[0])?;
     let mut files = pin.unmerged.files.clone();
     files.retain(|file| file.bounds(first_key).nulls != Some(0));
-    let from = merged_cursor(&pin.table).offsets;
+    let (from, to) = (merged_cursor(&pin.table).offsets, pin.unmerged.end().offsets.clone());
     let truncations_in = move |_, batch| {
         let changes = Changes::new(batch)?;
         let is_unmerged = |(row, _, _): &(usize, _, _)| {
             let (source, partition, offset) = changes.origin(*row);
-            offset >= offset_of(&from, source, partition)
+            (offset_of(&from, source, partition)..offset_of(&to, source, partition))
+                .contains(&offset)
         };
         Ok(Vec::from_iter(changes.truncations().filter(is_unmerged)))
     };

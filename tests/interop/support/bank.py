@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count, takewhile
 from threading import Event
 
 import psycopg2
@@ -35,8 +36,8 @@ STATEMENTS = [
     "DELETE FROM notes WHERE id = {0}",
     "SAVEPOINT s; UPDATE notes SET edits = -1 WHERE id = {0}; ROLLBACK TO s",
 ]
-# For each session, the chance that a statement ends its transaction.
-ENDINGS = (0.5, 0.2, 0.03)
+# For each session, the most statements in one transaction.
+LENGTHS = (2, 8, 50)
 
 
 @contextmanager
@@ -59,15 +60,15 @@ def edit_notes(bank: Database, chance: random.Random, done: Event) -> None:
     with suppress(psycopg2.OperationalError, psycopg2.InterfaceError), ExitStack() as stack:
         options = "-c lock_timeout=20ms"
         sessions = [
-            (stack.enter_context(closing(psycopg2.connect(bank.url, options=options))), ending)
-            for ending in ENDINGS
+            (stack.enter_context(closing(psycopg2.connect(bank.url, options=options))), length)
+            for length in LENGTHS
         ]
-        while not done.wait(0.02):
-            session, ending = chance.choice(sessions)
+        for step in takewhile(lambda _: not done.wait(0.02), count()):
+            session, length = sessions[step % len(sessions)]
             keys = chance.randrange(100), chance.randrange(100)
             try:
                 session.cursor().execute(chance.choice(STATEMENTS).format(*keys))
-                if chance.random() < ending:
+                if step // len(sessions) % length == 0:
                     (session.commit if chance.random() < 0.8 else session.rollback)()
             except psycopg2.DatabaseError:
                 session.rollback()

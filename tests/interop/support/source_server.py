@@ -107,7 +107,7 @@ class SourceServer:
 @contextmanager
 def source_server(version: str, settings: Sequence[str] = ()) -> Iterator[SourceServer]:
     newest = version == "newest"
-    programs = Path(os.environ["FRAZIL_TEST_NEWEST_POSTGRES"]) if newest else postgres_programs()
+    programs = Path(os.environ["NEWEST_POSTGRES"]) if newest else postgres_programs()
     with scratch_folder() as folder:
         if os.geteuid() == 0:
             shutil.chown(folder, "nobody")

@@ -9,7 +9,7 @@ use clap::Args;
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_compact::{Options, compact_and_record};
 use frazil_definitions::{Definitions, TableRef, quote_identifier};
-use frazil_ingest::{Ingestor, Pull, Summary, Verified};
+use frazil_ingest::{Ingestor, OnCommit, Pull, Summary, Verified};
 use frazil_lake::Lake;
 use frazil_query::output::Format;
 use frazil_statements::Session;
@@ -162,7 +162,7 @@ async fn merge(lake: &Lake, definitions: &Definitions, tables: &[TableRef]) -> R
 }
 
 /// `estimate` is the database's, and may be far off.
-fn progress_bar(estimate: u64) -> Option<Arc<dyn Fn(&Summary) + Send + Sync>> {
+fn progress_bar(estimate: u64) -> Option<OnCommit> {
     const WIDTH: u64 = 30;
     let copied = AtomicU64::new(0);
     let show = move |commit: &Summary| {

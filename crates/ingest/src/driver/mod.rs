@@ -29,7 +29,7 @@ const TABLES_AT_ONCE: usize = 8;
 /// How often a run begins again because other writers moved the position first.
 const MOST_RESTARTS: u32 = 30;
 
-type OnCommit = Arc<dyn Fn(&Summary) + Send + Sync>;
+pub type OnCommit = Arc<dyn Fn(&Summary) + Send + Sync>;
 
 /// The bounds of a run.
 #[derive(Clone, Default)]

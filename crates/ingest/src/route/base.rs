@@ -96,6 +96,11 @@ impl Route {
         format!("{SHAPE_PREFIX}{}", self.spec.pipeline.position_name())
     }
 
+    /// Says which columns of its source the table follows, where the source states them.
+    pub(crate) fn stated_property(&self) -> String {
+        format!("frazil.columns.{}", self.spec.pipeline.position_name())
+    }
+
     /// Keeps the first few for `status`.
     pub(crate) fn note_ignored(&self, fields: &BTreeSet<String>) {
         const NAMED: usize = 20;

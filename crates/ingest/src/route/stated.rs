@@ -15,10 +15,6 @@ use crate::chunk::Stated;
 use crate::convert::Plan;
 
 impl Route {
-    pub(crate) fn stated_property(&self) -> String {
-        format!("frazil.columns.{}", self.spec.pipeline.position_name())
-    }
-
     pub(super) async fn settle_stated(
         &self,
         mut table: Option<Table>,
@@ -33,9 +29,13 @@ impl Route {
             self.tidy_keyed_table(&altered).await?;
             table = Some(altered);
         }
-        let plan = self.plan_for(stated.shape.clone(), table.as_ref(), false).await?;
+        let mut plan = self.plan_for(stated.shape.clone(), table.as_ref(), false).await?;
         let fitting = Fitting { remembers_shape: false, chosen_anew: &[] };
         let mut table = self.fit_table(table, &plan, fitting).await?;
+        // A new column may have taken a name that another once had.
+        if table.former_names() != plan.renamed {
+            plan = self.plan_for(stated.shape.clone(), Some(&table), false).await?;
+        }
         if is_new {
             self.tidy_keyed_table(&table).await?;
         }
@@ -106,26 +106,36 @@ impl Route {
     /// A merge drops no column, comes only with rows, and finds columns by name. So the keyed
     /// table must follow each step of the changelog's.
     async fn tidy_keyed_table(&self, changelog: &Table) -> Result<()> {
-        let Some(keyed) = keyed_table_of(changelog).await? else { return Ok(()) };
-        let (renamed, cuts) = (changelog.former_names(), self.spec.pipeline.position_name());
-        let alteration = |keyed: &Table| {
-            let names = keyed.arrow_schema().fields().iter().map(|field| field.name());
-            let is_gone = |name: &&String| {
-                !is_bookkeeping(name)
-                    && !renamed.contains_key(*name)
-                    && changelog.column(name).is_err()
+        const ATTEMPTS: usize = 5;
+        let schema_of = |table: &Table| table.schema().schema_id();
+        for _ in 0..ATTEMPTS {
+            let Some(keyed) = keyed_table_of(changelog).await? else { return Ok(()) };
+            // Read second, or a run that was overtaken would drop the columns of a later one.
+            let alteration = self.following(&keyed, &changelog.reload().await?);
+            let wanted = |now: &Table| match schema_of(now) == schema_of(&keyed) {
+                true => Ok(alteration.clone()),
+                false => Ok(Alteration::default()),
             };
-            Ok(Alteration {
-                dropped: names.filter(is_gone).cloned().collect(),
-                properties: BTreeMap::from([(Cut::PROPERTY.to_owned(), Some(cuts.to_owned()))]),
-                ..catching_up(changelog)
-            })
-        };
-        let altered = keyed.alter(alteration).await?;
-        if altered.schema().schema_id() != keyed.schema().schema_id() {
+            let altered = keyed.alter(wanted).await?;
+            if schema_of(&altered) == schema_of(&keyed) {
+                return Ok(());
+            }
             Live::open(altered).await?.publish().await?;
         }
-        Ok(())
+        Err(overtaken())
+    }
+
+    fn following(&self, keyed: &Table, changelog: &Table) -> Alteration {
+        let (renamed, cuts) = (changelog.former_names(), self.spec.pipeline.position_name());
+        let names = keyed.arrow_schema().fields().iter().map(|field| field.name());
+        let is_gone = |name: &&String| {
+            !is_bookkeeping(name) && !renamed.contains_key(*name) && changelog.column(name).is_err()
+        };
+        Alteration {
+            dropped: names.filter(is_gone).cloned().collect(),
+            properties: BTreeMap::from([(Cut::PROPERTY.to_owned(), Some(cuts.to_owned()))]),
+            ..catching_up(changelog)
+        }
     }
 }
 

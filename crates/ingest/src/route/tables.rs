@@ -179,8 +179,11 @@ impl Route {
     ) -> Result<Table> {
         self.check(table.as_ref(), plan).await?;
         let shape_property = self.shape_property();
-        let shape_before =
-            table.as_ref().and_then(|table| table.property(&shape_property)).map(str::to_owned);
+        let known_columns = |table: &Table| {
+            [&shape_property, &self.stated_property()]
+                .map(|it| table.property(it).map(str::to_owned))
+        };
+        let known_before = table.as_ref().map(known_columns).unwrap_or_default();
         // The keyed table comes first: a changelog that names its key shows that both are ready.
         let known_key = table.as_ref().map(Table::key).unwrap_or_default();
         if plan.transform.is_some() && !is_same_key(&known_key, key_of(plan)) {
@@ -193,9 +196,7 @@ impl Route {
         let shape = fitting.remembers_shape.then(|| plan.shape.to_json()).transpose()?;
         let wanted = |table: &Table| {
             check_kind(table, self.kind(), plan)?;
-            if table.property(&shape_property) != shape_before.as_deref()
-                || table.former_names() != plan.renamed
-            {
+            if known_columns(table) != known_before || table.former_names() != plan.renamed {
                 return Ok(Alteration::default());
             }
             let mut alteration = self.alteration(table, plan);

@@ -375,6 +375,10 @@ impl Mirror {
 
     /// The mark that covers every batch so far, if it is new.
     pub fn new_mark(&mut self) -> Result<Option<String>> {
+        // That former names have lapsed is no reason to commit.
+        if let Some(marked) = self.marked.as_mut().filter(|_| self.progress.former.is_none()) {
+            marked.former = None;
+        }
         if self.marked.as_ref() == Some(&self.progress) {
             return Ok(None);
         }

@@ -12,6 +12,6 @@ mod storage;
 
 pub use self::catalog::CatalogStyle;
 pub use self::faults::{Fault, Weather};
-pub use self::postgres::{Ddl, Postgres, Rows, TABLES};
+pub use self::postgres::{Ddl, Rows, TABLES};
 pub use self::process::Process;
 pub use self::shared::{Cloud, ROOT, TOPIC};

@@ -208,9 +208,9 @@ impl Site {
             self.perform(WHOLE).await?;
         }
         let tables = self.cloud.postgres.lock().table_count();
-        for table in 0..tables {
+        for (table, name) in TABLES.into_iter().enumerate().take(tables) {
             self.perform(Job::Compact(table)).await?;
-            audit::check_drained(&self.cloud, table).await.context(TABLES[table])?;
+            audit::check_drained(&self.cloud, table).await.context(name)?;
         }
 
         let written_by_others = self.cloud.postgres.lock().advance();
