@@ -11,7 +11,19 @@ from typing import Any
 
 import psycopg2
 
-from benches.harness import MB, Bench, BenchError, Lake, Result, Stopwatch, run_isolated
+from benches.harness import (
+    MB,
+    Bench,
+    BenchError,
+    Lake,
+    Result,
+    Stopwatch,
+    Usage,
+    peers,
+    require_agreement,
+    run_isolated,
+)
+from benches.harness.growth import tenfold
 from benches.harness.measure import run_command
 from stack import services
 from stack.processes import Processes, wait_until
@@ -35,23 +47,38 @@ def run(bench: Bench) -> Result:
             CREATE TABLE db WITH (connector = 'postgres-cdc', url = '{url}', tables = '*');
             CREATE STREAMING PIPELINE db_in AS INSERT INTO bench."{{table}}" SELECT * FROM db""")
         first_copy(result, lake, url, rows := bench.scaled(ROWS))
-        changes(result, lake, url, min(rows, bench.scaled(CHANGES, 100_000)))
+        changes(result, lake, url, updates := min(rows, bench.scaled(CHANGES, 100_000)))
 
-        execute(url, INSERT.format(rows + 1, rows + (count := bench.scaled(ONE_TRANSACTION))))
-        usage = lake.run("ingest", "db_in")
-        result.add(f"one transaction of {count:,} rows", "Frazil", usage)
+        def one_transaction(count: int) -> Usage:
+            nonlocal rows
+            settle(lake, url)
+            execute(url, INSERT.format(rows + 1, rows := rows + count))
+            return lake.run("ingest", "db_in")
+
+        size = bench.scaled(ONE_TRANSACTION // 10)
+        usage = tenfold(result, "rows in one transaction", size, one_transaction)
         result.at_most("peak memory of one transaction in MB", usage.peak_bytes / MB, 512)
-        lake.run("verify", "db_in")
+        query = "SELECT count(*), sum(id)::BIGINT FROM {table}"
+        stored = peers.read_back(lake.metadata_location("bench.orders_changelog"), query)
+        ids = sum(range(rows + 1)) + sum(range(updates + 1))
+        require_agreement({"the input": [(rows + updates, ids)], "Frazil": stored})
 
         execute(url, *(f"CREATE TABLE t{n} (LIKE orders INCLUDING ALL)" for n in range(1, TABLES)))
-        # The slot starts at the last record of running transactions that it has passed.
-        for _ in range(3):
-            execute(url, "CHECKPOINT")
-            lake.run("ingest", "db_in")
+        settle(lake, url)
+        versions = sorted(lake.root.rglob("*.metadata.json"))
         usage = bench.repeated(lambda: lake.run("ingest", "db_in"))
+        if sorted(lake.root.rglob("*.metadata.json")) != versions:
+            raise BenchError("a run that found nothing committed")
         result.add(f"a run that finds nothing in {TABLES} tables", "Frazil", usage)
         result.at_most("ms of a run that finds nothing", usage.seconds * 1000, 100)
     return result
+
+
+def settle(lake: Lake, url: str) -> None:
+    """A slot decodes from the last record of running transactions that it has passed."""
+    for _ in range(3):
+        execute(url, "CHECKPOINT")
+        lake.run("ingest", "db_in")
 
 
 def first_copy(result: Result, lake: Lake, url: str, rows: int) -> None:
@@ -70,9 +97,9 @@ def changes(result: Result, lake: Lake, url: str, count: int) -> None:
         url,
         "CREATE PUBLICATION debezium FOR TABLE orders",
         "SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')",
-        f"""DO $$ BEGIN FOR first IN 1..{count} BY {ROWS_A_TRANSACTION} LOOP
+        f"""DO $$ BEGIN FOR low IN 1..{count} BY {ROWS_A_TRANSACTION} LOOP
               UPDATE orders SET status = 'paid'
-              WHERE id BETWEEN first AND least(first + {ROWS_A_TRANSACTION - 1}, {count});
+              WHERE id BETWEEN low AND least(low + {ROWS_A_TRANSACTION - 1}, {count});
               COMMIT;
             END LOOP; END $$""",
     )
