@@ -80,7 +80,8 @@ def chained_ctes(bench: Bench, count: int) -> Usage:
 
 
 def many_columns(bench: Bench, count: int) -> Usage:
-    lake, rows = bench.lake(pipeline("wide", "")), range(ROWS_OF_MANY_COLUMNS)
+    options = "format = 'json', max_columns = '10000'"
+    lake, rows = bench.lake(pipeline("wide", "", options)), range(ROWS_OF_MANY_COLUMNS)
     usage = load(lake, "wide", ({f"c{n}": row + n for n in range(count)} for row in rows))
     total = sum(row + count - 1 for row in rows)
     require_stored(lake, "wide", f"SELECT sum(c{count - 1}) FROM {{table}}", [(total,)])

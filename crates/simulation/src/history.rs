@@ -4,9 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use frazil_keyed::merged_cursor;
 use tokio::time::sleep;
 use tracing::debug;
 
+use crate::entry::{Entry, Kind};
 use crate::jobs::{Fleet, Job, rewind_trigger};
 use crate::other_engine;
 use crate::plan::{GRACE_MS, MAX_SKEW_MS, Upset, chained, sink};
@@ -28,7 +30,23 @@ pub async fn play(world: &Rc<Fleet>) -> Result<()> {
         drain(world).await.context("after the faults had stopped")?;
         clean_up(world).await.context("in the last cleanup")
     };
-    world.tasks.run(script, world.world.clone().audit_each_change()).await
+    match world.tasks.run(script, world.world.clone().audit_each_change()).await {
+        Err(error) if format!("{error:#}").contains("so late that changelog.retention") => {
+            check_truncate_came_too_late(world).await.context(error)
+        }
+        outcome => outcome,
+    }
+}
+
+/// The remedy is a new table, so the history ends there, if the error is right about the cause.
+async fn check_truncate_came_too_late(world: &World) -> Result<()> {
+    let lake = &world.cloud.direct;
+    let merged = merged_cursor(&lake.existing_table(&sink()).await?).offsets;
+    let (log, topic) = (lake.existing_table(&world.plan.log()).await?, world.topic.borrow());
+    let is_unmerged_truncate = |it: &&Entry| it.kind == Kind::Truncate && !it.is_below(&merged);
+    let mut later = topic.entries.iter().skip_while(|it| !is_unmerged_truncate(it)).skip(1);
+    ensure!(later.any(|it| it.is_below(&log.position().floor)), "a false alarm");
+    Ok(())
 }
 
 async fn episode(world: &Rc<Fleet>) -> Result<()> {

@@ -21,7 +21,8 @@ impl Route {
         stated: &Stated,
     ) -> Result<(Arc<Plan>, Table)> {
         let property = self.stated_property();
-        let is_new = table.as_ref().is_none_or(|it| it.property(&property) != Some(&stated.text));
+        let is_new = stated.is_new
+            || table.as_ref().is_none_or(|it| it.property(&property) != Some(&stated.text));
         if let Some(before) = table.take_if(|_| is_new) {
             let plan = self.plan_for(stated.shape.clone(), None, false).await?;
             self.tidy_keyed_table(&before).await?;
