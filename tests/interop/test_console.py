@@ -62,7 +62,7 @@ def coloured_pixels(page):
 
 
 @pytest.mark.parametrize("server", ["lake", "postgres_lake"], indirect=True)
-def test_the_tutorial_runs_in_the_workbench_and_fills_a_chart(page, topic):
+def test_the_tutorial_runs_in_the_workbench_and_fills_a_chart(page, server, topic):
     go(page, "Workbench")
     run(page, TUTORIAL.format(broker=topic.broker, topic=topic.name))
     run(page, "DESCRIBE PIPELINE orders_to_iceberg")
@@ -81,6 +81,7 @@ def test_the_tutorial_runs_in_the_workbench_and_fills_a_chart(page, topic):
     names = ("order_id", "customer_id", "amount", "status")
     topic.produce(dict(zip(names, order, strict=True)) for order in ORDERS)
     wait_until("the chart's bars", lambda: coloured_pixels(page) > 1000)
+    wait_until("every partition's rows", lambda: len(server.sql(PAID)) == 2)
 
     go(page, "Workbench")
     run(page, PAID)
