@@ -49,8 +49,6 @@ pub(crate) struct Stated {
     /// What the table's property says before it takes these columns, and after.
     pub follows: Option<String>,
     pub text: String,
-    /// The property may say so before the tables have finished taking them.
-    pub is_new: bool,
 }
 
 pub(crate) struct Chunk {

@@ -15,14 +15,23 @@ use crate::chunk::Stated;
 use crate::convert::Plan;
 
 impl Route {
+    fn altering_property(&self) -> String {
+        format!("frazil.altering.{}", self.spec.pipeline.position_name())
+    }
+
+    /// A change of columns takes several commits, and a run may die between them.
+    pub(crate) fn is_altering(&self, table: &Table) -> bool {
+        table.property(&self.altering_property()).is_some()
+    }
+
     pub(super) async fn settle_stated(
         &self,
         mut table: Option<Table>,
         stated: &Stated,
     ) -> Result<(Arc<Plan>, Table)> {
         let property = self.stated_property();
-        let is_new = stated.is_new
-            || table.as_ref().is_none_or(|it| it.property(&property) != Some(&stated.text));
+        let is_new = (table.as_ref())
+            .is_none_or(|it| it.property(&property) != Some(&stated.text) || self.is_altering(it));
         if let Some(before) = table.take_if(|_| is_new) {
             let plan = self.plan_for(stated.shape.clone(), None, false).await?;
             self.tidy_keyed_table(&before).await?;
@@ -39,11 +48,14 @@ impl Route {
         }
         if is_new {
             self.tidy_keyed_table(&table).await?;
-        }
-        if table.property(&property).is_none() {
-            table = table
-                .set_properties([(property.clone(), Some(stated.text.clone()))].into())
-                .await?;
+            let finished = |now: &Table| {
+                let last_step = match now.property(&property) {
+                    None => Some((property.clone(), Some(stated.text.clone()))),
+                    Some(text) => (text == stated.text).then(|| (self.altering_property(), None)),
+                };
+                Ok(Alteration { properties: last_step.into_iter().collect(), ..Default::default() })
+            };
+            table = table.alter(finished).await?;
         }
         match table.property(&property) == Some(&stated.text)
             && table.former_names() == plan.renamed
@@ -101,6 +113,7 @@ impl Route {
             )));
         }
         alteration.properties.insert(property, Some(stated.text.clone()));
+        alteration.properties.insert(self.altering_property(), Some("true".into()));
         Ok(alteration)
     }
 

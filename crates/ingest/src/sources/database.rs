@@ -70,12 +70,13 @@ impl DatabaseTable {
             mark: at.and_then(|at| at.mark.clone()),
             next_offset: at.map_or(0, |at| at.next.0),
             columns: self.followed.as_ref().map(|(it, _)| it.columns.clone()),
+            is_altering: table.is_some_and(|it| self.route.is_altering(it)),
             has_rows: table.is_some_and(Table::has_had_rows),
         }
     }
 
     /// The source has its declared columns, if it has any, and else all.
-    fn state(&mut self, columns: &Columns, is_new: bool) -> Result<(Arc<Stated>, Vec<usize>)> {
+    fn state(&mut self, columns: &Columns) -> Result<(Arc<Stated>, Vec<usize>)> {
         let (schema, declared) = (columns.schema(), self.route.spec.value_fields());
         let index_of = |name: &String| {
             let loose =
@@ -122,7 +123,6 @@ impl DatabaseTable {
             dropped: columns.dropped_since(since),
             follows: older.map(|(_, text)| text),
             text: text.clone(),
-            is_new,
         };
         self.followed = Some((followed, text));
         Ok((Arc::new(stated), kept))
@@ -131,14 +131,13 @@ impl DatabaseTable {
     fn batch(
         &mut self,
         columns: &Columns,
-        has_new_columns: bool,
         rows: &RecordBatch,
         mut changes: Vec<Change>,
     ) -> Result<SourceBatch> {
         let is_same = self.followed.as_ref().is_some_and(|(it, _)| it.columns == *columns);
         let (stated, kept) = match self.stated.take().filter(|_| is_same) {
             Some(stated) => stated,
-            None => self.state(columns, has_new_columns)?,
+            None => self.state(columns)?,
         };
         let schema = stated.shape.schema();
         let column = |(index, field): (&usize, &arrow::datatypes::FieldRef)| {
@@ -171,7 +170,7 @@ impl DatabaseTable {
 
     /// For rows that were read from the table.
     pub(crate) fn read(&mut self, columns: &Columns, rows: &RecordBatch) -> Result<SourceBatch> {
-        self.batch(columns, false, rows, vec![Change::new(Op::Read); rows.num_rows()])
+        self.batch(columns, rows, vec![Change::new(Op::Read); rows.num_rows()])
     }
 }
 
@@ -238,7 +237,6 @@ impl Source for DatabaseSource<'_> {
         for batch in polled {
             batches.push(self.table(&batch.table)?.batch(
                 &batch.columns,
-                batch.has_new_columns,
                 &batch.rows,
                 batch.changes,
             )?);

@@ -26,8 +26,6 @@ use crate::wire::{Connection, malformed};
 pub struct Batch {
     pub table: QualifiedName,
     pub columns: Arc<Columns>,
-    /// The lake may not have finished taking these columns.
-    pub has_new_columns: bool,
     pub rows: RecordBatch,
     /// One for each row. An `other_key_row` is a row of `rows`.
     pub changes: Vec<Change>,
@@ -40,6 +38,8 @@ pub struct Committed {
     /// How many changes this source has given it.
     pub next_offset: i64,
     pub columns: Option<Columns>,
+    /// A run began to give it those columns, and did not finish.
+    pub is_altering: bool,
     /// From any source.
     pub has_rows: bool,
 }
@@ -115,8 +115,7 @@ impl Mirror {
             Some(_) if !mirror.announced.as_ref().is_some_and(is_known) => Need::Values,
             Some(_) => Need::Nothing,
         };
-        // That run may have died between the steps of the alteration, too.
-        mirror.announced.take_if(|it| !it.is_like(&marked_columns));
+        mirror.announced.take_if(|_| committed.is_altering);
         mirror.progress.plan(need.max(widened.unwrap_or(Need::Nothing)), now);
         Ok(mirror)
     }
@@ -327,13 +326,11 @@ impl Mirror {
     }
 
     fn batch(&mut self, rows: RecordBatch, changes: Vec<Change>) -> Batch {
-        let has_new_columns = self.announced.as_ref() != Some(&self.columns);
-        if has_new_columns {
+        if self.announced.as_ref() != Some(&self.columns) {
             self.announced = Some(Columns::clone(&self.columns));
         }
         self.next_offset += changes.len() as i64;
-        let (table, columns) = (self.table.name.clone(), self.columns.clone());
-        Batch { table, columns, has_new_columns, rows, changes }
+        Batch { table: self.table.name.clone(), columns: self.columns.clone(), rows, changes }
     }
 
     /// Takes the rows of a chunk, which were read before `read_by`. Nothing may be pending.
