@@ -191,7 +191,7 @@ def database() -> Iterator[str]:
         try:
             settings = ["wal_level=logical", "max_wal_size=8GB", "synchronous_commit=off"]
             url = services.postgres(servers, [f"--{setting}" for setting in settings])
-            ready = [services.postgres_programs() / "pg_isready", "--quiet", "--dbname", url]
+            ready = [str(services.postgres_programs() / "pg_isready"), "--quiet", "--dbname", url]
             wait_until("PostgreSQL", lambda: subprocess.call(ready) == 0)
             yield url
         finally:

@@ -161,14 +161,17 @@ class Aws:
         def log():
             return (self.folder / "emulator.log").read_text()
 
+        def has_stalled():
+            return "stalled" in log().rpartition("will stall")[2]
+
         lambdas, name = self.client("lambda"), self.outputs["functions"][function]
         usual = lambdas.get_function_configuration(FunctionName=name)["Timeout"]
         lambdas.update_function_configuration(FunctionName=name, Timeout=8)
         stall = {"role": name, "action": "glue:UpdateTable", "done": committed}
         requests.post(f"{self.endpoint}/_frazil/stall", json=stall, timeout=60).raise_for_status()
-        yield
-        wait_until("the stall", lambda: "stalled" in log().rpartition("will stall")[2])
-        wait_until("the timeout", lambda: "Sandbox.Timedout" in log().rpartition("stalled")[2])
+        yield has_stalled
+        wait_until("the stall", has_stalled)
+        wait_until("the timeout", lambda: "Task timed out" in log().rpartition("stalled")[2])
         lambdas.update_function_configuration(FunctionName=name, Timeout=usual)
 
     def tables(self, database):

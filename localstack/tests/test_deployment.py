@@ -174,10 +174,10 @@ def test_a_function_mirrors_a_database_through_kills_races_and_a_restart(aws, ba
     totals = set()
     for committed, ddl in [(False, "ADD extra int DEFAULT 7"), (True, "RENAME extra TO more")]:
         with busy(bank_server, bank, seed=committed):
-            with aws.killing("ingest/bank_in", committed):
-                race()
+            with aws.killing("ingest/bank_in", committed) as has_stalled:
+                wait_until("a run that commits", lambda: race() and has_stalled())
             bank.rows(f"ALTER TABLE notes {ddl}")
-            assert None in race()
+            assert race() == [None, None]
             aws.invoke("compact", table="bank.pgbench_tellers")
             [balance] = aws.sql(BALANCE.format("bank"))
             assert balance["difference"] == 0

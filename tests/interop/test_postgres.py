@@ -13,7 +13,7 @@ from stack.processes import wait_until
 from support.bank import LARGE
 from support.lake import finish
 from support.server import serving
-from support.source_server import VERSIONS, source_server
+from support.source_server import source_server
 
 ORDERS = """
 CREATE TABLE orders (id int PRIMARY KEY, status text, total numeric(8,2), note text);
@@ -23,7 +23,7 @@ MADE = """SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = cur
                  + (SELECT count(*) FROM pg_publication)"""
 
 
-@pytest.fixture(scope="module", params=VERSIONS)
+@pytest.fixture(scope="module", params=["system", pytest.param("newest", marks=pytest.mark.heavy)])
 def server(request):
     with source_server(request.param) as started:
         yield started

@@ -9,7 +9,7 @@ import pytest
 from stack.processes import run, wait_until
 from support.bank import BALANCE, BANK, TABLES, busy
 from support.lake import finish
-from support.source_server import VERSIONS, Database, source_server
+from support.source_server import Database, source_server
 from test_postgres import ORDERS, assert_equal, replicate
 
 PIPELINE = """
@@ -33,7 +33,7 @@ def kill_some_runs(lake, chance):
         assert "panicked" not in finish(process).stderr
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", [pytest.param("system", marks=pytest.mark.heavy), "newest"])
 def test_the_lake_ends_equal_and_never_shows_half_a_transfer(lake, version):
     chance = random.Random(version)
     with source_server(version) as server:
