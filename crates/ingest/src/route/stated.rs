@@ -83,6 +83,12 @@ impl Route {
         alteration.renamed = renamed.map(|(old, new)| (present(old), new.clone())).collect();
         alteration.dropped =
             stated.dropped.iter().filter(|it| !is_given(it)).map(present).collect();
+        if stored.is_none() && !table.has_had_rows() && self.spec.sink.columns.is_empty() {
+            // The run that made the table died, and the source may have lost columns since.
+            let names = table.arrow_schema().fields().iter().map(|field| field.name());
+            let gone = names.filter(|name| !is_bookkeeping(name) && !is_given(name));
+            alteration.dropped.extend(gone.cloned());
+        }
 
         let renamed = table.as_altered(&Alteration {
             renamed: alteration.renamed.clone(),

@@ -83,8 +83,9 @@ struct Taker<'a> {
 }
 
 impl Taker<'_> {
+    /// On the connection that has the lock, so that a run which has lost it learns nothing.
     async fn state(&mut self) -> Result<Option<SlotState>> {
-        SlotState::read(&mut self.database.connection, &self.database.names.slot).await
+        SlotState::read(&mut self.replication, &self.database.names.slot).await
     }
 
     async fn begin_anew(&mut self, former: Option<SlotRecord>) -> Result<SlotRecord> {
