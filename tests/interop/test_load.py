@@ -14,8 +14,8 @@ from support.server import TOKEN, serving
 
 # None of these ends within an hour, and none gives its thread a moment to notice a limit.
 ENDLESS = {
-    "join": "SELECT count(*) AS n FROM range(100000) a, range(100000) b, range(100000) c"
-    " WHERE a.value + b.value + c.value = -1",
+    "join": "SELECT count(*) AS n FROM range(3000000) a, range(3000000) b"
+    " WHERE a.value + b.value = -1",
     "planning": "SELECT levenshtein(repeat('a', 3000000), repeat('b', 3000000)) AS n",
     "one call": "SELECT levenshtein(repeat('a', 3000000 + value), repeat('b', 3000000)) AS n"
     " FROM range(1)",
@@ -116,6 +116,15 @@ def test_the_memory_limit_ends_a_query_and_a_refresh_and_nothing_else(lake):
 
         server.sql(f"CREATE MATERIALIZED VIEW app.large AS SELECT {GIGABYTE_OF_TEXT} AS n")
         wait_until("the view's failure", lambda: "200 MB" in str(server.get("/v1/views")))
+
+
+def test_a_join_whose_left_side_exceeds_the_memory_limit_says_so(lake):
+    join = """SELECT count(*) FROM range(100000) a, range(100000) b, range(100000) c
+              WHERE a.value + b.value + c.value = -1"""
+    with serving(lake, "--query-memory", "200MB") as server:
+        reply = server.attempt(join)
+        assert reply.status_code == 400
+        assert "more memory than its limit" in reply.json()["error"]["message"]
 
 
 def test_a_query_that_has_answered_leaves_nothing_computing(lake):
