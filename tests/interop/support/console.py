@@ -39,7 +39,9 @@ def button(page: Page, name: str) -> Locator:
 
 
 def run(page: Page, sql: str) -> None:
-    page.get_by_role("textbox", name="SQL").fill(sql)
+    # `fill` selects in the DOM, which a newly opened editor may undo, and then adds to its draft.
+    page.get_by_role("textbox", name="SQL").press("ControlOrMeta+a")
+    page.keyboard.insert_text(sql)
     with page.expect_response("**/v1/sql"):
         page.keyboard.press("Control+Enter")
     expect(button(page, "Cancel")).to_be_hidden()
