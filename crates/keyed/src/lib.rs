@@ -26,7 +26,10 @@ pub use cut::Cut;
 pub use dropped::DroppedChanges;
 pub use live::{Live, LiveScan};
 pub use merge::{Merge, MergeOutput, MergeTask, Merged};
-pub use pin::{catching_up, changelog_of, following, is_counted, keyed_table_of, merged_cursor};
+pub use pin::{
+    catching_up, changelog_of, following, has_kept_columns, is_counted, keyed_table_of,
+    merged_cursor,
+};
 pub use sql::Dialect;
 pub use state::{InPosition, unknown_values, unmatched_deletes};
 pub use versions::RowVersions;

@@ -20,7 +20,7 @@ use crate::fold::Truncations;
 use crate::folded::Findings;
 use crate::load::Pass;
 use crate::passes::{budget_for, changes_that_fit, fold};
-use crate::pin::{INPUT, Pin, catching_up, following, merged_cursor};
+use crate::pin::{INPUT, Pin, catching_up, following, has_kept_columns, merged_cursor};
 use crate::rows::{NewRows, Projection};
 use crate::shard::Shard;
 use crate::state::InPosition;
@@ -75,8 +75,7 @@ impl Merge {
             return Ok(None);
         }
         // A newer version of the table may be ahead of the changelog that is pinned.
-        let is_pinned =
-            |table: &Table| table.schema().schema_id() == pin.table.schema().schema_id();
+        let is_pinned = |table: &Table| has_kept_columns(&pin.table, table);
         let wanted = |table: &_| {
             Ok(if is_pinned(table) { catching_up(&pin.changelog) } else { Alteration::default() })
         };

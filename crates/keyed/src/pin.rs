@@ -78,6 +78,13 @@ pub fn catching_up(changelog: &Table) -> Alteration {
     changelog.alteration_for_copy(own.cloned().collect())
 }
 
+/// Whether two versions of a table have the same columns, and none came and went between them.
+/// The schema's id alone does not say so: Iceberg gives an equal schema its old id.
+pub fn has_kept_columns(before: &Table, now: &Table) -> bool {
+    let ids = |table: &Table| (table.schema().schema_id(), table.metadata().last_column_id());
+    ids(before) == ids(now)
+}
+
 /// A keyed table that reads in the columns which its next merge gives it.
 pub fn following(table: &Table, changelog: &Table) -> Result<Table> {
     table.as_altered(&catching_up(changelog))

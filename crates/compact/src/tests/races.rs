@@ -2,11 +2,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use arrow::datatypes::{DataType, Field};
 use async_trait::async_trait;
 use frazil_base::{Error, Result};
 use frazil_definitions::{Definitions, Job, RunReport, TableRef};
 use frazil_keyed::Merge;
-use frazil_lake::Lake;
+use frazil_lake::{Alteration, Lake};
+use tokio::time::timeout;
 
 use super::fixture::{Change, Rows, Shop};
 use crate::report::TableReport;
@@ -149,4 +151,26 @@ async fn a_spawned_run_records_its_outcome_for_status() {
     });
     assert_eq!(run.await.unwrap().unwrap().merged_changes(), 3);
     assert!(RunReport::load(&shop.lake, &job).await.unwrap().last_success_ms.is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merge_that_slept_through_the_life_of_a_column_does_not_bring_it_back() {
+    let column = Field::new("brief", DataType::Int64, true);
+    let adding = Alteration { columns: vec![column].into(), ..Alteration::default() };
+    let dropping = Alteration { dropped: ["brief".to_owned()].into(), ..Alteration::default() };
+    for asleep_after_ms in (0..400).step_by(10) {
+        let shop = Shop::keyed(0).await;
+        shop.ingest(0, &Change::creates(0..3)).await;
+        shop.log().await.alter(|_| Ok(adding.clone())).await.unwrap();
+        let mut planning = Box::pin(Merge::plan(shop.table().await, 1 << 30, 1));
+        let early = timeout(Duration::from_millis(asleep_after_ms), &mut planning).await;
+
+        shop.table().await.alter(|_| Ok(adding.clone())).await.unwrap();
+        shop.log().await.alter(|_| Ok(dropping.clone())).await.unwrap();
+        shop.table().await.alter(|_| Ok(dropping.clone())).await.unwrap();
+        if early.is_err() {
+            planning.await.unwrap();
+        }
+        assert!(shop.table().await.column("brief").is_err(), "after {asleep_after_ms} ms");
+    }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields};
 use frazil_base::{Error, Result};
-use frazil_keyed::{Cut, Live, catching_up, keyed_table_of};
+use frazil_keyed::{Cut, Live, catching_up, has_kept_columns, keyed_table_of};
 use frazil_lake::columns::is_bookkeeping;
 use frazil_lake::{Alteration, Table};
 
 use super::base::Route;
-use super::tables::Fitting;
+use super::tables::{Fitting, Properties};
 use crate::chunk::Stated;
 use crate::convert::Plan;
 
@@ -32,8 +32,13 @@ impl Route {
         let property = self.stated_property();
         let is_new = (table.as_ref())
             .is_none_or(|it| it.property(&property) != Some(&stated.text) || self.is_altering(it));
-        if let Some(before) = table.take_if(|_| is_new) {
+        if is_new {
             let plan = self.plan_for(stated.shape.clone(), None, false).await?;
+            let before = match table {
+                Some(table) => table,
+                // It says from the start whose columns it has, so a run with others adds none.
+                None => self.find_or_create(None, &plan, self.starting_to_follow(stated)).await?,
+            };
             self.tidy_keyed_table(&before).await?;
             let altered = before.alter(|table| self.making_way(table, stated, &plan)).await?;
             self.tidy_keyed_table(&altered).await?;
@@ -65,6 +70,11 @@ impl Route {
         }
     }
 
+    fn starting_to_follow(&self, stated: &Stated) -> Properties {
+        let followed = (self.stated_property(), Some(stated.text.clone()));
+        [followed, (self.altering_property(), Some("true".into()))].into()
+    }
+
     /// Renames and drops, in the commit that says which columns the table now follows.
     fn making_way(&self, table: &Table, stated: &Stated, plan: &Plan) -> Result<Alteration> {
         let (property, mut alteration) = (self.stated_property(), Alteration::default());
@@ -83,12 +93,6 @@ impl Route {
         alteration.renamed = renamed.map(|(old, new)| (present(old), new.clone())).collect();
         alteration.dropped =
             stated.dropped.iter().filter(|it| !is_given(it)).map(present).collect();
-        if stored.is_none() && !table.has_had_rows() && self.spec.sink.columns.is_empty() {
-            // The run that made the table died, and the source may have lost columns since.
-            let names = table.arrow_schema().fields().iter().map(|field| field.name());
-            let gone = names.filter(|name| !is_bookkeeping(name) && !is_given(name));
-            alteration.dropped.extend(gone.cloned());
-        }
 
         let renamed = table.as_altered(&Alteration {
             renamed: alteration.renamed.clone(),
@@ -118,8 +122,7 @@ impl Route {
                 self.spec.table()
             )));
         }
-        alteration.properties.insert(property, Some(stated.text.clone()));
-        alteration.properties.insert(self.altering_property(), Some("true".into()));
+        alteration.properties = self.starting_to_follow(stated);
         Ok(alteration)
     }
 
@@ -127,17 +130,16 @@ impl Route {
     /// table must follow each step of the changelog's.
     async fn tidy_keyed_table(&self, changelog: &Table) -> Result<()> {
         const ATTEMPTS: usize = 5;
-        let schema_of = |table: &Table| table.schema().schema_id();
         for _ in 0..ATTEMPTS {
             let Some(keyed) = keyed_table_of(changelog).await? else { return Ok(()) };
             // Read second, or a run that was overtaken would drop the columns of a later one.
             let alteration = self.following(&keyed, &changelog.reload().await?);
-            let wanted = |now: &Table| match schema_of(now) == schema_of(&keyed) {
+            let wanted = |now: &Table| match has_kept_columns(&keyed, now) {
                 true => Ok(alteration.clone()),
                 false => Ok(Alteration::default()),
             };
             let altered = keyed.alter(wanted).await?;
-            if schema_of(&altered) == schema_of(&keyed) {
+            if has_kept_columns(&keyed, &altered) {
                 return Ok(());
             }
             Live::open(altered).await?.publish().await?;
@@ -161,4 +163,49 @@ impl Route {
 
 fn overtaken() -> Error {
     Error::unavailable("another run changed the table's columns. The next run goes on from there.")
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::{DataType, Field};
+    use frazil_base::{Env, ErrorKind};
+    use frazil_definitions::Definitions;
+    use frazil_formats::Shape;
+    use frazil_lake::Lake;
+
+    use super::*;
+    use crate::Ingestor;
+
+    fn stating(names: &[&str]) -> Stated {
+        let fields = Vec::from_iter(names.iter().map(|it| Field::new(*it, DataType::Int64, true)));
+        Stated {
+            shape: Shape::stated(&fields, vec!["id".into()], &BTreeMap::new()).unwrap(),
+            renamed: BTreeMap::new(),
+            dropped: BTreeSet::new(),
+            follows: None,
+            text: names.join(" "),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_run_with_older_columns_adds_none_to_a_table_that_another_is_making() {
+        let script = "CREATE TABLE db WITH (connector = 'postgres-cdc', tables = '*',
+              url = 'postgres://app@127.0.0.1:9/shop');
+            CREATE STREAMING PIPELINE p AS INSERT INTO n.\"{table}\" SELECT * FROM db;";
+        let (lake, definitions) =
+            (Lake::in_memory(Env::system()), Definitions::from_script(script));
+        let ingestor = Ingestor::open(&lake, &definitions.unwrap(), "p").await.unwrap();
+        let route = ingestor.route("public.orders");
+        let (older, newer) = (stating(&["id", "gone"]), stating(&["id", "kept"]));
+        let plan = route.plan_for(newer.shape.clone(), None, false).await.unwrap();
+        route.find_or_create(None, &plan, route.starting_to_follow(&newer)).await.unwrap();
+
+        let refusal = route.settle_stated(None, &older).await.err().unwrap();
+        assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+        let (_, changelog) = route.settle_stated(None, &newer).await.unwrap();
+        assert!(!route.is_altering(&changelog));
+        for table in [keyed_table_of(&changelog).await.unwrap().unwrap(), changelog] {
+            assert!(table.column("kept").is_ok() && table.column("gone").is_err());
+        }
+    }
 }

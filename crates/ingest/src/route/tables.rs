@@ -18,7 +18,7 @@ use super::Route;
 use crate::convert::Plan;
 use crate::transform::{Transform, UTC};
 
-type Properties = BTreeMap<String, Option<String>>;
+pub(super) type Properties = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Fitting<'a> {
@@ -170,6 +170,27 @@ impl Route {
         plan.is_keyed && !self.spec.sink.append_only && !key_of(plan).is_empty()
     }
 
+    /// A table that it creates also gets `properties`.
+    pub(super) async fn find_or_create(
+        &self,
+        table: Option<Table>,
+        plan: &Plan,
+        properties: Properties,
+    ) -> Result<Table> {
+        self.check(table.as_ref(), plan).await?;
+        // The keyed table comes first: a changelog that names its key shows that both are ready.
+        let known_key = table.as_ref().map(Table::key).unwrap_or_default();
+        if plan.transform.is_some() && !is_same_key(&known_key, key_of(plan)) {
+            self.fit_keyed_table(plan).await?;
+        }
+        if let Some(table) = table {
+            return Ok(table);
+        }
+        let mut log = self.new_log(plan)?;
+        log.properties.extend(set_only(properties));
+        self.lake.create_table(&self.log_name(plan), log).await
+    }
+
     /// Creates or evolves the table until it holds the plan's rows.
     pub(super) async fn fit_table(
         &self,
@@ -177,22 +198,13 @@ impl Route {
         plan: &Plan,
         fitting: Fitting<'_>,
     ) -> Result<Table> {
-        self.check(table.as_ref(), plan).await?;
         let shape_property = self.shape_property();
         let known_columns = |table: &Table| {
             [&shape_property, &self.stated_property()]
                 .map(|it| table.property(it).map(str::to_owned))
         };
         let known_before = table.as_ref().map(known_columns).unwrap_or_default();
-        // The keyed table comes first: a changelog that names its key shows that both are ready.
-        let known_key = table.as_ref().map(Table::key).unwrap_or_default();
-        if plan.transform.is_some() && !is_same_key(&known_key, key_of(plan)) {
-            self.fit_keyed_table(plan).await?;
-        }
-        let table = match table {
-            Some(table) => table,
-            None => self.lake.create_table(&self.log_name(plan), self.new_log(plan)?).await?,
-        };
+        let table = self.find_or_create(table, plan, Properties::new()).await?;
         let shape = fitting.remembers_shape.then(|| plan.shape.to_json()).transpose()?;
         let wanted = |table: &Table| {
             check_kind(table, self.kind(), plan)?;
