@@ -13,7 +13,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut table = String::from("&[\n");
     for file in files {
         let url_path = file.strip_prefix(&root)?.to_string_lossy().replace('\\', "/");
-        writeln!(table, "    ({url_path:?}, include_bytes!({file:?})),")?;
+        // No absolute path: checkouts that share a target folder share this output too.
+        let source = format!(r#"concat!(env!("CARGO_MANIFEST_DIR"), "/console/", {url_path:?})"#);
+        writeln!(table, "    ({url_path:?}, include_bytes!({source})),")?;
     }
     table.push(']');
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("console_files.rs"), table)?)
