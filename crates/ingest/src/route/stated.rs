@@ -122,8 +122,7 @@ impl Route {
                 self.spec.table()
             )));
         }
-        alteration.properties = self.starting_to_follow(stated);
-        Ok(alteration)
+        Ok(Alteration { properties: self.starting_to_follow(stated), fences: true, ..alteration })
     }
 
     /// A merge drops no column, comes only with rows, and finds columns by name. So the keyed
@@ -187,15 +186,33 @@ mod tests {
         }
     }
 
-    #[tokio::test]
-    async fn a_run_with_older_columns_adds_none_to_a_table_that_another_is_making() {
+    async fn route() -> Arc<Route> {
         let script = "CREATE TABLE db WITH (connector = 'postgres-cdc', tables = '*',
               url = 'postgres://app@127.0.0.1:9/shop');
             CREATE STREAMING PIPELINE p AS INSERT INTO n.\"{table}\" SELECT * FROM db;";
-        let (lake, definitions) =
-            (Lake::in_memory(Env::system()), Definitions::from_script(script));
-        let ingestor = Ingestor::open(&lake, &definitions.unwrap(), "p").await.unwrap();
-        let route = ingestor.route("public.orders");
+        let definitions = Definitions::from_script(script).unwrap();
+        let ingestor = Ingestor::open(&Lake::in_memory(Env::system()), &definitions, "p").await;
+        ingestor.unwrap().route("public.orders")
+    }
+
+    #[tokio::test]
+    async fn dropping_a_column_that_is_not_there_yet_voids_the_commit_that_would_add_it() {
+        let route = route().await;
+        let (_, before) = route.settle_stated(None, &stating(&["id"])).await.unwrap();
+        let next = Stated {
+            dropped: ["late".to_owned()].into(),
+            follows: Some("id".into()),
+            text: "id again".into(),
+            ..stating(&["id"])
+        };
+        let (_, after) = route.settle_stated(Some(before.clone()), &next).await.unwrap();
+        assert_eq!(after.arrow_schema(), before.arrow_schema());
+        assert!(after.metadata().last_column_id() > before.metadata().last_column_id());
+    }
+
+    #[tokio::test]
+    async fn a_run_with_older_columns_adds_none_to_a_table_that_another_is_making() {
+        let route = route().await;
         let (older, newer) = (stating(&["id", "gone"]), stating(&["id", "kept"]));
         let plan = route.plan_for(newer.shape.clone(), None, false).await.unwrap();
         route.find_or_create(None, &plan, route.starting_to_follow(&newer)).await.unwrap();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::datatypes::Fields;
 use frazil_base::stored::Stored;
 use frazil_base::{Context, Error, Result};
-use iceberg::spec::{NestedFieldRef, Schema};
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema};
 use iceberg::{TableRequirement, TableUpdate};
 
 use super::{Attempts, Sent};
@@ -113,6 +113,8 @@ impl Table {
                 TableUpdate::AddSchema { schema },
                 TableUpdate::SetCurrentSchema { schema_id: LAST_ADDED },
             ]);
+        } else if alteration.fences {
+            updates.push(TableUpdate::AddSchema { schema: self.unused_schema()? });
         }
         let changed =
             properties.into_iter().filter(|(name, value)| self.property(name) != value.as_deref());
@@ -121,6 +123,15 @@ impl Table {
             None => TableUpdate::RemoveProperties { removals: vec![name] },
         }));
         Ok(updates)
+    }
+
+    /// A REST catalog can assert no property, but it can the last field id, which this takes up.
+    fn unused_schema(&self) -> Result<Schema> {
+        let id = self.metadata().last_column_id() + 1;
+        let unused = NestedField::optional(id, format!("_unused_{id}"), PrimitiveType::Int.into());
+        let fields = self.schema().as_struct().fields().iter().cloned().chain([unused.into()]);
+        let schema = Schema::builder().with_schema_id(self.next_schema_id()).with_fields(fields);
+        schema.build().or_invalid("the columns make no Iceberg schema")
     }
 
     fn altered_schema(&self, alteration: &Alteration) -> Result<Option<(Schema, fills::Fills)>> {

@@ -34,6 +34,8 @@ pub struct Alteration {
     pub reorders: bool,
     /// Each that has a value is set, and each that has none is removed.
     pub properties: BTreeMap<String, Option<String>>,
+    /// Whether it must void the alterations that others have worked out from earlier versions.
+    pub fences: bool,
 }
 
 pub(crate) fn is_replaced(field: &NestedField) -> bool {
