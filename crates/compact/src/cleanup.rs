@@ -89,13 +89,68 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
         tally(&doomed, report);
         return Ok(());
     }
-    let files = new.iter().map(|file| survey.name_of(file).to_owned()).collect();
-    let list =
-        format!("{}{}-{}.json", lists_folder(table), table.env().now_ms(), table.env().uuid());
-    table.lake().store(&list, &Candidates { files }).await?;
+    survey.record(&new).await?;
     survey.delete(doomed, options, report).await?;
     table.release_lapsed_holds().await?;
     storage.delete(&spent).await
+}
+
+/// Leaves the table only its current snapshot, and begins the grace period of all other files. If that
+/// is waived, they go at once, and a query that reads one fails.
+pub async fn purge(table: &Table, waives_grace: bool) -> Result<()> {
+    // No file that is listed by now can be committed after the barrier.
+    let (listed, erased_ms) = (table_files(table).await?, table.env().now_ms());
+    let table =
+        table.barrier(|position| position.erased_ms = erased_ms).await?.expire_all().await?;
+    table.lake().forget_set_aside(&table).await?;
+    if !cleans_up(&table) {
+        return Ok(());
+    }
+    let survey = Survey::among(&table, listed).await?;
+    if survey.metadata_of_another_table(&survey.unreachable).await?.is_some() {
+        return Ok(());
+    }
+    survey.table.check_is_newest(&survey.unreachable).await?;
+    match waives_grace {
+        true => {
+            survey
+                .delete(
+                    survey.unreachable.clone(),
+                    &Options::default(),
+                    &mut TableReport::default(),
+                )
+                .await
+        }
+        false => survey.record(&survey.unreachable).await,
+    }
+}
+
+/// Whether Frazil deletes the table's files.
+pub fn cleans_up(table: &Table) -> bool {
+    table.allows_cleanup() && !table.lake().catalog().capabilities().maintains_tables
+}
+
+/// The files from before the last [`purge`] that are still there, and that the table no longer needs.
+pub async fn unpurged(table: &Table) -> Result<Vec<ObjectInfo>> {
+    let mut files = Survey::of(table).await?.unreachable;
+    // Metadata files hold no values.
+    files.retain(|file| {
+        file.modified_ms <= table.position().erased_ms && !file.uri.ends_with(".json")
+    });
+    Ok(files)
+}
+
+/// A compaction after this deletes those, since a survey is made every half grace period.
+pub fn purged_by_ms(table: &Table) -> i64 {
+    table.position().erased_ms + table.grace_ms() / 2 * 3
+}
+
+async fn table_files(table: &Table) -> Result<Vec<ObjectInfo>> {
+    let folder = table.folder() + "/";
+    let mut files = table.storage().list(&format!("{folder}metadata/")).await?;
+    files.extend(table.storage().list(&format!("{folder}data/")).await?);
+    files.retain(|file| file.uri.strip_prefix(&folder).is_some_and(is_table_file));
+    Ok(files)
 }
 
 fn lists_folder(table: &Table) -> String {
@@ -124,10 +179,11 @@ struct Survey {
 
 impl Survey {
     async fn of(table: &Table) -> Result<Self> {
+        Self::among(table, table_files(table).await?).await
+    }
+
+    async fn among(table: &Table, mut files: Vec<ObjectInfo>) -> Result<Self> {
         let folder = table.folder() + "/";
-        let mut files = table.storage().list(&format!("{folder}metadata/")).await?;
-        files.extend(table.storage().list(&format!("{folder}data/")).await?);
-        files.retain(|file| file.uri.strip_prefix(&folder).is_some_and(is_table_file));
 
         // Loaded after the listing, so that it knows every listed file that was committed by then.
         let (uuid, table) = (table.uuid(), table.reload().await?);
@@ -138,6 +194,13 @@ impl Survey {
             files.clear();
         }
         Ok(Self { unreachable: unreachable_in(&table, files).await?, table, folder, snapshot_ms })
+    }
+
+    async fn record(&self, files: &[ObjectInfo]) -> Result<()> {
+        let (files, env) =
+            (files.iter().map(|file| self.name_of(file).to_owned()).collect(), self.table.env());
+        let list = format!("{}{}-{}.json", lists_folder(&self.table), env.now_ms(), env.uuid());
+        self.table.lake().store(&list, &Candidates { files }).await
     }
 
     fn name_of<'a>(&self, file: &'a ObjectInfo) -> &'a str {

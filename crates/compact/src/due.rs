@@ -1,7 +1,7 @@
 //! Whether a table has work waiting, and since when. It reads metadata only.
 
 use frazil_base::Result;
-use frazil_keyed::{Live, keyed_table_of};
+use frazil_keyed::{Live, is_history_behind, keyed_table_of, merged_cursor};
 use frazil_lake::{Table, TableKind};
 
 use crate::pack;
@@ -29,6 +29,11 @@ pub async fn due(table: &Table) -> Result<Option<Due>> {
                     since_ms: oldest.map_or(last_commit_ms(live.changelog()), |(first, _)| first),
                     work: format!("{} to merge", count(live.unmerged_rows(), "change")),
                 }));
+            } else if live.is_behind() && live.changelog().is_rebuilt_since(&merged_cursor(&table))
+                || is_history_behind(&table, live.changelog()).await?
+            {
+                let work = "a rebuild or a history to catch up".to_owned();
+                return Ok(Some(Due { since_ms: last_commit_ms(live.changelog()), work }));
             }
         }
         _ => {}

@@ -16,9 +16,10 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
+pub use cleanup::{cleans_up, purge, purged_by_ms, unpurged};
 pub use due::{Due, due};
 pub use options::{Options, Progress};
-pub use report::{Report, Size, TableReport};
-pub use run::{compact, compact_and_record, merge_all};
+pub use report::{Report, Size, TableReport, count};
+pub use run::{compact, compact_and_record, merge_all, merge_with};
 pub use sweep::{Swept, sweep};
 pub use tasks::{Task, TaskOutput, TaskRunner};

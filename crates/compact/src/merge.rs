@@ -1,8 +1,9 @@
 //! Merges a changelog in rounds that fit in memory, each with its own commit.
 
 use frazil_base::Result;
-use frazil_keyed::{Live, Merge, merged_cursor};
-use frazil_lake::{Offsets, Position, Table, each_offset, offset_of};
+use frazil_keyed::{Live, Merge, merged_cursor, update_history};
+use frazil_lake::settings::HISTORY;
+use frazil_lake::{Position, Table, each_offset, offset_of};
 
 use crate::report::{TableReport, count};
 use crate::retention::note_merge;
@@ -13,21 +14,31 @@ const MAX_LOST_ROUNDS: u32 = 10;
 /// In a keyed table's position: the checksum of its live view at the last merge.
 const VIEW_KEY: &str = "view";
 
-/// Stops at the end that the changelog had when it began, so that ingest cannot keep it running.
+/// The table's history follows its rows.
 pub(crate) async fn run(
-    mut table: Table,
+    table: Table,
     options: &Options,
     report: &mut TableReport,
 ) -> Result<Table> {
+    let table = Box::pin(merge(table, options, report)).await?;
+    if !options.dry_run && table.property(HISTORY).is_some() {
+        let update = update_history(&table, options.memory_bytes, options.deadline);
+        report.is_cut_short |= !Box::pin(update).await?;
+    }
+    Ok(table)
+}
+
+/// Stops at the end that the changelog had when it began, so that ingest cannot keep it running.
+async fn merge(mut table: Table, options: &Options, report: &mut TableReport) -> Result<Table> {
     let live = Live::open(table.clone()).await?;
     if options.dry_run || !live.is_behind() {
         report.merged_changes = if live.is_behind() { live.unmerged_rows() } else { 0 };
         return Ok(table);
     }
-    let (goal, unmerged) = (live.changelog().position().offsets(), live.unmerged_rows());
+    let unmerged = live.unmerged_rows();
     let (view, view_before) = (live.checksum(), table.position().state.get(VIEW_KEY).cloned());
     let mut lost_rounds = 0;
-    while !has_merged(&table, &goal) {
+    while !has_merged(&table, live.changelog()) {
         if options.deadline.has_passed() || lost_rounds == MAX_LOST_ROUNDS {
             report.is_cut_short = true;
             break;
@@ -36,7 +47,9 @@ pub(crate) async fn run(
         options
             .tell(&table, format_args!("merged {done} of {}", count(unmerged.max(done), "change")));
         let workers = options.runner.as_ref().map_or(1, |runner| runner.workers());
-        let Some(merge) = Merge::plan(table.clone(), options.memory_bytes, workers).await? else {
+        let Some(merge) =
+            Merge::plan(table.clone(), options.memory_bytes, workers, options.rounds).await?
+        else {
             break;
         };
         match round(&merge, &view, options, report).await? {
@@ -54,9 +67,11 @@ pub(crate) async fn run(
     Ok(table)
 }
 
-fn has_merged(table: &Table, goal: &Offsets) -> bool {
-    let merged = merged_cursor(table);
-    each_offset(goal).all(|(source, part, next)| offset_of(&merged.offsets, source, part) >= next)
+fn has_merged(table: &Table, changelog: &Table) -> bool {
+    let (stored, goal) = (merged_cursor(table), changelog.position().offsets());
+    let merged = changelog.followed(&stored).offsets;
+    !changelog.is_rebuilt_since(&stored)
+        && each_offset(&goal).all(|(source, part, next)| offset_of(&merged, source, part) >= next)
 }
 
 /// `None` if another writer changed the table first.

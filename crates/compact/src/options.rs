@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use frazil_base::Deadline;
+use frazil_keyed::Rounds;
 
 use crate::tasks::TaskRunner;
 
@@ -18,6 +19,7 @@ pub struct Options {
     /// No work starts after it. What has started is finished and committed.
     pub deadline: Deadline,
     pub memory_bytes: usize,
+    pub rounds: Rounds,
     /// Takes parts of a merge that is too large for `memory_bytes`.
     pub runner: Option<Arc<dyn TaskRunner>>,
     pub progress: Option<Progress>,
@@ -30,6 +32,7 @@ impl Default for Options {
             dry_run: false,
             deadline: Deadline::NEVER,
             memory_bytes: 1 << 30,
+            rounds: Rounds::default(),
             runner: None,
             progress: None,
         }

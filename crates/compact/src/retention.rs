@@ -112,7 +112,8 @@ async fn merged_days(changelog: &Table, keyed: &Table) -> Result<Vec<ScanFile>> 
     let cutoff_ms = keyed.env().now_ms().saturating_sub(changelog_retention_ms(keyed)?);
     let merged = MergeTimes::load(keyed.position())?.merged_by(cutoff_ms);
     // Counting needs every change.
-    if merged < 0 || merged_cursor(keyed).table != Some(changelog.uuid()) || is_counted(keyed) {
+    let cursor = changelog.followed(&merged_cursor(keyed));
+    if merged < 0 || cursor.table != Some(changelog.uuid()) || is_counted(keyed) {
         return Ok(Vec::new());
     }
     let awaited = awaited_history(keyed).await?.into_iter().map(|cursor| cursor.sequence);
@@ -201,6 +202,7 @@ impl Removal {
     }
 
     async fn add(&mut self, table: &Table, file: ScanFile) -> Result<()> {
+        let table = &table.for_moving_rows()?;
         let times = file.bounds(table.column(INGESTED_AT)?);
         let is_all_old = times.integers().is_some_and(|(_, last)| last < self.cutoff_micros);
         let keeps_rows = self.changes.is_none() && !(is_all_old && times.nulls == Some(0));

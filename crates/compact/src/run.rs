@@ -54,8 +54,11 @@ pub async fn compact_and_record(
 
 /// The merge of a keyed table alone, which deletes no file.
 pub async fn merge_all(table: Table) -> Result<Table> {
-    let options = Options { force: true, ..Options::default() };
-    merge::run(table, &options, &mut TableReport::default()).boxed().await
+    merge_with(table, &Options::default()).await
+}
+
+pub async fn merge_with(table: Table, options: &Options) -> Result<Table> {
+    merge::run(table, options, &mut TableReport::default()).boxed().await
 }
 
 async fn confirmed(table: Table, options: &Options) -> Result<Table> {

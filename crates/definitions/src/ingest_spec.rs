@@ -1,7 +1,9 @@
 //! A pipeline with its source, connection and sink put together: all that ingest needs.
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::Field;
-use frazil_base::{Error, Result};
+use frazil_base::{Context, Error, Result};
 use frazil_formats::{FormatSettings, SourceSpec, is_near};
 use frazil_postgres::QualifiedName;
 
@@ -9,6 +11,8 @@ use crate::model::{
     Column, Connector, Definitions, Isolation, KafkaSource, Mode, Options, Pipeline,
     PostgresSource, Schedule, Sink, SourceTable, Start, TableRef, Target, Topics, table_word,
 };
+
+use crate::syntax::Deduplication;
 
 /// Two equal specs behave alike, so a warm process keeps its plan while the spec stays the same.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +24,8 @@ pub struct IngestSpec {
     /// Another pipeline starts at the offsets of this one's group, and would skip records if this
     /// one moved them.
     pub lends_group: bool,
+    /// The columns of the source that the query's `ROW_NUMBER` names.
+    pub numbered_by: Vec<String>,
 }
 
 impl Definitions {
@@ -41,17 +47,42 @@ impl Definitions {
         if let Some((start, reset)) = start.zip(pipeline.reset) {
             *start = reset.start;
         }
-        let sink = self.sink(&pipeline.sink)?.clone();
+        let mut sink = self.sink(&pipeline.sink)?.clone();
+        let mut numbered_by = Vec::new();
+        if let Some(found) = Deduplication::in_query(&pipeline.query) {
+            numbered_by.extend(found.key.iter().chain(&found.order_by).cloned());
+            let keeping = &mut sink.layout.settings.keeping;
+            (keeping.order_by, keeping.keeps_first) = (found.order_by, found.keeps_first);
+            (sink.upsert, sink.primary_key, pipeline.query) = (true, found.key, found.plain_query);
+        }
         let policies = [pipeline.dead_letters, source.dead_letters, sink.dead_letters];
         let bad_data = policies.iter().find_map(|policy| policy.bad_data);
         pipeline.settings.bad_data = bad_data.unwrap_or(pipeline.settings.bad_data);
         pipeline.dead_letters.retention_ms = policies.iter().find_map(|policy| policy.retention_ms);
-        let mut spec = IngestSpec { pipeline, source, sink, lends_group: false };
+        let mut spec = IngestSpec { pipeline, source, sink, lends_group: false, numbered_by };
         spec.lends_group = self.other_starts_at_group_of(&spec);
         Ok(match spec.kafka().map(|kafka| &kafka.topics) {
             Some(Topics::One(topic)) => spec.for_topic(topic),
             _ => spec,
         })
+    }
+
+    /// What speaks against the pipeline's `ROW_NUMBER`, if it has one.
+    pub(crate) fn why_not_deduplicated(&self, spec: &IngestSpec) -> Option<&'static str> {
+        let pipeline = self.pipelines.get(&spec.pipeline.name)?;
+        let (found, sink) =
+            (Deduplication::in_query(&pipeline.query)?, self.sinks.get(&pipeline.sink)?);
+        let folded = |key: &[String]| BTreeSet::from_iter(key.iter().map(|it| it.to_lowercase()));
+        if spec.reads_changes() || sink.append_only {
+            Some(
+                "ROW_NUMBER keeps one row for each key of plain events. For changes, use a materialized view.",
+            )
+        } else if !sink.primary_key.is_empty() && folded(&sink.primary_key) != folded(&found.key) {
+            Some("its PARTITION BY and the sink's PRIMARY KEY differ. Make them agree.")
+        } else {
+            let is_ranked = sink.layout.settings.keeping.is_ranked();
+            is_ranked.then_some("its ROW_NUMBER gives the order. Take 'upsert.order_by' and 'upsert.keep' off the sink.")
+        }
     }
 
     fn other_starts_at_group_of(&self, spec: &IngestSpec) -> bool {
@@ -152,6 +183,17 @@ impl IngestSpec {
     /// The sink's declared columns. Empty when the query gives them.
     pub fn sink_fields(&self) -> Vec<Field> {
         self.sink.columns.iter().map(Column::to_field).collect()
+    }
+
+    /// All that decides which rows the records give. It may hold secrets.
+    pub fn recipe(&self) -> Result<String> {
+        let Self { pipeline, source, sink, .. } = self;
+        let keeping = &sink.layout.settings.keeping;
+        let of_sink =
+            (&sink.columns, &sink.primary_key, sink.upsert, &keeping.order_by, keeping.keeps_first);
+        let all =
+            (&pipeline.query, &pipeline.insert_columns, pipeline.generation(), source, of_sink);
+        serde_json::to_string(&all).or_internal("cannot encode a pipeline")
     }
 
     pub fn is_keyed(&self) -> bool {

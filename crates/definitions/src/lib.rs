@@ -30,4 +30,4 @@ pub use migrate::rename_partition;
 pub use model::*;
 pub use report::{Job, RunError, RunReport};
 pub use suggest::did_you_mean;
-pub use values::{parse_bytes, parse_duration_ms};
+pub use values::{parse_bytes, parse_duration_ms, parse_time_ms};

@@ -46,7 +46,7 @@ fn with_unit(text: &str, units: &[(&[&str], u64)]) -> Option<u64> {
 }
 
 /// An ISO 8601 date or time, in UTC unless it has an offset.
-pub(crate) fn parse_time_ms(text: &str) -> Result<i64, String> {
+pub fn parse_time_ms(text: &str) -> Result<i64, String> {
     let iso = text.trim().trim_end_matches(" UTC").replacen(' ', "T", 1);
     let with_offset =
         || Some(DateTime::parse_from_str(&iso, "%Y-%m-%dT%H:%M:%S%.f%#z").ok()?.naive_utc());

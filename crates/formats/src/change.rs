@@ -16,7 +16,7 @@ pub enum Op {
 pub struct Change {
     pub op: Op,
     /// When the source committed it.
-    pub event_time_ms: Option<i64>,
+    pub event_time_us: Option<i64>,
     /// Where rows are counted: when the connector made the record. It tells a repeat from an equal
     /// row better than a time that Kafka may have given.
     pub sent_ms: Option<i64>,
@@ -32,9 +32,9 @@ pub struct Change {
 
 impl Change {
     pub fn new(op: Op) -> Self {
-        let (event_time_ms, sent_ms, place, added_key, unchanged, other_key_row) =
+        let (event_time_us, sent_ms, place, added_key, unchanged, other_key_row) =
             Default::default();
-        Self { op, event_time_ms, sent_ms, place, added_key, unchanged, other_key_row }
+        Self { op, event_time_us, sent_ms, place, added_key, unchanged, other_key_row }
     }
 }
 

@@ -218,7 +218,9 @@ impl RowWriter<'_> {
         if message.begins_snapshot && profile.tables.len() < 2 {
             self.rows.fill_row();
             self.changes.push(Change {
-                event_time_ms: message.event_time_ms.map(|time| time.saturating_sub(1)),
+                event_time_us: message
+                    .event_time_ms
+                    .and_then(|time| time.saturating_sub(1).checked_mul(1000)),
                 sent_ms: message.sent_ms,
                 place: Some(LogPlace { log: Some("snapshot".into()), position: 0 }),
                 ..Change::new(Op::Truncate)
@@ -339,7 +341,7 @@ impl RowWriter<'_> {
     ) {
         self.changes.push(Change {
             op,
-            event_time_ms: message.event_time_ms,
+            event_time_us: message.event_time_ms.and_then(|time| time.checked_mul(1000)),
             sent_ms: message.sent_ms.filter(|_| self.shape.key.is_empty()),
             place: message.place.clone(),
             added_key,

@@ -4,8 +4,8 @@ use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
 use frazil_definitions::{ColumnChange, Definitions, did_you_mean};
 use frazil_formats::Shape;
-use frazil_keyed::{Live, keyed_table_of};
-use frazil_lake::columns::{CHANGELOG_SUFFIX, ROW_HASH, SHARD, is_bookkeeping};
+use frazil_keyed::{Live, keyed_table_of, prepare_history};
+use frazil_lake::columns::{CHANGELOG_SUFFIX, DELETED_AT, ROW_HASH, SHARD, is_bookkeeping};
 use frazil_lake::{Alteration, Lake, Table, TableKind};
 
 use crate::Ingestor;
@@ -44,7 +44,9 @@ pub async fn alter_column(lake: &Lake, change: &ColumnChange) -> Result<bool> {
         is_changed |= altered.schema().schema_id() != table.schema().schema_id();
     }
     if let Some(keyed) = keyed.filter(|_| is_changed) {
-        Live::open(keyed.reload().await?).await?.publish().await?;
+        let live = Live::open(keyed.reload().await?).await?;
+        prepare_history(&keyed, live.changelog()).await?;
+        live.publish().await?;
     }
     Ok(is_changed)
 }
@@ -58,8 +60,9 @@ fn alteration(table: &Table, change: &ColumnChange) -> Result<Alteration> {
     let mut alteration = Alteration::default();
     let Some(column) = column_named(table, &change.column) else { return Ok(alteration) };
     let refused = |why: String| Err(Error::invalid(format_args!("table {}: {why}", table.name())));
-    let is_own =
-        |name: &&String| is_bookkeeping(name) || [SHARD, ROW_HASH].contains(&name.as_str());
+    let is_own = |name: &&String| {
+        is_bookkeeping(name) || [SHARD, ROW_HASH, DELETED_AT].contains(&name.as_str())
+    };
     if let Some(own) = [column].into_iter().chain(&change.new_name).find(is_own) {
         return refused(format!("{own} is a column of Frazil's own."));
     }
@@ -71,9 +74,7 @@ fn alteration(table: &Table, change: &ColumnChange) -> Result<Alteration> {
         }
         Some(name) => drop(alteration.renamed.insert(column.clone(), name.clone())),
         None if table.key().contains(column) => {
-            return refused(format!(
-                "{column} is part of its key. For another key, write to a new table."
-            ));
+            return refused(format!("{column} is part of its key. For another key, rebuild it."));
         }
         None => {
             alteration.dropped.insert(column.clone());

@@ -208,6 +208,14 @@ impl Converted {
         Ok(())
     }
 
+    /// These records give neither rows nor dead letters.
+    pub(crate) fn leave_out(&mut self, records: &BTreeSet<u32>) -> Result<()> {
+        self.rejected.extend(records.iter().map(|record| (*record, String::new())));
+        self.rows = self.rows.take().map(|rows| self.without_rejected(rows)).transpose()?;
+        self.rejected.retain(|record, _| !records.contains(record));
+        Ok(())
+    }
+
     fn without_rejected(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         if self.rejected.is_empty() {
             return Ok(rows);

@@ -103,7 +103,7 @@ impl Ingestor {
             for queues in Vec::from_iter(all.chunk_by(|a, b| a.source == b.source)) {
                 let decoder = match (&queues[0].source.input, &self.reads) {
                     (Input::Topic(_), _) => Some(route.decoder().await?),
-                    (Input::File(_) | Input::Files, _) => None,
+                    (Input::File(_) | Input::Files | Input::Amendment(_), _) => None,
                     (Input::Backfill, _) => {
                         Some(route.row_decoder(route.spec.value_fields())?.into())
                     }

@@ -3,7 +3,7 @@
 use frazil_base::Result;
 use frazil_formats::Shape;
 use frazil_lake::columns::CHANGELOG_SUFFIX;
-use frazil_lake::{Input, Table};
+use frazil_lake::{Amendment, Input, Table};
 
 use crate::route::Route;
 
@@ -51,8 +51,11 @@ impl<'a> Mirror<'a> {
                 child.route.spec.table()
             )));
         }
-        let is_backfilled =
-            self.changelog.position().source_ids().any(|id| id.input == Input::Backfill);
+        let is_backfilled = self
+            .changelog
+            .position()
+            .source_ids()
+            .any(|id| matches!(id.input, Input::Backfill | Input::Amendment(Amendment::Kept)));
         if beginning.has_snapshot || beginning.is_unknown || is_backfilled {
             return Ok(None);
         }

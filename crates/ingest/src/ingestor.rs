@@ -188,6 +188,13 @@ impl Ingestor {
         Ok(topics.iter().filter_map(|topic| self.route_for(topic).ok()).collect())
     }
 
+    /// Whether its table has these columns of its source, under their names and as they are.
+    pub async fn passes_on(&self, columns: &[String]) -> Result<bool> {
+        let planned = self.planned(&*self.only_route()?).await?;
+        let transform = planned.as_ref().and_then(|(_, plan)| plan.transform.as_ref());
+        Ok(transform.is_some_and(|it| columns.iter().all(|column| it.passes_on(column))))
+    }
+
     /// The route's table and plan, as far as they are known before any record. No secret is fetched.
     pub(crate) async fn planned(
         &self,

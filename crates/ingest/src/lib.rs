@@ -5,6 +5,7 @@
 //! Parquet, and commits the rows with the new position. If the position moved meanwhile, the
 //! source seeks again.
 
+mod again;
 mod alter;
 mod chunk;
 mod convert;
@@ -13,6 +14,7 @@ mod dead_letters;
 mod digest;
 mod dlq;
 mod driver;
+mod erasures;
 mod findings;
 mod ingestor;
 mod kafka;
@@ -23,11 +25,13 @@ mod load;
 mod prepare;
 mod preview;
 mod progress;
+mod provenance;
 mod pull;
 mod repair;
 mod report;
 mod reread;
 mod route;
+mod sift;
 mod source;
 mod sources;
 mod summary;
@@ -36,15 +40,20 @@ mod tests;
 mod transform;
 mod wake;
 
+pub use again::{Amending, Rebuilt, Rewound, drop_shadow};
 pub use alter::{alter_column, pipeline_writing};
 pub use database::{Verified, release_slots};
 pub use dead_letters::DeadLetter;
 pub use dlq::{Shown, Waiting};
-pub use driver::{OnCommit, Pull};
+pub use driver::{AmendmentRows, OnCommit, Pull};
+pub use erasures::Erasing;
 pub use ingestor::Ingestor;
 pub use kafka::{Broker, Consumer, EmbeddedBroker, Fetched, PartitionOffsets, Producer};
-pub use prepare::{check_pipeline, pattern_writing, prepare_tables};
+pub use prepare::{check_pipeline, check_query, pattern_writing, prepare_tables};
 pub use preview::{Preview, Previewed};
 pub use progress::{PartitionProgress, TableProgress};
+pub use provenance::Provenance;
 pub use repair::{record_faults, repair_records};
+pub use sift::{Sifted, blank_letters, has_letters_since, sift_letters};
 pub use summary::Summary;
+pub use transform::Condition;

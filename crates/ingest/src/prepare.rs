@@ -21,6 +21,18 @@ pub async fn check_pipeline(lake: &Lake, definitions: &Definitions, pipeline: &s
     }
 }
 
+/// The same, whatever its tables are like.
+pub async fn check_query(lake: &Lake, definitions: &Definitions, pipeline: &str) -> Result<()> {
+    let ingestor = Ingestor::open(lake, definitions, pipeline).await?;
+    if let (Reads::Kafka(_), route) = (&ingestor.reads, ingestor.route(ingestor.topic())) {
+        let plan = route
+            .known_plan(&*route.decoder_for(route.spec.unresolved_source_spec()?)?, None)
+            .await?;
+        route.check_keeping(&plan)?;
+    }
+    Ok(())
+}
+
 /// Creates the tables whose columns are known, and gives existing ones the definition's columns
 /// and settings. Returns those that changed. `before` are the definitions that these replace.
 pub async fn prepare_tables(
@@ -33,13 +45,16 @@ pub async fn prepare_tables(
     ingestor.refuse_unknown_predecessor(definitions).await?;
     let (former, mut changed) = (Ingestor::open(lake, before, pipeline).await.ok(), Vec::new());
     for route in ingestor.known_routes().await? {
+        let version = |table: &Table| table.loaded().metadata_location.clone();
+        let versions = Vec::from_iter(route.tables().await?.iter().map(version));
         if let Some((table, plan)) = ingestor.planned(&route).await? {
             let chosen_anew =
                 columns_chosen_anew(&route, former.as_ref(), table.as_ref(), &plan).await?;
-            let catalog = &route.spec.table().catalog;
-            let names = route.apply_definition(table, &plan, &chosen_anew).await?;
-            changed
-                .extend(names.into_iter().map(|name| TableRef { catalog: catalog.clone(), name }));
+            route.apply_columns(table, &plan, &chosen_anew).await?;
+        }
+        route.apply_settings(former.as_ref().map(|it| &it.spec().sink.layout)).await?;
+        for table in route.tables().await?.iter().filter(|it| !versions.contains(&version(it))) {
+            changed.push(TableRef { name: table.name().clone(), ..route.spec.table().clone() });
         }
     }
     Ok(changed)

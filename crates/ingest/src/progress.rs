@@ -2,7 +2,7 @@
 
 use frazil_base::{ErrorKind, Offset, Result};
 use frazil_definitions::{RunReport, TableRef};
-use frazil_lake::SourceId;
+use frazil_lake::{Input, SourceId};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
@@ -70,7 +70,9 @@ impl Ingestor {
         let all = all
             .filter_map(|(id, partition, at)| Some((id.parse::<SourceId>().ok()?, partition, at)));
         let own: Vec<_> = all.filter(|(id, ..)| id.pipeline == pipeline.position_name()).collect();
-        let read = || own.iter().filter(|(id, ..)| !id.is_replay);
+        let read = || {
+            own.iter().filter(|(id, ..)| !id.is_replay && !matches!(id.input, Input::Amendment(_)))
+        };
         let queues: Vec<_> = table.iter().flat_map(|table| Queue::all(table, pipeline)).collect();
         let mut failures_ms = Vec::new();
         for queue in &queues {

@@ -138,6 +138,9 @@ impl Ingestor {
             false => None,
         };
         let first = match kafka.source.start {
+            _ if let Some(starts) = route.stands_in.as_ref().and_then(|it| it.starts.as_ref()) => {
+                First::Known(starts)
+            }
             Start::Earliest => First::Low,
             Start::Latest => latest.map_or(First::Low, First::Known),
             Start::GroupOffsets => First::OfGroup { otherwise: latest },

@@ -1,10 +1,11 @@
-//! Finds and mends the damaged objects that a table's position names: files of dead letters, and
-//! ledgers. It needs no pipeline, since they outlive one.
+//! Finds and mends the damaged objects that a table's position names: files of dead letters,
+//! ledgers and lists of erased records. It needs no pipeline, since they outlive one.
 
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_lake::{Input, Mended, SourceId, Table};
 
 use crate::dead_letters::{Chain, Queue};
+use crate::erasures::Erasures;
 use crate::ledger::Ledger;
 
 fn chains(table: &Table) -> Vec<Chain> {
@@ -29,6 +30,7 @@ pub async fn record_faults(table: &Table) -> Result<Vec<Error>> {
     for source in sources_with_ledgers(table) {
         faults.extend(Ledger::load(table.lake(), table.position(), &source).await.err());
     }
+    faults.extend(Erasures::load(table).await.err().filter(|it| it.kind() != ErrorKind::Denied));
     Ok(faults)
 }
 
@@ -46,5 +48,6 @@ pub async fn repair_records(table: &Table) -> Result<Vec<Mended>> {
     for source in sources_with_ledgers(table) {
         mended.extend(Ledger::repair(table, &source).await?);
     }
+    mended.extend(Erasures::repair(table).await?);
     Ok(mended)
 }

@@ -23,6 +23,7 @@ use futures::TryStreamExt;
 use crate::chunk::Chunk;
 use crate::dead_letters::{GRACE_MS, Queue};
 use crate::driver::{Pull, Versions};
+use crate::erasures::Erasures;
 use crate::ingestor::{Ingestor, Reads};
 use crate::kafka::TIMEOUT;
 use crate::route::Route;
@@ -110,6 +111,7 @@ impl Lost<'_> {
                 && unknown_until_ms.is_none_or(|until_ms| record.timestamp_ms > Some(until_ms))
         };
         let mut versions = Versions::again(self.table.position(), self.id, self.partition);
+        let erasures = Erasures::load(self.table).await?;
         let (mut writer, env) = (self.table.writer(), self.table.env());
         let (mut then, mut reached) = (Then::Seek, Offset(0));
         while then != Then::End && self.range_of(reached) < self.offsets.len() {
@@ -136,6 +138,7 @@ impl Lost<'_> {
                     (Chunk::new(origin, records), self.table.clone(), env.now_ms());
                 let convert = move || Ok((plan.convert(&chunk, &table, now_ms)?, chunk));
                 let (mut converted, chunk) = env.compute(convert).await?;
+                erasures.sift(&chunk, &mut converted, &self.table.former_names())?;
                 let Some(rows) = &converted.rows else { continue };
                 let mut placed = Vec::new();
                 for &index in &converted.record_of_row {

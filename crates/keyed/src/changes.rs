@@ -15,9 +15,10 @@ use frazil_lake::columns::{
     UNCHANGED, VERSION,
 };
 use frazil_lake::schema::arrow_type;
-use frazil_lake::{KeyId, KeyIndex, Read, ScanFile, Table};
+use frazil_lake::{Amendment, KeyId, KeyIndex, Read, ScanFile, Table};
 
 use crate::fold::{Event, Gaps, Op, Origin, Rank, RowId, Truncation};
+use crate::keeping::{Keeping, Merits};
 
 /// What a change costs besides its values: its event and its old row's, and its key in the index.
 pub(crate) const BYTES_PER_CHANGE: usize = 280;
@@ -41,18 +42,21 @@ pub(crate) struct Changes {
 impl Changes {
     /// The columns of such batches, and `more`.
     pub fn columns<'a>(
-        changelog: &Table,
+        changelog: &'a Table,
         more: impl IntoIterator<Item = &'a String>,
     ) -> Vec<&'a str> {
         let mut names =
             Vec::from_iter([SOURCE, PARTITION, OFFSET, SHARD].into_iter().chain(CHANGE));
         names.retain(|name| ![LOG_NAME, SHARD].contains(name) || changelog.column(name).is_ok());
         let mut taken = BTreeSet::from_iter(names.iter().copied());
-        names.extend(more.into_iter().map(String::as_str).filter(|name| taken.insert(*name)));
+        let order_by =
+            Keeping::of(changelog).order_by.and_then(|name| changelog.column(&name).ok());
+        let more = more.into_iter().chain(order_by.map(|column| &column.name));
+        names.extend(more.map(String::as_str).filter(|name| taken.insert(*name)));
         names
     }
 
-    pub fn read<'a>(changelog: &Table, more: impl IntoIterator<Item = &'a String>) -> Read {
+    pub fn read<'a>(changelog: &'a Table, more: impl IntoIterator<Item = &'a String>) -> Read {
         Read::columns(Self::columns(changelog, more))
     }
 
@@ -171,6 +175,7 @@ pub(crate) struct EventMaker<'a> {
     other_keys: Vec<(usize, KeyId)>,
     /// Neighbouring changes mostly lack the same columns, and then share one list.
     last_gaps: Arc<Gaps>,
+    merits: Merits,
 }
 
 impl<'a> EventMaker<'a> {
@@ -179,19 +184,27 @@ impl<'a> EventMaker<'a> {
         columns: &'a [String],
         key: &[String],
         index: &KeyIndex,
+        keeping: &Keeping,
     ) -> Result<Self> {
         let mut other_keys = Vec::new();
         if changes.has_key_changes() {
             other_keys = index.find(&changes.other_keys(key)?)?;
             other_keys.retain(|(row, _)| changes.is_key_change(*row));
         }
-        Ok(Self { changes, columns, other_keys, last_gaps: Arc::default() })
+        let merits = keeping.merits(&changes.batch)?;
+        Ok(Self { changes, columns, other_keys, last_gaps: Arc::default(), merits })
     }
 
     /// `None` for a TRUNCATE.
     pub fn event(&mut self, row: usize, key: KeyId, origin: Origin, id: RowId) -> Option<Event> {
         let (op, gaps) = (self.changes.op(row)?, self.gaps(row));
-        Some(Event { gaps, ..Event::new(key, self.changes.rank(row), origin, op, id) })
+        let mut event =
+            Event::new(key, self.changes.rank(row), origin, op, id).with_merit(self.merits.of(row));
+        event.gaps = gaps;
+        if op != Op::Write && event.log_position.is_none() {
+            event.amendment = Amendment::of(self.changes.sources.value(row));
+        }
+        Some(event)
     }
 
     fn gaps(&mut self, row: usize) -> Option<Arc<Gaps>> {

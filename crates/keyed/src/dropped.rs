@@ -43,6 +43,12 @@ impl DroppedChanges {
         Changes::read(changelog, [])
     }
 
+    /// For a changelog that a rebuild begins anew: it lacks the changes up to `version`.
+    pub fn up_to(version: Version, lacks_deletes: bool) -> Self {
+        let highest = Some(Rank { version, ..Rank::default() });
+        Self { highest, deletes: highest.filter(|_| lacks_deletes) }
+    }
+
     pub fn add(&mut self, changes: RecordBatch) -> Result<()> {
         let changes = Changes::new(changes)?;
         let deletes = (0..changes.len()).filter(|row| changes.op(*row) == Some(Op::Delete));

@@ -63,7 +63,8 @@ impl Folded {
         if !lacking.is_empty() {
             self.findings.unknown.add(base.version, lacking);
         }
-        self.rows.push(base.id, patches);
+        self.rows
+            .push(base.id, patches.iter().map(|(column, from)| (*column, from.map(|it| it.id))));
     }
 
     pub fn remove(&mut self, row: &Event) {

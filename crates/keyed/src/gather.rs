@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, Int64Array, RecordBatch};
+use arrow::array::{Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use frazil_base::{Result, Version};
 use frazil_lake::batches::typed;
-use frazil_lake::columns::{EVENT_TIME, LOG_POSITION, VERSION};
+use frazil_lake::columns::{DELETED_AT, EVENT_TIME, LOG_POSITION, VERSION};
 use frazil_lake::{KeyId, KeyIndex, Locator, OpenFile, Read, ScanFile, SortedKeys, Table};
 use futures::TryStreamExt;
 
@@ -77,7 +77,11 @@ impl Search {
         };
         let files = Vec::from_iter((first_input..).zip(files.iter().cloned()).filter(is_needed));
 
-        let window = self.window.clone();
+        let Window { key, keeping, .. } = &*self.window;
+        let more = keeping
+            .row_columns()
+            .filter(|name| table.column(name).is_ok() && key.iter().all(|it| it != name));
+        let names = Vec::from_iter(key.iter().cloned().chain(more.map(str::to_owned)));
         let choose = move |file: &ScanFile, open: &OpenFile| {
             let version = is_recent(file).then_some(VERSION);
             let row_groups =
@@ -87,18 +91,24 @@ impl Search {
                         |it: &usize| kept.contains(it) || dependent.may_be_in_group(open, *it);
                     (0..open.row_groups().len()).filter(is_needed).collect()
                 });
-            Read {
-                row_groups,
-                ..Read::columns(window.key.iter().map(String::as_str).chain(version))
-            }
+            Read { row_groups, ..Read::columns(names.iter().map(String::as_str).chain(version)) }
         };
         let window = self.window.clone();
         let events_of = move |input, batch: RecordBatch, found: Vec<(usize, KeyId)>| {
             let versions = typed::<Int64Array>(&batch, VERSION).ok();
+            let merits = window.keeping.merits(&batch)?;
             let event = |(row, key)| {
                 let version = versions.as_ref().filter(|versions| versions.is_valid(row));
                 let version = Version(version.map_or(i64::MIN, |versions| versions.value(row)));
-                Ok(Event::row(key, version, origin, row_in_file(&batch, input, row)?))
+                let mut event = Event::row(key, version, origin, row_in_file(&batch, input, row)?);
+                if window.keeping.is_deleted(&batch, row) {
+                    event.op = Op::Delete;
+                    if origin == Origin::FormerRow {
+                        event.time_us =
+                            typed::<TimestampMicrosecondArray>(&batch, DELETED_AT)?.value(row);
+                    }
+                }
+                Ok(event.with_merit(merits.of(row)))
             };
             let found = found.into_iter().filter(|(row, _)| !window.is_emptied(&batch, *row));
             found.map(event).collect::<Result<Vec<_>>>()
@@ -184,7 +194,8 @@ impl Search {
         let events_of = move |input, batch, found: Vec<(usize, KeyId)>| {
             let changes = Changes::new(batch)?;
             let standings = window.standings(&changes);
-            let mut maker = EventMaker::new(&changes, &columns, &window.key, &index)?;
+            let mut maker =
+                EventMaker::new(&changes, &columns, &window.key, &index, &window.keeping)?;
             let mut events = Vec::new();
             for (row, key) in found {
                 if let Some(origin) = standings[row] {

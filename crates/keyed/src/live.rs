@@ -15,9 +15,11 @@ use tokio::sync::OnceCell;
 
 use crate::changes::BYTES_PER_CHANGE;
 use crate::cut::Cut;
+use crate::keeping::Keeping;
 use crate::load::Pass;
 use crate::passes::{budget_for, changes_that_fit, fold};
-use crate::pin::{Pin, following, is_counted, merged_cursor};
+use crate::pin::{Pin, following, is_counted, key_of};
+use crate::restated::Deleting;
 use crate::rows::Projection;
 use crate::shard::Shard;
 use crate::sql::{Dialect, LiveSql};
@@ -51,7 +53,7 @@ impl Live {
     pub async fn open_at(table: Table, cut: &Cut) -> Result<Self> {
         let mut pin = Pin::at(table.clone(), cut).await?;
         pin.table = following(&table, &pin.changelog)?;
-        pin.key = pin.table.key();
+        pin.key = key_of(&pin.table, &pin.changelog);
         Ok(Self { columns: Projection::all(&pin.table)?, pin, stored: table })
     }
 
@@ -81,17 +83,49 @@ impl Live {
 
     /// Whether the changelog's position is ahead of the table's.
     pub fn is_behind(&self) -> bool {
-        let merged = merged_cursor(self.table()).offsets;
-        let mut ends = each_offset(&self.pin.unmerged.end().offsets);
-        ends.any(|(source, partition, next)| next > offset_of(&merged, source, partition))
+        let (merged, mut ends) =
+            (&self.pin.merged.offsets, each_offset(&self.pin.unmerged.end().offsets));
+        self.pin.is_rebuilt
+            || ends.any(|(source, partition, next)| next > offset_of(merged, source, partition))
+    }
+
+    /// Makes the changes that delete some of its rows.
+    pub async fn deleting(&self) -> Result<Deleting> {
+        let truncated = truncations(&self.pin).await?.all().map(|it| it.rank.version).max();
+        Ok(Deleting {
+            key: self.pin.key.clone(),
+            truncated,
+            now_us: self.table().env().now_ms() * 1000,
+            is_soft: Keeping::of(self.changelog()).is_soft,
+        })
+    }
+
+    /// All rows, in all columns.
+    pub fn rows(&self, memory_bytes: usize) -> BatchStream {
+        let columns = (0..self.columns.names.len()).collect();
+        stream::select_all(self.scan(LiveScan { columns, partitions: 1, memory_bytes, keep: None }))
+            .boxed()
+    }
+
+    pub fn key(&self) -> &[String] {
+        &self.pin.key
+    }
+
+    /// Why SQL cannot say the view.
+    fn why_unsayable(&self) -> Option<&'static str> {
+        match Keeping::of(self.changelog()) {
+            _ if is_counted(self.changelog()) => Some("has no key"),
+            keeping if keeping.is_soft => Some("deletes rows that its table keeps"),
+            keeping => keeping.is_ranked().then_some("has rows that lose to earlier ones"),
+        }
     }
 
     /// The view as a query for another engine. `catalog` qualifies the tables that it reads.
     pub fn sql(&self, dialect: Dialect, catalog: Option<&str>) -> Result<String> {
         let Pin { table, changelog, key, .. } = &self.pin;
-        if is_counted(table) {
+        if let Some(why) = self.why_unsayable() {
             return Err(Error::not_found(format_args!(
-                "the source of {0} has no key, so only Frazil can read its live view. In other \
+                "the source of {0} {why}, so only Frazil can read its live view. In other \
                  engines, read {0}.",
                 table.name()
             )));
@@ -128,11 +162,16 @@ impl Live {
     /// Stores the view in the catalog. Returns `false` if the catalog has no views, or SQL cannot
     /// say this one.
     pub async fn publish(&self) -> Result<bool> {
-        if is_counted(self.table()) {
-            return Ok(false);
+        let (name, catalog) =
+            (self.table().name().with_suffix(LIVE_SUFFIX), self.table().lake().catalog());
+        match self.why_unsayable() {
+            None => catalog.publish_view(&name, &self.published()?).await,
+            // One from before the table had its options would give other rows.
+            Some(_) if !is_counted(self.changelog()) => {
+                catalog.drop_view(&name).await.map(|()| false)
+            }
+            Some(_) => Ok(false),
         }
-        let name = self.table().name().with_suffix(LIVE_SUFFIX);
-        self.table().lake().catalog().publish_view(&name, &self.published()?).await
     }
 
     /// `scan.partitions` streams that together give each row once. Nothing is read until one is

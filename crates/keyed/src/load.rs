@@ -164,7 +164,13 @@ impl Loaded {
         }
         let keys = columns_of(&changes.batch, &window.key)?;
         let numbers = self.index.insert(&keys)?;
-        let mut maker = EventMaker::new(&changes, &projection.names, &window.key, &self.index)?;
+        let mut maker = EventMaker::new(
+            &changes,
+            &projection.names,
+            &window.key,
+            &self.index,
+            &window.keeping,
+        )?;
         let has_log = window.state.merged.is_some_and(|merged| merged.log_position.is_some());
         for (row, key) in numbers.into_iter().enumerate() {
             let id = match holds_values {

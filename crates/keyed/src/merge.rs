@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use frazil_base::{Error, Result};
 use frazil_lake::catalog::TableName;
+use frazil_lake::settings::key_property;
 use frazil_lake::{
     Alteration, Cursor, NewFile, Operation, PortableFile, Position, Removal, Rewrite, Rewriting,
-    Table,
+    ScanFile, Table,
 };
 use futures::TryStreamExt;
 use futures::future::try_join_all;
@@ -20,7 +21,7 @@ use crate::fold::Truncations;
 use crate::folded::Findings;
 use crate::load::Pass;
 use crate::passes::{budget_for, changes_that_fit, fold};
-use crate::pin::{INPUT, Pin, catching_up, following, has_kept_columns, merged_cursor};
+use crate::pin::{INPUT, Pin, catching_up, following, has_kept_columns};
 use crate::rows::{NewRows, Projection};
 use crate::shard::Shard;
 use crate::state::InPosition;
@@ -29,6 +30,15 @@ use crate::window::{Window, await_other_half, truncations};
 /// What one writer may hold: a row group and an unfinished file, within its share of the limit.
 const MEMORY_PER_WRITER: usize = 400 << 20;
 const ROWS_PER_WRITER: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Rounds {
+    /// Each takes the changes that fit in memory.
+    #[default]
+    AsTheyFit,
+    /// It takes all, in as many passes as that needs, so that readers see no part of them.
+    One,
+}
 
 pub struct Merge {
     window: Arc<Window>,
@@ -53,6 +63,9 @@ pub struct MergeOutput {
     files: Vec<PortableFile>,
     /// The data files that lose rows.
     touched: BTreeSet<String>,
+    /// The rows that each loses, where only one writer may take them out.
+    #[serde(default)]
+    positions: BTreeMap<String, Vec<u64>>,
     rows_written: u64,
     rows_removed: u64,
     findings: Findings,
@@ -69,25 +82,30 @@ pub struct Merged {
 impl Merge {
     /// Takes as many changes as `workers` of `memory_bytes` each can hold, and gives the table any
     /// columns that it lacks. `None` if nothing is unmerged.
-    pub async fn plan(table: Table, memory_bytes: usize, workers: usize) -> Result<Option<Self>> {
-        let pin = Pin::new(table).await?;
-        if pin.unmerged.end().offsets == merged_cursor(&pin.table).offsets {
+    pub async fn plan(
+        table: Table,
+        memory_bytes: usize,
+        workers: usize,
+        rounds: Rounds,
+    ) -> Result<Option<Self>> {
+        let mut pin = Pin::new(table).await?;
+        if pin.is_rebuilt {
+            pin.table = staged_for_rebuild(&pin).await?;
+        } else if pin.unmerged.end().offsets == pin.merged.offsets {
             return Ok(None);
+        } else if let Some(altered) = caught_up(&pin).await? {
+            return Box::pin(Self::plan(altered, memory_bytes, workers, rounds)).await;
         }
-        // A newer version of the table may be ahead of the changelog that is pinned.
-        let is_pinned = |table: &Table| has_kept_columns(&pin.table, table);
-        let wanted = |table: &_| {
-            Ok(if is_pinned(table) { catching_up(&pin.changelog) } else { Alteration::default() })
-        };
-        let altered = pin.table.alter(wanted).await?;
-        if !is_pinned(&altered) || altered.cursor() != pin.table.cursor() {
-            return Box::pin(Self::plan(altered, memory_bytes, workers)).await;
-        }
-
+        // Only this process has the staged columns.
+        let workers = if pin.is_rebuilt { 1 } else { workers };
         let (projection, budget) = (Projection::all(&pin.table)?, budget_for(memory_bytes));
         let fit =
             changes_that_fit(&pin.changelog, &pin.unmerged.files, &projection, budget).await?;
-        let mut part = pin.unmerged.first(fit.saturating_mul(workers.max(1) as u64)).await?;
+        let most = fit.saturating_mul(workers.max(1) as u64);
+        let mut part = pin
+            .unmerged
+            .first(if pin.is_rebuilt || rounds == Rounds::One { u64::MAX } else { most })
+            .await?;
         if part.end().offsets == pin.unmerged.end().offsets {
             // A cut after the last batch is no cut, and the position must say that it caught up.
             part = pin.unmerged.clone();
@@ -147,8 +165,21 @@ impl Merge {
         rewrite.added = received.collect::<Result<_>>()?;
         let touched = window.rows.iter().filter(|file| all.touched.contains(file.path()));
         rewrite.depends_on = touched.cloned().collect();
-        if window.starts_over() {
+        if window.starts_over {
             rewrite.removed = table.files().await?;
+            let (name, key) = key_property(&window.key);
+            rewrite.properties.extend((table.key() != window.key).then_some((name, Some(key))));
+        }
+        if !all.positions.is_empty() {
+            let rows_of = |file: &ScanFile| {
+                Some((file.clone(), all.positions.remove(file.path())?, Removal::JoinDeleteFiles))
+            };
+            let (rows, mut writer) = (
+                window.rows.iter().filter_map(rows_of).collect(),
+                table.for_moving_rows()?.writer(),
+            );
+            rewrite.include(&table.remove_rows(rows, &mut writer).await?);
+            rewrite.added.extend(writer.finish().await?);
         }
         if all.findings.awaits_other_half {
             await_other_half(table).await?;
@@ -158,7 +189,9 @@ impl Merge {
         let mut after = self.position_after(all.findings)?;
         also(&mut after)?;
         let advance = |position: &mut Position| {
-            let is_unmoved = position.inputs == before.inputs && position.epoch == before.epoch;
+            let is_unmoved = position.inputs == before.inputs
+                && position.epoch == before.epoch
+                && position.last_rollback() == before.last_rollback();
             position.inputs.clone_from(&after.inputs);
             position.state.clone_from(&after.state);
             is_unmoved
@@ -195,7 +228,10 @@ impl MergeTask {
             return Ok(None);
         }
         let pin = Pin::new(table).await?;
-        if following(&pin.table, &pin.changelog)?.arrow_schema() != pin.table.arrow_schema() {
+        // After a rewind, the same offsets stand for other changes.
+        if pin.merged.retractions != self.to.retractions
+            || following(&pin.table, &pin.changelog)?.arrow_schema() != pin.table.arrow_schema()
+        {
             return Ok(None);
         }
         let part = pin.unmerged.ending_at(&self.to);
@@ -221,6 +257,10 @@ impl MergeTask {
             files.extend(write_rows(table, Arc::new(folded.rows), self.memory_bytes).await?);
         }
         output.rows_removed = removed.values().map(|rows| rows.len() as u64).sum();
+        if !table.stacks_delete_files() {
+            let by_path = |(file, rows): (usize, _)| (window.rows[file].path().to_owned(), rows);
+            output.positions = std::mem::take(&mut removed).into_iter().map(by_path).collect();
+        }
         let of_file =
             |(file, rows): (usize, _)| (window.rows[file].clone(), rows, Removal::AddDeleteFile);
         let removed = Vec::from_iter(removed.into_iter().map(of_file));
@@ -237,9 +277,32 @@ impl MergeOutput {
     fn absorb(&mut self, other: Self) {
         self.files.extend(other.files);
         self.touched.extend(other.touched);
+        for (path, positions) in other.positions {
+            self.positions.entry(path).or_default().extend(positions);
+        }
         self.rows_written += other.rows_written;
         self.rows_removed += other.rows_removed;
         self.findings.absorb(other.findings);
+    }
+}
+
+/// Gives the table its changelog's columns. `None` if it is still the version that is pinned.
+async fn caught_up(pin: &Pin) -> Result<Option<Table>> {
+    // A newer version of the table may be ahead of the changelog that is pinned.
+    let is_pinned = |table: &Table| has_kept_columns(&pin.table, table);
+    let wanted = |table: &_| {
+        Ok(if is_pinned(table) { catching_up(&pin.changelog) } else { Alteration::default() })
+    };
+    let altered = pin.table.alter(wanted).await?;
+    Ok(Some(altered).filter(|it| !is_pinned(it) || it.cursor() != pin.table.cursor()))
+}
+
+/// The table in the columns that the merge after a rebuild switches it to.
+async fn staged_for_rebuild(pin: &Pin) -> Result<Table> {
+    let staged = pin.table.stage_rebuilt(&catching_up(&pin.changelog).columns).await?;
+    match staged.cursor() == pin.table.cursor() {
+        true => Ok(staged),
+        false => Err(Error::unavailable("another run is merging the rebuilt table. Try again.")),
     }
 }
 

@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use frazil_base::Result;
 use frazil_lake::batches::bytes_held;
+use frazil_lake::columns::{DELETED_AT, ROW_HASH, VERSION};
 use frazil_lake::{KeyId, Read, ScanFile, Table};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::changes::BYTES_PER_CHANGE;
 use crate::count::count;
-use crate::fold::{Depth, Event, History, Origin, Verdict, decide, reach};
+use crate::fold::{Depth, Event, History, Marks, Origin, Verdict, decide, decide_softly, reach};
 use crate::folded::Folded;
 use crate::gather::Search;
 use crate::load::{Carries, Loaded, Pass, load};
-use crate::pin::is_counted;
 use crate::rows::{Input, NewRows, Projection};
 use crate::window::{Window, former_table};
 
@@ -93,13 +93,13 @@ async fn fold_loaded(
     let (rows, unknown) = (NewRows::new(projection, inputs), window.state.unknown.by_version());
     let mut folded = Folded { shard, rows, removed: BTreeMap::new(), findings, unknown };
 
-    if is_counted(&window.table) {
+    if window.key == [ROW_HASH] {
         count(&search, events, &mut folded).await?;
         return Ok(folded);
     }
     let merged = search.recent_changes(&events, &mut folded.rows.inputs).await?;
     events.extend(merged);
-    if window.pruning.is_some() {
+    if window.pruning.is_some() && window.keeping.is_plain() {
         search.prune_unless_needed_by(&events)?;
     }
     let versions = events.iter().map(|event| event.version).chain(folded.unknown.keys().copied());
@@ -115,12 +115,15 @@ async fn fold_loaded(
     }
     let (mut hard, plain): (Vec<_>, Vec<_>) =
         search.sorted.ids.iter().partition(|key| affected[**key as usize]);
-    hard.extend(decide_all(&history, &plain, Depth::Recent, &mut folded));
+    let place = |name| search.columns.iter().position(|own| own == name);
+    let marks = Marks { version: place(VERSION), deleted_at: place(DELETED_AT) };
+    let soft = window.keeping.is_soft.then_some(marks);
+    hard.extend(decide_all(&history, &plain, Depth::Recent, soft, &mut folded));
     drop(history);
 
     if !hard.is_empty() {
         let history = whole_history(&search, &hard, &carries, &mut folded.rows.inputs).await?;
-        decide_all(&history, &hard, Depth::Whole { horizon: window.horizon }, &mut folded);
+        decide_all(&history, &hard, Depth::Whole { horizon: window.horizon }, soft, &mut folded);
     }
     Ok(folded)
 }
@@ -133,11 +136,21 @@ fn affected_by(carries: &Carries, keys: usize) -> Vec<bool> {
 }
 
 /// Returns the keys that need more history.
-fn decide_all(history: &History, keys: &[KeyId], depth: Depth, folded: &mut Folded) -> Vec<KeyId> {
+fn decide_all(
+    history: &History,
+    keys: &[KeyId],
+    depth: Depth,
+    soft: Option<Marks>,
+    folded: &mut Folded,
+) -> Vec<KeyId> {
     let (mut events, mut undecided) = (Vec::<&Event>::new(), Vec::new());
     for &key in keys.chunks(256).inspect(|keys| history.prefetch(keys)).flatten() {
         history.of(key, &mut events);
-        match decide(history, &events, depth) {
+        let verdict = match soft {
+            Some(marks) => decide_softly(history, &events, depth, marks),
+            None => decide(history, &events, depth),
+        };
+        match verdict {
             Verdict::Keep => continue,
             Verdict::NeedsWholeHistory => {
                 undecided.push(key);
@@ -146,7 +159,7 @@ fn decide_all(history: &History, keys: &[KeyId], depth: Depth, folded: &mut Fold
             Verdict::Remove => {}
             Verdict::Write { base, patches } => folded.write(base, &patches),
         }
-        let rows = events.iter().filter(|event| event.origin == Origin::Row);
+        let rows = history.all_of(key).filter(|event| event.origin == Origin::Row);
         rows.for_each(|row| folded.remove(row));
     }
     undecided

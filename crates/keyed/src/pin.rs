@@ -4,10 +4,12 @@
 
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_lake::catalog::TableName;
-use frazil_lake::columns::{CHANGELOG_SUFFIX, ROW_HASH, VERSION, is_bookkeeping};
+use frazil_lake::columns::{CHANGELOG_SUFFIX, DELETED_AT, ROW_HASH, VERSION, is_bookkeeping};
 use frazil_lake::{Alteration, Appended, Cursor, Table, TableKind};
 
 use crate::cut::Cut;
+use crate::keeping::{Keeping, time_field};
+use crate::state::{FoldState, InPosition};
 
 /// The name of the changelog among a keyed table's inputs.
 pub(crate) const INPUT: &str = "changelog";
@@ -44,6 +46,10 @@ pub(crate) struct Pin {
     pub table: Table,
     pub changelog: Table,
     pub key: Vec<String>,
+    /// Where the table goes on in the changelog.
+    pub merged: Cursor,
+    /// The changelog was replaced, and none of the table's rows counts.
+    pub is_rebuilt: bool,
     pub unmerged: Appended,
 }
 
@@ -54,20 +60,50 @@ impl Pin {
     }
 
     pub async fn at(table: Table, cut: &Cut) -> Result<Self> {
-        let (name, key) = (table.name(), table.key());
-        if table.kind() != TableKind::Keyed || key.is_empty() {
-            return Err(Error::invalid(format_args!("table {name} is not a keyed table")));
+        if table.kind() != TableKind::Keyed || table.key().is_empty() {
+            return Err(Error::invalid(format_args!(
+                "table {} is not a keyed table",
+                table.name()
+            )));
         }
         let changelog = changelog_of(&table).await?;
-        let unmerged = changelog.appended_since(&merged_cursor(&table)).await;
+        Self::with(table, changelog, cut).await
+    }
+
+    pub async fn with(table: Table, changelog: Table, cut: &Cut) -> Result<Self> {
+        let stored = merged_cursor(&table);
+        let unmerged = changelog.appended_since(&stored).await;
         let unmerged = unmerged.map_err(|error| match error.kind() {
             ErrorKind::HistoryLost => Error::history_lost(format_args!(
                 "{error}. If a table was rolled back, undo that. Otherwise: {}",
-                how_to_rebuild(name)
+                how_to_rebuild(table.name())
             )),
             _ => error,
         })?;
-        Ok(Self { table, changelog, key, unmerged: cut.limit(unmerged) })
+        Ok(Self {
+            key: key_of(&table, &changelog),
+            merged: changelog.followed(&stored),
+            is_rebuilt: changelog.is_rebuilt_since(&stored),
+            unmerged: cut.limit(unmerged),
+            table,
+            changelog,
+        })
+    }
+}
+
+/// Until the first merge after a rebuild, only the changelog counts.
+fn awaits_rebuild(table: &Table, changelog: &Table) -> bool {
+    changelog.is_rebuilt_since(&merged_cursor(table))
+}
+
+pub(crate) fn key_of(table: &Table, changelog: &Table) -> Vec<String> {
+    if awaits_rebuild(table, changelog) { changelog.key() } else { table.key() }
+}
+
+pub(crate) fn fold_state(table: &Table, changelog: &Table) -> Result<FoldState> {
+    match awaits_rebuild(table, changelog) {
+        true => Ok(FoldState::default()),
+        false => FoldState::load(table.position()),
     }
 }
 
@@ -75,7 +111,8 @@ impl Pin {
 pub fn catching_up(changelog: &Table) -> Alteration {
     let columns = changelog.arrow_schema().fields().iter();
     let own = columns.filter(|column| column.name() == VERSION || !is_bookkeeping(column.name()));
-    changelog.alteration_for_copy(own.cloned().collect())
+    let deleted_at = Keeping::of(changelog).is_soft.then(|| time_field(DELETED_AT).into());
+    changelog.alteration_for_copy(own.cloned().chain(deleted_at).collect())
 }
 
 /// Whether two versions of a table have the same columns, and none came and went between them.
@@ -87,7 +124,10 @@ pub fn has_kept_columns(before: &Table, now: &Table) -> bool {
 
 /// A keyed table that reads in the columns which its next merge gives it.
 pub fn following(table: &Table, changelog: &Table) -> Result<Table> {
-    table.as_altered(&catching_up(changelog))
+    match awaits_rebuild(table, changelog) {
+        true => table.as_replaced(&catching_up(changelog).columns),
+        false => table.as_altered(&catching_up(changelog)),
+    }
 }
 
 /// Whether the source has no key, so that the table counts equal rows.

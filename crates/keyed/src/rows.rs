@@ -13,12 +13,14 @@ use arrow::compute::{concat_batches, interleave};
 use arrow::datatypes::SchemaRef;
 use frazil_base::{Context, Error, Result};
 use frazil_lake::batches::{BATCH_BYTES, bytes_held, row_bytes, runs_within};
+use frazil_lake::columns::{DELETED_AT, OP};
 use frazil_lake::schema::{conform_batch, to_arrow};
-use frazil_lake::{BatchStream, Read, ScanFile, Table};
+use frazil_lake::{BatchStream, Read, ScanFile, Table, TableKind};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{NestedField, Schema};
 
-use crate::fold::{Patches, RowId};
+use crate::fold::RowId;
+use crate::keeping::{DELETION, with_deleted_at};
 
 /// What a chunk of rows should fetch. One that turns out to need three times this is cut down.
 const CHUNK_BYTES: usize = 2 * BATCH_BYTES;
@@ -54,8 +56,16 @@ impl Projection {
         self.names.iter().filter(|name| table.column(name).is_ok())
     }
 
+    fn has_deleted_at(&self) -> bool {
+        self.names.iter().any(|name| name == DELETED_AT)
+    }
+
     pub fn hold(&self, batch: &RecordBatch) -> Result<Arc<Held>> {
-        let batch = conform_batch(batch, &self.schema)?;
+        let has = |name| batch.column_by_name(name).is_some();
+        let batch = match self.has_deleted_at() && has(OP) && !has(DELETED_AT) {
+            true => conform_batch(&with_deleted_at(batch)?, &self.schema)?,
+            false => conform_batch(batch, &self.schema)?,
+        };
         Ok(Arc::new(Held { sizes: row_bytes(&batch), batch }))
     }
 }
@@ -100,10 +110,10 @@ impl NewRows {
         Self { projection, inputs, bases: Vec::new(), patches: Vec::new() }
     }
 
-    pub fn push(&mut self, base: RowId, patches: &Patches) {
+    pub fn push(&mut self, base: RowId, patches: impl IntoIterator<Item = (usize, Option<RowId>)>) {
         let row = self.bases.len() as u32;
-        for &(column, from) in patches {
-            self.patches.push(Patch { row, column: column as u32, from: from.map(|from| from.id) });
+        for (column, from) in patches {
+            self.patches.push(Patch { row, column: column as u32, from });
         }
         self.bases.push(base);
     }
@@ -260,7 +270,12 @@ impl Need {
         let names = projection.names.iter().enumerate().filter(|(index, name)| {
             columns.as_ref().is_none_or(|it| it.contains(index)) && table.column(name).is_ok()
         });
-        let read = Read::columns(names.map(|(_, name)| name));
+        let mut names = Vec::from_iter(names.map(|(_, name)| name.as_str()));
+        if projection.has_deleted_at() && table.kind() == TableKind::Changelog {
+            names.retain(|name| !DELETION.contains(name));
+            names.extend(DELETION);
+        }
+        let read = Read::columns(names);
         let read = Read { only: Some(positions.clone()), row_positions: true, ..read };
         let (schema, mut batches) = (table.read_schema(&read)?, Vec::new());
         let mut stream = table.read(&file, read);

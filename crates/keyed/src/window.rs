@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use frazil_base::{Error, Offset, Result, SnapshotId, Version};
-use frazil_lake::columns::{LOG_POSITION, PARTITION, SHARD, VERSION};
+use frazil_lake::columns::{DELETED_AT, LOG_POSITION, PARTITION, SHARD, VERSION};
 use frazil_lake::{
     Appended, Cursor, OpenFile, Read, ScanFile, Table, each_offset, id_of, offset_of,
 };
@@ -14,7 +14,8 @@ use futures::TryStreamExt;
 use crate::changes::{Changes, row_in_file, shards_in, span};
 use crate::dropped::DroppedChanges;
 use crate::fold::{NEAR_VERSIONS, Origin, Truncation, Truncations};
-use crate::pin::{Pin, how_to_rebuild, merged_cursor};
+use crate::keeping::Keeping;
+use crate::pin::{Pin, fold_state, how_to_rebuild, merged_cursor};
 use crate::state::{FoldState, InPosition};
 
 const DAY_MS: i64 = 86_400_000;
@@ -35,6 +36,9 @@ pub(crate) struct Window {
     pub table: Table,
     pub changelog: Table,
     pub key: Vec<String>,
+    pub keeping: Keeping,
+    /// Whether every row of the table goes.
+    pub starts_over: bool,
     pub from: Cursor,
     pub to: Cursor,
     /// For what a new TRUNCATE empties, the fold starts from nothing, and takes again the merged
@@ -58,14 +62,18 @@ impl Window {
     pub async fn new(pin: &Pin, part: &Appended, truncations: Truncations) -> Result<Self> {
         let (table, changelog) = (pin.table.clone(), pin.changelog.clone());
         let (dropped, state) =
-            (DroppedChanges::load(changelog.position())?, FoldState::load(table.position())?);
+            (DroppedChanges::load(changelog.position())?, fold_state(&table, &changelog)?);
         let emptied = truncations.since(&state.truncations);
         let kept = if emptied.whole.is_some() { FoldState::default() } else { state };
+        let keeping = Keeping::of(&changelog);
+        let starts_over = pin.is_rebuilt || emptied.whole.is_some() && !keeping.is_soft;
         let mut window = Self {
+            keeping,
+            starts_over,
             key: pin.key.clone(),
-            from: merged_cursor(&table),
+            from: pin.merged.clone(),
             to: part.end().clone(),
-            rows: if emptied.whole.is_some() { Vec::new() } else { table.files().await? },
+            rows: if starts_over { Vec::new() } else { table.files().await? },
             changes: part.files.clone(),
             part: part.clone(),
             state: FoldState { truncations, ..kept },
@@ -89,7 +97,8 @@ impl Window {
             let mut files = window.changelog.files().await?;
             files.retain(|file| {
                 window.emptied.all().any(|truncation| window.may_follow(file, truncation))
-                    || !window.starts_over() && part.files.iter().any(|it| it.path() == file.path())
+                    || window.emptied.whole.is_none()
+                        && part.files.iter().any(|it| it.path() == file.path())
             });
             window.changes = files;
         }
@@ -106,11 +115,6 @@ impl Window {
             }
     }
 
-    /// Whether every row of the table goes.
-    pub fn starts_over(&self) -> bool {
-        self.emptied.whole.is_some()
-    }
-
     /// Whether a record is the first of its partition that is not merged.
     pub fn is_first(&self, (source, partition, offset): (&str, i32, Offset)) -> bool {
         offset == offset_of(&self.from.offsets, source, partition)
@@ -120,16 +124,18 @@ impl Window {
         self.emptied.all().next().is_some()
     }
 
-    /// Whether a row of the table, read with its key, is of a shard that a new TRUNCATE empties.
+    /// Whether a row of the table, read with its key, goes by a new TRUNCATE. One that is kept as
+    /// deleted stays.
     pub fn is_emptied(&self, rows: &RecordBatch, row: usize) -> bool {
-        !self.emptied.shards.is_empty()
-            && shards_in(rows).is_some_and(|it| self.emptied.shards.contains_key(it.value(row)))
+        self.empties_any()
+            && self.emptied.over(shards_in(rows).map(|it| it.value(row))).next().is_some()
+            && !self.keeping.is_deleted(rows, row)
     }
 
     /// The positions of all such rows, by the index of their file.
     pub async fn emptied_rows(self: &Arc<Self>) -> Result<BTreeMap<usize, Vec<u64>>> {
         let mut emptied = BTreeMap::<usize, Vec<u64>>::new();
-        if self.emptied.shards.is_empty() {
+        if !self.empties_any() {
             return Ok(emptied);
         }
         let window = self.clone();
@@ -137,7 +143,10 @@ impl Window {
             let found = (0..rows.num_rows()).filter(|row| window.is_emptied(&rows, *row));
             found.map(|row| row_in_file(&rows, file, row)).collect::<Result<Vec<_>>>()
         };
-        let read = |_: &_, _: &_| Read { row_positions: true, ..Read::columns([SHARD]) };
+        let names =
+            [SHARD, DELETED_AT, VERSION].into_iter().filter(|it| self.table.column(it).is_ok());
+        let read = Read { row_positions: true, ..Read::columns(names) };
+        let read = move |_: &_, _: &_| read.clone();
         for id in self.table.scan(self.rows.clone(), usize::MAX, read, ids_in).try_concat().await? {
             emptied.entry(id.input as usize).or_default().push(id.row.into());
         }
@@ -195,9 +204,11 @@ pub(crate) fn former_table(
     older.retain(|snapshot| snapshot.sequence_number() < current.sequence_number());
     for snapshot in older {
         let former = table.at_snapshot(id_of(snapshot))?;
-        let offsets = merged_cursor(&former).offsets;
+        let merged = merged_cursor(&former);
+        let offsets = changelog.followed(&merged).offsets;
         let mut floors = each_offset(&changelog.position().floor);
-        if former.position().epoch == table.position().epoch
+        if !changelog.is_rebuilt_since(&merged)
+            && former.position().epoch == table.position().epoch
             && FoldState::load(former.position())?.truncations == *truncations
             && floors.all(|(source, part, floor)| offset_of(&offsets, source, part) >= floor)
         {
@@ -235,7 +246,7 @@ pub(crate) async fn truncations(pin: &Pin) -> Result<Truncations> {
     let first_key = pin.changelog.column(&pin.key[0])?;
     let mut files = pin.unmerged.files.clone();
     files.retain(|file| file.bounds(first_key).nulls != Some(0));
-    let (from, to) = (merged_cursor(&pin.table).offsets, pin.unmerged.end().offsets.clone());
+    let (from, to) = (pin.merged.offsets.clone(), pin.unmerged.end().offsets.clone());
     let truncations_in = move |_, batch| {
         let changes = Changes::new(batch)?;
         let is_unmerged = |(row, _, _): &(usize, _, _)| {
@@ -250,7 +261,7 @@ pub(crate) async fn truncations(pin: &Pin) -> Result<Truncations> {
     let mut found = found.try_concat().await?;
     found.sort_by_key(|(_, _, truncation)| truncation.rank.version);
 
-    let mut all = FoldState::load(pin.table.position())?.truncations;
+    let mut all = fold_state(&pin.table, &pin.changelog)?.truncations;
     let dropped = DroppedChanges::load(pin.changelog.position())?;
     for (_, shard, next) in found {
         let may_repeat = !dropped.may_follow(&pin.changelog, &next);

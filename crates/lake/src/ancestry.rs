@@ -93,6 +93,7 @@ fn note_rollback(position: &mut Position, last_committed: &Position, next_sequen
     // Two rollbacks with no commit between them differ only in where they lead.
     position.epoch = next_sequence + (position.sequence + 1) * ROLLBACK_EPOCH;
     (position.resumed_at, position.resumed_from) = (next_sequence, position.sequence);
+    position.retractions.count = last_committed.retractions.count;
     let (now, before) = (position.offsets(), last_committed.offsets());
     for (source, partition, highest) in
         each_offset(&before).chain(each_offset(&last_committed.rolled_back_from))

@@ -31,10 +31,14 @@ pub const ROW_HASH: &str = "_row_hash";
 pub const VALID_FROM: &str = "_valid_from";
 pub const VALID_TO: &str = "_valid_to";
 
+/// When the source deleted a row that its table keeps.
+pub const DELETED_AT: &str = "_deleted_at";
+
 /// A row's place in its file. A read adds it on request; it is never stored.
 pub const ROW_POSITION: &str = "_pos";
 
 pub const CHANGELOG_SUFFIX: &str = "_changelog";
+pub const HISTORY_SUFFIX: &str = "_history";
 pub const LIVE_SUFFIX: &str = "_live";
 
 /// The doc of a `string` field, or of a list of them, that holds numbers of any size: every digit

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::catalog::TableName;
 use crate::catalog::metadata::file_name;
-use crate::columns::CHANGELOG_SUFFIX;
+use crate::columns::{CHANGELOG_SUFFIX, HISTORY_SUFFIX};
 use crate::registry::{Kind, Owner, is_table_file, job_segment};
 use crate::settings::DECLARED;
 use crate::storage::{ObjectInfo, canonical_uri};
@@ -90,6 +90,34 @@ impl Lake {
         self.store(&self.record_uri(&dropped), &dropped).await
     }
 
+    /// Drops a table of scratch copies, whose rows go at once. So do those that runs wrote after an
+    /// earlier drop of it.
+    pub async fn discard_table(&self, name: &TableName) -> Result<()> {
+        let is_earlier = |it: &&DroppedTable| {
+            (&it.name, it.catalog.as_deref()) == (name, self.catalog_name())
+                && it.owns_files
+                && it.definitions.is_none()
+        };
+        let dropped = self.dropped_tables().await?;
+        let mut folders =
+            BTreeSet::from_iter(dropped.iter().filter(is_earlier).map(|it| self.folder_of(it)));
+        folders
+            .extend(self.table(name).await?.map(|it| it.folder()).filter(|it| self.has_inside(it)));
+        // Listed first, so that none is of a table that takes the name afterwards.
+        let mut files = Vec::new();
+        for folder in folders {
+            let listed =
+                self.storage().list(&format!("{folder}/")).await?.into_iter().map(|it| it.uri);
+            files.extend(
+                listed.filter(|uri| {
+                    is_table_file(&uri[folder.len() + 1..]) && !uri.ends_with(".json")
+                }),
+            );
+        }
+        self.drop_table(name, None).await?;
+        self.storage().delete(&files).await
+    }
+
     /// Of every catalog, oldest first.
     pub async fn dropped_tables(&self) -> Result<Vec<DroppedTable>> {
         let mut all = Vec::new();
@@ -104,7 +132,7 @@ impl Lake {
         Ok(all)
     }
 
-    /// The last table that was dropped under this name, and then its changelog if it had one.
+    /// The last table that was dropped under this name, and then its changelog and history, if any.
     /// Fails unless they can be brought back.
     pub async fn restorable(&self, name: &TableName) -> Result<Vec<DroppedTable>> {
         let all = self.dropped_tables().await?;
@@ -117,6 +145,12 @@ impl Lake {
         let mut parts = vec![last(name)?];
         if parts[0].kind == TableKind::Keyed {
             parts.push(last(&name.with_suffix(CHANGELOG_SUFFIX))?);
+            let history = last(&name.with_suffix(HISTORY_SUFFIX)).ok();
+            // It is dropped between the two. Any other is of an earlier table.
+            let since_ms = parts[1].dropped_ms;
+            parts.extend(
+                history.filter(|it| it.kind == TableKind::History && it.dropped_ms >= since_ms),
+            );
         }
         for part @ DroppedTable { name, uuid, .. } in &parts {
             let present = self.catalog().load_table(name).await?;
@@ -188,8 +222,11 @@ impl Lake {
             if live.uuids.contains(&dropped.uuid) {
                 // Its drop failed, or another engine has registered it again. But an UNDROP that
                 // was killed after the changelog needs that one's record to be repeated.
-                let owns_it =
-                    |it: &DroppedTable| it.name.with_suffix(CHANGELOG_SUFFIX) == dropped.name;
+                let owns_it = |it: &DroppedTable| {
+                    [CHANGELOG_SUFFIX, HISTORY_SUFFIX]
+                        .iter()
+                        .any(|part| it.name.with_suffix(part) == dropped.name)
+                };
                 if is_decided || !records.iter().any(owns_it) {
                     self.forget_drop(&dropped).await?;
                 }

@@ -23,6 +23,8 @@ mod properties;
 mod recovery;
 pub mod registry;
 mod renames;
+mod retractions;
+mod row_ids;
 mod scan;
 pub mod schema;
 pub mod settings;
@@ -31,6 +33,7 @@ pub mod storage;
 mod table;
 #[cfg(test)]
 mod tests;
+mod vectors;
 mod write;
 
 pub use ancestry::{id_of, parent_of};
@@ -44,12 +47,13 @@ pub use position::{
 };
 pub use recovery::{Damage, Depth, Gaps, Loss, Mended};
 pub use registry::Kind;
+pub use retractions::{Retractions, lower_offset};
 pub use scan::{
     Appended, BatchStream, Bounds, DeleteFile, Difference, KeyId, KeyIndex, Locator, OpenFile,
     Read, ScanFile, Slice, SortedKeys, encode_rows,
 };
 pub use schema::Alteration;
 pub use settings::TableKind;
-pub use source_id::{Input, SourceId};
+pub use source_id::{Amendment, Input, SourceId};
 pub use table::Table;
-pub use write::{DataWriter, NewFile, PortableFile, Removal};
+pub use write::{DataWriter, NewFile, PortableFile, Removal, RowRemover};

@@ -1,5 +1,6 @@
 //! Reads and writes manifests and manifest lists.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,7 +14,7 @@ use iceberg::spec::{
 use crate::Table;
 use crate::ancestry::POSITION_KEY;
 pub(crate) use crate::manifest_cache::Entry;
-use crate::partition_values::{widened, with_avro_names};
+use crate::partition_values::{copy_of, widened, with_avro_names};
 
 /// What a manifest about to be written says of a file.
 pub(crate) enum Line {
@@ -77,7 +78,12 @@ impl Table {
             return Ok(Arc::default());
         }
         let cache = &self.lake().manifest_cache().manifests;
-        if let Some(entries) = cache.get(&manifest.manifest_path) {
+        // What its files inherit is known only once a list has numbered its rows.
+        let key = match manifest.first_row_id {
+            Some(first) => Cow::from(format!("{}#{first}", manifest.manifest_path)),
+            None => Cow::from(&manifest.manifest_path),
+        };
+        if let Some(entries) = cache.get(&key) {
             return Ok(entries);
         }
         let (uri, bytes) = (&manifest.manifest_path, manifest.manifest_length.unsigned_abs());
@@ -86,7 +92,7 @@ impl Table {
             return Err(self.too_short(uri, bytes));
         }
         let entries = self.env().compute(move || parse_manifest(&content, &parent)).await;
-        Ok(cache.put(uri, entries.map_err(|error| self.damaged(uri, error))?))
+        Ok(cache.put(&key, entries.map_err(|error| self.damaged(uri, error))?))
     }
 
     /// Encodes a manifest. The caller uploads it.
@@ -104,9 +110,11 @@ impl Table {
         let scratch = FileIO::new_with_memory();
         let output = scratch.new_output(&uri).or_internal(FAILED)?;
         let builder = ManifestWriterBuilder::new(output, Some(new.snapshot_id.0), schema, spec);
-        let mut writer = match content {
-            ManifestContentType::Data => builder.build_v2_data(),
-            ManifestContentType::Deletes => builder.build_v2_deletes(),
+        let mut writer = match (content, self.is_format_3()) {
+            (ManifestContentType::Data, false) => builder.build_v2_data(),
+            (ManifestContentType::Data, true) => builder.build_v3_data(),
+            (ManifestContentType::Deletes, false) => builder.build_v2_deletes(),
+            (ManifestContentType::Deletes, true) => builder.build_v3_deletes(),
         };
         let mut live = Vec::new();
         for line in lines {
@@ -149,27 +157,38 @@ impl Table {
         Ok((manifest, Upload { uri, content }))
     }
 
+    /// With a `first_row_id` it is of format 3, and also gives how many row ids it has taken.
     pub(crate) async fn encode_manifest_list(
         &self,
         new: NewSnapshot,
         parent: Option<SnapshotId>,
         manifests: Vec<ManifestFile>,
-    ) -> Result<Upload> {
-        let NewSnapshot { snapshot_id, sequence } = new;
+        first_row_id: Option<u64>,
+    ) -> Result<(Upload, u64)> {
+        let (NewSnapshot { snapshot_id, sequence }, parent) = (new, parent.map(|id| id.0));
         let uri =
             self.uri(format_args!("metadata/snap-{snapshot_id}-1-{}.avro", self.env().uuid()));
         let scratch = FileIO::new_with_memory();
-        let content = async {
+        let encoded = async {
             let output = scratch.new_output(&uri)?.writer().await?;
-            let mut writer =
-                ManifestListWriter::v2(output, snapshot_id.0, parent.map(|id| id.0), sequence);
+            let mut writer = match first_row_id {
+                Some(_) => {
+                    ManifestListWriter::v3(output, snapshot_id.0, parent, sequence, first_row_id)
+                }
+                None => ManifestListWriter::v2(output, snapshot_id.0, parent, sequence),
+            };
             writer.add_manifests(manifests.iter().cloned())?;
+            let row_ids =
+                writer.next_row_id().zip(first_row_id).map_or(0, |(end, first)| end - first);
             writer.close().await?;
-            read_scratch(&scratch, &uri).await
+            read_scratch(&scratch, &uri).await.map(|content| (content, row_ids))
         };
-        let content = content.await.or_internal("cannot write a manifest list")?;
-        self.lake().manifest_cache().lists.put(&uri, manifests.into());
-        Ok(Upload { uri, content })
+        let (content, row_ids) = encoded.await.or_internal("cannot write a manifest list")?;
+        // The writer keeps to itself which ids it gave to each manifest.
+        if first_row_id.is_none() {
+            self.lake().manifest_cache().lists.put(&uri, manifests.into());
+        }
+        Ok((Upload { uri, content }, row_ids))
     }
 
     /// The newest schema that still has the columns of a partition spec.
@@ -205,7 +224,17 @@ pub(crate) fn parse_entries(
 ) -> Result<Vec<(ManifestStatus, Entry)>> {
     let manifest = Manifest::parse_avro(content)
         .or_internal(format_args!("cannot read the manifest {}", parent.manifest_path))?;
-    let inherit = |entry: iceberg::spec::ManifestEntry| {
+    let mut next_row_id = parent.first_row_id;
+    let inherit = |mut entry: iceberg::spec::ManifestEntry| {
+        if let Some(next) = &mut next_row_id
+            && entry.is_alive()
+            && entry.data_file.first_row_id().is_none()
+        {
+            let mut numbered = copy_of(&entry.data_file, parent.partition_spec_id);
+            let numbered = numbered.first_row_id(Some(*next as i64)).build();
+            entry.data_file = numbered.or_internal("cannot number a file's rows")?;
+            *next += entry.data_file.record_count();
+        }
         let inherited = Entry {
             spec_id: parent.partition_spec_id,
             snapshot_id: SnapshotId(entry.snapshot_id.unwrap_or(parent.added_snapshot_id)),
@@ -213,7 +242,7 @@ pub(crate) fn parse_entries(
             file_sequence: entry.file_sequence_number.unwrap_or(parent.sequence_number),
             file: entry.data_file,
         };
-        (entry.status, inherited)
+        Ok((entry.status, inherited))
     };
-    Ok(manifest.into_parts().0.into_iter().map(Arc::unwrap_or_clone).map(inherit).collect())
+    manifest.into_parts().0.into_iter().map(Arc::unwrap_or_clone).map(inherit).collect()
 }

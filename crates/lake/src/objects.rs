@@ -5,10 +5,10 @@ use std::fmt::Display;
 use frazil_base::stored::Stored;
 use frazil_base::{ErrorKind, Result};
 
-use crate::Lake;
 use crate::registry::{End, INTERNAL_FOLDER, Kind, Owner};
 use crate::settings::HOUR_MS;
-use crate::storage::ObjectInfo;
+use crate::storage::{ObjectInfo, canonical_uri};
+use crate::{Lake, Table};
 
 /// One of Frazil's own, under `_frazil/`.
 pub struct Object {
@@ -105,6 +105,14 @@ impl Lake {
     pub async fn set_aside(&self, uri: &str) -> Result<()> {
         self.keep_copy(uri).await?;
         self.storage().delete(&[uri.to_owned()]).await
+    }
+
+    /// Deletes what was set aside of a table's files and records.
+    pub async fn forget_set_aside(&self, table: &Table) -> Result<()> {
+        let (uuid, folder) = (table.uuid().to_string(), format!("{}/", table.folder()));
+        let below = folder.strip_prefix(&canonical_uri(self.root())).unwrap_or(&folder);
+        let is_own = |it: &Object| it.info.uri.contains(&uuid) || it.info.uri.contains(below);
+        self.remove(|kind| kind == Kind::SetAside, is_own).await
     }
 
     /// For a damaged object that is about to be written again.

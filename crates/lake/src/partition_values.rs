@@ -88,6 +88,9 @@ pub(crate) fn copy_of(file: &DataFile, spec_id: i32) -> DataFileBuilder {
         .key_metadata(file.key_metadata().map(<[u8]>::to_vec))
         .split_offsets(file.split_offsets().map(<[i64]>::to_vec))
         .equality_ids(file.equality_ids())
+        .first_row_id(file.first_row_id())
+        .content_offset(file.content_offset())
+        .content_size_in_bytes(file.content_size_in_bytes())
         .referenced_data_file(file.referenced_data_file());
     if let Some(order) = file.sort_order_id() {
         copy.sort_order_id(order);

@@ -8,7 +8,7 @@ use frazil_base::{Offset, SnapshotId, Version};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::SourceId;
+use crate::{Retractions, SourceId};
 
 /// An offset for each partition of each source.
 pub type Offsets = BTreeMap<String, BTreeMap<i32, Offset>>;
@@ -34,7 +34,7 @@ pub fn each_offset(offsets: &Offsets) -> impl Iterator<Item = (&str, i32, Offset
     })
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -68,8 +68,28 @@ pub struct Position {
     /// Follows `epoch` for as long as only Frazil's own commits have moved that.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) own_epoch: i64,
-    /// The first sequence number after the last rollback. A reader's older one may be of a line of
-    /// snapshots that was abandoned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retractions: Retractions,
+    /// Ingest waits until then, so that a rewind or a rebuild can commit. It is only a courtesy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused_until_ms: i64,
+    /// When the last [barrier](crate::Rewrite::is_barrier) was committed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) barrier_ms: i64,
+    /// What rewinds have added to the time in each new `_version`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version_shift: i64,
+    /// The id of the list of what was erased, and must not be read again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub erasures: Option<String>,
+    /// When that list was committed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub erasure_began_ms: i64,
+    /// When erased rows last left the table. A file that is older and unreachable may hold some.
+    #[serde(skip_serializing_if = "is_default")]
+    pub erased_ms: i64,
+    /// The first sequence number after the last rollback, or that of the last barrier. A reader's
+    /// older one may be of a line of snapshots that was abandoned.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) resumed_at: i64,
     /// The sequence number that the last rollback led to.
@@ -106,7 +126,7 @@ impl Position {
         self.epoch != self.own_epoch
     }
 
-    /// Differs between two positions that a rollback separates.
+    /// Differs between two positions that a rollback or a barrier separates.
     pub fn last_rollback(&self) -> (i64, i64) {
         (self.resumed_at, self.resumed_from)
     }
@@ -147,6 +167,9 @@ pub struct PartitionPosition {
     pub dead_letters: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub dead_letter_file: Option<String>,
+    /// Of a replay: the id of the newest file that says which records its rows came from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub origins_file: Option<String>,
     /// What else the source needs to find its place, such as a fingerprint of a file.
     #[serde(skip_serializing_if = "is_default")]
     pub mark: Option<String>,
@@ -166,6 +189,9 @@ pub struct Cursor {
     pub offsets: Offsets,
     #[serde(skip_serializing_if = "is_default")]
     pub epoch: i64,
+    /// How many of the table's [`Retractions`] came before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retractions: u32,
     /// Set while catching up in steps, so that a step skips the files that earlier ones finished.
     #[serde(skip_serializing_if = "is_default")]
     pub partial: Option<PartialRead>,

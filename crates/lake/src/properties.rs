@@ -3,7 +3,9 @@
 use std::str::FromStr;
 
 use crate::Table;
-use crate::settings::{GRACE_MS, HOLD_MAX_AGE_MS, HOUR_MS, KEY, TARGET_FILE_BYTES, TableKind};
+use crate::settings::{
+    COPY_ON_WRITE, GRACE_MS, HOLD_MAX_AGE_MS, HOUR_MS, KEY, TARGET_FILE_BYTES, TableKind,
+};
 
 impl Table {
     pub fn property(&self, name: &str) -> Option<&str> {
@@ -34,6 +36,15 @@ impl Table {
 
     pub fn target_file_bytes(&self) -> usize {
         self.setting(TARGET_FILE_BYTES).unwrap_or(64 << 20)
+    }
+
+    pub fn is_copy_on_write(&self) -> bool {
+        self.property(COPY_ON_WRITE).is_some()
+    }
+
+    /// Whether the tasks of one commit can each take rows from the same data file.
+    pub fn stacks_delete_files(&self) -> bool {
+        !self.is_copy_on_write() && !self.is_format_3()
     }
 
     /// Iceberg's switch for a table whose files others use.

@@ -131,6 +131,11 @@ registry! {
         When("7 days after its letters were replayed or discarded"), Kept, Mended;
     Backfill: "list of loaded files", "backfills/{uuid}*", Table, Json(1),
         "100,000 files", When("7 days after the next list"), Kept, Mended;
+    ReplayOrigins: "origins of replayed rows", "replays/{uuid}/*", Table, Json(1),
+        "one a partition and commit of a replay", WITH_OWNER, Kept,
+        SetAside("A rewind or a rebuild that must know where those rows came from is refused.");
+    Erasures: "list of erased records", "erasures/{uuid}/*", Table, Json(1),
+        "1,000,000 offsets and hashes", When("with a later erasure, a grace period after it was replaced"), Kept, Mended;
     Consumer: "record of a consumer", "consumers/{namespace}/{table}/*", Name, Json(1),
         "one a consumer", When("with `consumers drop`"), Kept,
         SetAside("Unless its hold tells where it was, the consumer starts anew.");
@@ -154,18 +159,18 @@ registry! {
 
     Catalog: "default catalog", "/catalog.db", Lake, Other("SQLite"),
         "one row a table", When("never"), Rewritten, Mended;
-    Metadata: "table metadata", "/*/*/metadata/*.metadata.json", Table, Other("Iceberg 2"),
+    Metadata: "table metadata", "/*/*/metadata/*.metadata.json", Table, Other("Iceberg"),
         "11 of up to 4 MB, with the position's list of sources",
         When("a grace period after 10 later ones"), Rewritten, Mended;
-    ManifestList: "manifest list", "/*/*/metadata/snap-*.avro", Table, Other("Iceberg 2"),
+    ManifestList: "manifest list", "/*/*/metadata/snap-*.avro", Table, Other("Iceberg"),
         "one a snapshot", UNREACHABLE, Rewritten, Mended;
-    Manifest: "manifest", "/*/*/metadata/*.avro", Table, Other("Iceberg 2"),
+    Manifest: "manifest", "/*/*/metadata/*.avro", Table, Other("Iceberg"),
         "merged eight into one", UNREACHABLE, Rewritten, Mended;
     DataFile: "data file", "/*/*/data/*.parquet", Table, Other("Parquet"),
         "the table's rows and retention", UNREACHABLE, Kept, Mended;
-    DeleteFile: "delete file", "/*/*/data/*.parquet", Table, Other("Parquet"),
+    DeleteFile: "delete file", "/*/*/data/*-deletes.*", Table, Other("Parquet or Puffin"),
         "joined by compaction", UNREACHABLE, Rewritten, Mended;
-    HelperTable: "helper table of a view", "/*/*__*/", Table, Other("Iceberg 2"),
+    HelperTable: "helper table of a view", "/*/*__*/", Table, Other("Iceberg"),
         "the view's groups, or the versions since the oldest row that its temporal join has",
         When("when it is dropped with its view"), Rewritten, Mended;
     ViewMetadata: "view metadata", "/*/*/metadata/*.metadata.json", Lake, Other("Iceberg view 1"),
@@ -241,7 +246,8 @@ pub fn is_table_file(path: &str) -> bool {
     match path.split('/').collect::<Vec<_>>()[..] {
         ["metadata", name] => name.ends_with(".avro") || name.ends_with(".metadata.json"),
         ["data", ref partitions @ .., name] => {
-            name.ends_with(".parquet") && partitions.iter().all(|folder| folder.contains('='))
+            (name.ends_with(".parquet") || name.ends_with(".puffin"))
+                && partitions.iter().all(|folder| folder.contains('='))
         }
         _ => false,
     }

@@ -16,6 +16,20 @@ pub const HOLD_MAX_AGE_MS: &str = "frazil.consumer.retention-ms";
 pub const SNAPSHOTS_MAX_COUNT: &str = "frazil.snapshot.max-count";
 /// How long a snapshot is kept.
 pub const SNAPSHOTS_MAX_AGE_MS: &str = "frazil.snapshot.retention-ms";
+/// Set if a keyed table keeps its deleted rows.
+pub const SOFT_DELETES: &str = "frazil.deletes.soft";
+/// Set if a keyed table has a table of its versions.
+pub const HISTORY: &str = "frazil.history";
+/// How long a version stays there after its end.
+pub const HISTORY_RETENTION_MS: &str = "frazil.history.retention-ms";
+/// The column whose highest value wins among the rows of a key.
+pub const ORDER_BY: &str = "frazil.upsert.order-by";
+/// Set if the first wins instead.
+pub const KEEPS_FIRST: &str = "frazil.upsert.keeps-first";
+/// Set if the table is to have no delete files.
+pub const COPY_ON_WRITE: &str = "frazil.copy-on-write";
+/// As in Iceberg's own libraries, it is set like a property and stored as none.
+pub const FORMAT_VERSION: &str = "format-version";
 pub const TARGET_FILE_BYTES: &str = "write.target-file-size-bytes";
 pub const COMPRESSION_LEVEL: &str = "write.parquet.compression-level";
 
@@ -27,6 +41,8 @@ pub enum TableKind {
     Append,
     Changelog,
     Keyed,
+    /// The versions of a keyed table's rows.
+    History,
     View,
     ViewState,
     /// Made by another engine.
@@ -37,7 +53,7 @@ impl TableKind {
     pub(crate) fn of(metadata: &TableMetadata) -> Self {
         use TableKind::*;
         let declared = metadata.properties().get(KIND).map(String::as_str);
-        let mut own = [Append, Changelog, Keyed, View, ViewState].into_iter();
+        let mut own = [Append, Changelog, Keyed, History, View, ViewState].into_iter();
         own.find(|kind| declared == Some(kind.as_str())).unwrap_or(Foreign)
     }
 
@@ -46,6 +62,7 @@ impl TableKind {
             Self::Append => "append",
             Self::Changelog => "changelog",
             Self::Keyed => "keyed",
+            Self::History => "history",
             Self::View => "view",
             Self::ViewState => "view-state",
             Self::Foreign => "foreign",

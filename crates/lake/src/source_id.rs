@@ -3,6 +3,7 @@
 //! ```text
 //! PIPELINE[@GENERATION]:TOPIC          PIPELINE:file:PATH  PIPELINE:file:*
 //! PIPELINE[@GENERATION]:table:NS.NAME  PIPELINE:backfill:files
+//! PIPELINE:amend:undo                  PIPELINE:amend:kept :amend:delete
 //! ```
 //!
 //! Any of them may end in `~earlier`, more than once, and then in `~replay`. A topic's name holds
@@ -37,6 +38,33 @@ pub enum Input {
     /// The files that a table has no room to name. A ledger lists them.
     Files,
     Backfill,
+    /// Rows that no record gave.
+    Amendment(Amendment),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amendment {
+    /// The changes by which a rewind puts keys back.
+    Undo,
+    /// What a rebuild keeps, since its source no longer has it.
+    Kept,
+    /// The changes of a DELETE.
+    Delete,
+}
+
+impl Amendment {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Undo => ":amend:undo",
+            Self::Kept => ":amend:kept",
+            Self::Delete => ":amend:delete",
+        }
+    }
+
+    /// Of a name in `_source`.
+    pub fn of(source: &str) -> Option<Self> {
+        [Self::Undo, Self::Kept, Self::Delete].into_iter().find(|it| source.ends_with(it.suffix()))
+    }
 }
 
 impl SourceId {
@@ -74,6 +102,7 @@ impl Display for SourceId {
             Input::File(path) => write!(out, ":file:{}", path.replace('~', "%7E")),
             Input::Files => out.write_str(":file:*"),
             Input::Backfill => out.write_str(":backfill:files"),
+            Input::Amendment(amendment) => out.write_str(amendment.suffix()),
         }?;
         write!(out, "{}{}", EARLIER.repeat(self.earlier), if self.is_replay { REPLAY } else { "" })
     }
@@ -97,6 +126,7 @@ impl FromStr for SourceId {
                 Some(("file", "*")) => Input::Files,
                 Some(("file", path)) => Input::File(path.replace("%7E", "~")),
                 Some(("backfill", _)) => Input::Backfill,
+                Some(("amend", _)) => Input::Amendment(Amendment::of(text).ok_or_else(refused)?),
                 _ => Input::Topic(input.to_owned()),
             },
             earlier: (with_earlier.len() - input.len()) / EARLIER.len(),

@@ -142,6 +142,11 @@ impl Table {
         Self::new(self.lake(), loaded, self.0.snapshot.clone(), schema, self.0.traced.clone())
     }
 
+    /// This version as if it had these columns, and none of its files. For reading only.
+    pub fn as_replaced(&self, columns: &arrow::datatypes::Fields) -> Result<Self> {
+        self.in_schema(&Arc::new(schema::from_arrow(columns)?))
+    }
+
     /// Whether this version came from [`Table::stage_columns`].
     pub(crate) fn has_staged_columns(&self) -> bool {
         self.schema().schema_id() != self.metadata().current_schema_id()
@@ -270,6 +275,7 @@ impl Table {
             sequence: self.snapshot().map_or(0, |snapshot| snapshot.sequence_number()),
             offsets: self.position().offsets(),
             epoch: self.position().epoch,
+            retractions: self.position().retractions.count(),
             partial: None,
         }
     }
@@ -282,10 +288,10 @@ impl Table {
 
     pub fn check_writable(&self) -> Result<()> {
         let name = self.name();
-        if self.metadata().format_version() != FormatVersion::V2 {
+        if self.metadata().format_version() == FormatVersion::V1 {
             return Err(Error::invalid(format_args!(
-                "table {name} is in Iceberg format {}, and Frazil writes format 2. \
-                 Upgrade a format 1 table, or write to a new table.",
+                "table {name} is in Iceberg format {}, and Frazil writes formats 2 and 3. \
+                 Upgrade it, or write to a new table.",
                 self.metadata().format_version()
             )));
         }

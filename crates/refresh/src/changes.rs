@@ -43,7 +43,7 @@ pub(crate) async fn since(
         return lost("was dropped and made again");
     }
     if cursor.epoch != table.cursor().epoch {
-        return lost("was changed by retention, a rollback or another engine");
+        return lost("was changed by retention, a rewind, a DELETE, a rollback or another engine");
     }
     let rows = TableRows::current(name.clone(), table.clone());
     let old = if with_old { Some(old_rows(&rows, cursor).await?) } else { None };

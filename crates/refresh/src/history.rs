@@ -42,8 +42,10 @@ pub(crate) async fn restart(
     versions: &Versions,
     executor: &Executor,
 ) -> Result<Edit> {
-    let mut cursors = table.position().inputs.values();
-    let is_same_log = cursors.any(|cursor| cursor.table == Some(versions.rows.changelog.uuid()));
+    let (mut cursors, changelog) = (table.position().inputs.values(), &versions.rows.changelog);
+    let is_same_log = cursors.any(|cursor| {
+        cursor.table == Some(changelog.uuid()) && !changelog.is_rebuilt_since(cursor)
+    });
     let earlier = is_same_log.then(|| table.clone());
     Edit::replacing_all(table, versions.read(earlier, executor.held_bytes.saturating_mul(2))).await
 }
@@ -54,9 +56,12 @@ pub(crate) async fn extend(
     cursor: &Cursor,
 ) -> Result<Edit> {
     let (table, executor) = (lookup.table, lookup.executor);
+    if versions.changelog.is_rebuilt_since(cursor) {
+        return Err(Error::history_lost(format_args!("{} was rebuilt", versions.keyed.name())));
+    }
     let appended = versions.changelog.appended_since(cursor).await?;
     let changes = executor.hold(appended.read(Read::default())).await?;
-    let found = versions_touched(&lookup, &changes, &versions.keyed.key()).await?;
+    let found = versions_touched(&lookup, &changes, versions.key()).await?;
     let (schema, new) = (table.schema().clone(), versions.extend(&found.rows, &changes).await?);
     let new = executor.hold(new.map(move |batch| conform_batch(&batch?, &schema)).boxed()).await?;
     let (added, removed) = cancel(&new, &found.rows)?;

@@ -118,6 +118,12 @@ impl Refresher {
         })
     }
 
+    /// The table of `view` and its helper tables, as far as they exist.
+    pub async fn stored_tables(&self, view: &TableRef) -> Result<Vec<Table>> {
+        let tables = self.tables(self.definition(view)?).await?;
+        Ok(tables.existing(view).await?.into_iter().chain(tables.helpers(&[]).await?).collect())
+    }
+
     /// Drops the table of `view` and its helper tables.
     pub async fn drop_tables(&self, view: &TableRef) -> Result<()> {
         self.tables(self.definition(view)?).await?.drop_all().await

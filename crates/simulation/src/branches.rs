@@ -14,7 +14,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use crate::cloud::Fault;
 
 /// A run in which one of these never happened has proved too little.
-const REQUIRED: [&str; 44] = [
+const REQUIRED: [&str; 49] = [
     // Logged by the lake.
     "a batch landed though its commit reported failure",
     "another writer committed the batch",
@@ -53,6 +53,11 @@ const REQUIRED: [&str; 44] = [
     "a consumer was told that its history is lost",
     "a lost slot stopped a run",
     "a database's tables stood at one commit",
+    "a bad deploy was rewound",
+    "a bad deploy was rebuilt",
+    "rows were deleted",
+    "a person was erased",
+    "an amendment was repeated after a fault",
     // Done to them.
     "a transaction wrote before its table was published",
     "a commit was streamed before it was visible",

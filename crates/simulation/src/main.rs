@@ -3,6 +3,7 @@
 //!
 //! docs/guarantees.md says what is injected and what is checked.
 
+mod amending;
 mod audit;
 mod branches;
 mod cloud;
@@ -26,6 +27,7 @@ mod topic;
 mod world;
 mod writers;
 
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -44,6 +46,9 @@ enum Command {
         count: u64,
         #[arg(long, default_value_t = 0)]
         first: u64,
+        /// Takes only every Nth. From 3 on, every 6th amends rows; from 0 on, it reads PostgreSQL.
+        #[arg(long, default_value_t = NonZero::<usize>::MIN)]
+        every: NonZero<usize>,
         /// Stops after this many violations.
         #[arg(long, default_value_t = 1)]
         max_violations: usize,
@@ -67,9 +72,9 @@ enum Command {
 
 fn main() -> Result<()> {
     match Command::parse() {
-        Command::Seeds { count, first, max_violations, threads } => {
+        Command::Seeds { count, first, every, max_violations, threads } => {
             let threads = threads.unwrap_or(std::thread::available_parallelism()?.get());
-            play_seeds(first..first.saturating_add(count), threads, max_violations)
+            play_seeds((first..).step_by(every.get()).take(count as usize), threads, max_violations)
         }
         Command::Replay { seed } => {
             println!("no violation; fingerprint {:016x}", seeds::play(seed, true).outcome?);
@@ -87,7 +92,11 @@ fn main() -> Result<()> {
     }
 }
 
-fn play_seeds(seeds: std::ops::Range<u64>, threads: usize, max_violations: usize) -> Result<()> {
+fn play_seeds(
+    seeds: impl Iterator<Item = u64> + Send,
+    threads: usize,
+    max_violations: usize,
+) -> Result<()> {
     let started = Instant::now();
     let tally = seeds::play_many(seeds, threads, |tally| {
         if tally.seeds % 500 == 0 {

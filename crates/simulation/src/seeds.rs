@@ -1,7 +1,5 @@
 //! Plays seeds, each on a runtime of its own whose clock moves only when every task waits.
 
-use std::ops::Range;
-
 use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::task::LocalSet;
@@ -9,11 +7,11 @@ use tokio::task::LocalSet;
 use crate::branches::{self, Branches};
 use crate::jobs::Fleet;
 use crate::world::World;
-use crate::{database, history};
+use crate::{amending, database, history};
 
 /// The steps' futures are large in a debug build.
 const STACK_BYTES: usize = 64 << 20;
-/// One history in so many reads PostgreSQL.
+/// One history in so many reads PostgreSQL, and another has its rows amended.
 const DATABASE_EVERY: u64 = 6;
 
 pub struct Played {
@@ -47,6 +45,9 @@ pub fn play(seed: u64, prints: bool) -> Played {
         if seed.is_multiple_of(DATABASE_EVERY) {
             return database::play(seed).await;
         }
+        if seed % DATABASE_EVERY == DATABASE_EVERY / 2 {
+            return amending::play(seed).await;
+        }
         let world = Fleet::new(World::new(seed)?);
         tracing::trace!(plan = ?world.plan);
         history::play(&world).await.map(|()| world.cloud.fingerprint())
@@ -57,12 +58,12 @@ pub fn play(seed: u64, prints: bool) -> Played {
 
 /// Takes no further seed once `is_enough` says so.
 pub fn play_many(
-    seeds: Range<u64>,
+    seeds: impl Iterator<Item = u64> + Send,
     threads: usize,
     is_enough: impl Fn(&Tally) -> bool + Sync,
 ) -> Tally {
-    let (seeds, tally) = (Mutex::new(seeds), Mutex::new(Tally::default()));
-    let next = || seeds.lock().next();
+    let (seeds, tally) = (Mutex::new(Some(seeds)), Mutex::new(Tally::default()));
+    let next = || seeds.lock().as_mut()?.next();
     let work = || {
         while let Some(seed) = next() {
             let Played { outcome, branches } = play(seed, false);
@@ -71,7 +72,7 @@ pub fn play_many(
             tally.branches.add(branches);
             tally.violations.extend(outcome.err().map(|violation| (seed, violation)));
             if is_enough(&tally) {
-                *seeds.lock() = 0..0;
+                *seeds.lock() = None;
             }
         }
     };

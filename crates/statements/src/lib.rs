@@ -1,5 +1,6 @@
 //! Runs statements and scripts against a lake, and reports on its health.
 
+mod amend;
 mod deployment;
 mod describe;
 mod doctor;
@@ -16,6 +17,7 @@ mod undrop;
 mod view_inputs;
 mod views;
 
+pub use amend::erase;
 pub use deployment::switch_triggers;
 pub use describe::describe_pipeline;
 pub use doctor::{Check, doctor};

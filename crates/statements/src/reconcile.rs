@@ -11,11 +11,11 @@ use frazil_definitions::{
     Remains, ScriptError, ScriptResult, Sink, TableRef, Target,
 };
 use frazil_ingest::pattern_writing;
-use frazil_keyed::{Live, keyed_table_of};
+use frazil_keyed::{Live, history_of, keyed_table_of};
 use frazil_lake::catalog::{NewTable, TableName};
-use frazil_lake::columns::{CHANGELOG_SUFFIX, LIVE_SUFFIX};
+use frazil_lake::columns::{CHANGELOG_SUFFIX, HISTORY_SUFFIX, LIVE_SUFFIX};
 use frazil_lake::registry::{Owner, job_segment};
-use frazil_lake::settings::DECLARED;
+use frazil_lake::settings::{DECLARED, HISTORY};
 use frazil_lake::storage::is_damage;
 use frazil_lake::{Alteration, Lake, Table, TableKind, schema};
 use frazil_refresh::Refresher;
@@ -26,14 +26,22 @@ pub(crate) struct Reconciler {
     pub lake: Lake,
     pub before: Arc<Definitions>,
     pub after: Arc<Definitions>,
+    /// Pipelines whose tables a rebuild is about to replace.
+    rebuilt: BTreeSet<String>,
 }
 
 impl Reconciler {
-    pub fn new(lake: &Lake, before: &Definitions, after: &Definitions) -> Self {
+    pub fn new(
+        lake: &Lake,
+        before: &Definitions,
+        after: &Definitions,
+        rebuilt: BTreeSet<String>,
+    ) -> Self {
         Self {
             lake: lake.clone(),
             before: Arc::new(before.clone()),
             after: Arc::new(after.clone()),
+            rebuilt,
         }
     }
 
@@ -178,9 +186,22 @@ impl Reconciler {
                     mended(&lake, &changelog).await?;
                 }
                 lake.drop_table(&changelog, None).await?;
+                if let Some(history) = history_of(&table).await? {
+                    lake.drop_table(history.name(), None).await?;
+                }
+            }
+            TableKind::History => {
+                let keyed = name.name.name.strip_suffix(HISTORY_SUFFIX).unwrap_or_default();
+                let keyed = lake.table(&TableName::new(&name.name.namespace, keyed)).await?;
+                if keyed.is_some_and(|keyed| keyed.property(HISTORY).is_some()) {
+                    return Err(Error::invalid(format_args!(
+                        "the next merge would make {name} again. Take history = 'true' off its sink first."
+                    )));
+                }
             }
             _ => {}
         }
+        frazil_ingest::drop_shadow(&lake, &name.name).await?;
         let remains = serde_json::to_value(remains).or_internal("cannot encode definitions")?;
         lake.drop_table(&name.name, Some(remains)).await.map(|()| true)
     }
@@ -227,6 +248,9 @@ impl Reconciler {
                     source.table
                 ))),
             };
+        }
+        if self.rebuilt.contains(&spec.pipeline.name) {
+            return frazil_ingest::check_query(&self.lake, &self.after, &spec.pipeline.name).await;
         }
         if !spec.has_topic_pattern() {
             self.drop_if_only_declared(spec.table()).await?;

@@ -60,7 +60,7 @@ pub(crate) async fn publish_views(lake: &Lake, all: &Definitions) -> Result<()> 
             }
         }
     }
-    let reconciler = Reconciler::new(lake, all, all);
+    let reconciler = Reconciler::new(lake, all, all, Default::default());
     for view in all.views.values() {
         let view = AnyView { table: &view.table, query: &view.query, scope: &view.scope };
         let about = |error: Error| error.during(format_args!("view {}", view.table));

@@ -3,19 +3,22 @@
 //! Invariant: before a script changes anything, all of it has run on a rehearsal of the lake. Each
 //! unbroken run of definitions is then stored as one version, after its tables exist.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use frazil_amend::Amending;
 use frazil_base::aws::AwsClient;
 use frazil_base::{Error, Result};
-use frazil_definitions::syntax::{Body, Name, Statement, parse_script};
+use frazil_definitions::syntax::{Amendment, Body, Erasing, Name, Statement, parse_script};
 use frazil_definitions::{
-    Action, Change, Definitions, Editor, Job, Manner, RunReport, Scope, ScriptResult, TableRef,
+    Action, Change, Definitions, Editor, Job, LineColumn, Manner, RunReport, Scope, ScriptResult,
+    TableRef,
 };
 use frazil_lake::Lake;
 use frazil_query::{Limits, Rows};
 use frazil_refresh::Refresher;
 
+use crate::amend::AmendContext;
 use crate::deployment::follow_changes;
 use crate::read::ReadContext;
 use crate::reconcile::Reconciler;
@@ -32,6 +35,8 @@ pub struct Session {
     is_restricted: bool,
     is_read_only: bool,
     is_dry_run: bool,
+    /// Pipelines to rebuild after each script.
+    rebuilds: Vec<String>,
 }
 
 /// What one statement gave.
@@ -51,7 +56,8 @@ pub struct Script<'a> {
 
 impl Session {
     pub fn new(lake: Lake) -> Self {
-        let (aws, scope, limits, is_restricted, is_read_only, is_dry_run) = Default::default();
+        let (aws, scope, limits, is_restricted, is_read_only, is_dry_run, rebuilds) =
+            Default::default();
         Self {
             lake,
             aws,
@@ -61,6 +67,7 @@ impl Session {
             is_restricted,
             is_read_only,
             is_dry_run,
+            rebuilds,
         }
     }
 
@@ -83,6 +90,11 @@ impl Session {
         Self { lake: self.lake.rehearsal(), is_dry_run: true, ..self }
     }
 
+    /// Their tables need not fit their new definitions.
+    pub fn rebuilding(self, pipelines: Vec<String>) -> Self {
+        Self { rebuilds: pipelines, ..self }
+    }
+
     pub fn with_limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
@@ -97,7 +109,7 @@ impl Session {
 
     /// Checks a whole script. Nothing has changed when this returns.
     pub async fn start(&mut self, sql: &str) -> ScriptResult<Script<'_>> {
-        let groups = grouped(parse_script(sql)?);
+        let mut groups = grouped(parse_script(sql)?);
         let first_change = groups.iter().flatten().find(|it| changes_lake(it)).map(|it| it.place);
         if let Some(place) = first_change.filter(|_| self.is_read_only) {
             return Err(place.blame(Error::denied("this request may only read.")));
@@ -107,6 +119,12 @@ impl Session {
             Editor::new(definitions, self.scope.clone(), self.manner, self.lake.env().now_ms());
         if self.is_restricted {
             editor = editor.restricted();
+        }
+        // Mistakes that need no catalog come first, and are found even while it is down.
+        let mut offline = editor.clone();
+        groups.iter().try_for_each(|group| offline.apply(group).map(drop))?;
+        for name in &self.rebuilds {
+            groups.push_back(vec![rebuild_of(offline.definitions.pipeline(name)?.name.clone())]);
         }
         if first_change.is_some() {
             self.rehearse(editor.clone(), &groups).await?;
@@ -130,11 +148,8 @@ impl Session {
         mut editor: Editor,
         groups: &VecDeque<Vec<Statement>>,
     ) -> ScriptResult<()> {
-        // Mistakes that need no catalog come first, and are found even while it is down.
-        let mut offline = editor.clone();
-        groups.iter().try_for_each(|group| offline.apply(group).map(drop))?;
         let lake = self.lake.rehearsal();
-        for group in groups {
+        for (index, group) in groups.iter().enumerate() {
             match group.as_slice() {
                 [Statement { body: Body::Read(read), .. }] => {
                     self.reader(&lake, &editor).check(read).await?
@@ -145,16 +160,30 @@ impl Session {
                 [Statement { body: Body::Undrop(table), .. }] => {
                     undrop(&lake, &mut editor, table).await?;
                 }
+                [Statement { body: Body::Amend { amendment, .. }, .. }] => {
+                    self.amender(&lake, &editor, true).check(amendment).await?;
+                }
                 _ => {
                     let before = editor.definitions.clone();
                     let mut changes = editor.apply(group)?;
-                    let reconciler = Reconciler::new(&lake, &before, &editor.definitions);
+                    let reconciler = Reconciler::new(
+                        &lake,
+                        &before,
+                        &editor.definitions,
+                        rebuilt_by(groups.range(index..)),
+                    );
                     reconciler.prepare(&mut changes).await?;
                     reconciler.clean_up().await?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn amender<'a>(&self, lake: &'a Lake, editor: &'a Editor, dry_run: bool) -> AmendContext<'a> {
+        let memory_bytes = self.limits.memory_bytes.unwrap_or(Amending::default().memory_bytes);
+        let options = Amending { dry_run: dry_run || self.is_dry_run, memory_bytes };
+        AmendContext { lake, all: &editor.definitions, scope: &editor.scope, options }
     }
 
     fn reader<'a>(&self, lake: &'a Lake, editor: &'a Editor) -> ReadContext<'a> {
@@ -200,6 +229,10 @@ impl Script<'_> {
             [Statement { body: Body::Undrop(table), .. }] => {
                 Output::Message(undrop(&self.session.lake, &mut self.editor, table).await?)
             }
+            [Statement { body: Body::Amend { amendment, dry_run }, .. }] => {
+                let amender = self.session.amender(&self.session.lake, &self.editor, *dry_run);
+                Output::Message(Box::pin(amender.run(amendment)).await?)
+            }
             _ => {
                 self.finished = self.define(group).await?.into();
                 self.session.scope = self.editor.scope.clone();
@@ -231,7 +264,12 @@ impl Script<'_> {
                     change.action = Action::Dropped;
                 }
             }
-            let reconciler = Reconciler::new(lake, &self.editor.definitions, &editor.definitions);
+            let reconciler = Reconciler::new(
+                lake,
+                &self.editor.definitions,
+                &editor.definitions,
+                rebuilt_by(&self.groups),
+            );
             reconciler.prepare(&mut changes).await?;
             if editor.definitions == self.editor.definitions
                 || editor.definitions.store(lake).await?
@@ -267,13 +305,40 @@ async fn forget_errors_of_replaced(lake: &Lake, before: &Definitions, after: &De
 }
 
 fn changes_lake(statement: &Statement) -> bool {
-    matches!(statement.body, Body::Define(_) | Body::Refresh { .. } | Body::Undrop(_))
+    match &statement.body {
+        Body::Amend { amendment: Amendment::Erase { manner: Erasing::Check, .. }, .. } => false,
+        Body::Amend { dry_run, .. } => !dry_run,
+        body => matches!(body, Body::Define(_) | Body::Refresh { .. } | Body::Undrop(_)),
+    }
 }
 
-/// Each query, refresh and UNDROP alone, and the statements between them together.
+fn rebuild_of(pipeline: String) -> Statement {
+    let place = LineColumn { line: 1, column: 1 };
+    let amendment = Amendment::Rebuild {
+        pipeline: Name { qualifiers: Vec::new(), last: pipeline, place },
+        table: None,
+    };
+    Statement { place, body: Body::Amend { amendment, dry_run: false } }
+}
+
+/// The pipelines that these statements rebuild.
+fn rebuilt_by<'a>(groups: impl IntoIterator<Item = &'a Vec<Statement>>) -> BTreeSet<String> {
+    let rebuilt = |statement: &Statement| match &statement.body {
+        Body::Amend { amendment: Amendment::Rebuild { pipeline, .. }, dry_run: false } => {
+            Some(pipeline.to_string())
+        }
+        _ => None,
+    };
+    groups.into_iter().flatten().filter_map(rebuilt).collect()
+}
+
+/// Each statement that is no definition alone, and the statements between them together.
 fn grouped(statements: Vec<Statement>) -> VecDeque<Vec<Statement>> {
     let is_alone = |statement: &Statement| {
-        matches!(statement.body, Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_))
+        matches!(
+            statement.body,
+            Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_) | Body::Amend { .. }
+        )
     };
     let mut groups = VecDeque::<Vec<Statement>>::new();
     for statement in statements {

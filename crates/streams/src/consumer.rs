@@ -193,7 +193,8 @@ async fn lag(reader: &ChangeReader, place: &StreamPosition) -> Result<i64> {
         retyped::earlier_version(table, &cursor)?;
         return Ok((end.sequence - cursor.sequence).abs());
     }
-    table.appended_since(&cursor).await?;
+    reader.appended(place).await?;
+    let cursor = table.followed(&cursor);
     let behind = |(source, partition, next)| next - offset_of(&cursor.offsets, source, partition);
     Ok(each_offset(&end.offsets).map(behind).sum())
 }

@@ -96,7 +96,10 @@ pub async fn read_page(lake: &Lake, table: &TableName, request: &PageRequest) ->
     let (place, unfinished) = match sent {
         Some(sent) => (place, Some(Unfinished { end: step.end, sent })),
         None if place == StreamPosition::Snapshot && reader.keyed.is_some() => {
-            let merged = frazil_keyed::merged_cursor(&step.origin.table);
+            let mut merged = frazil_keyed::merged_cursor(&step.origin.table);
+            if !reader.table.is_rebuilt_since(&merged) {
+                merged = reader.table.followed(&merged);
+            }
             // Naming the changelog makes retention an error, also before the first merge.
             let table = merged.table.or(Some(reader.table.uuid()));
             (StreamPosition::After(Cursor { table, ..merged }), None)

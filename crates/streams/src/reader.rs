@@ -4,9 +4,9 @@
 //! longer has them all, the result is `HistoryLost`, never a shorter step.
 
 use frazil_base::{Error, Result, SnapshotId};
-use frazil_keyed::{Live, LiveScan, changelog_of};
+use frazil_keyed::{Keeping, Live, LiveScan, changelog_of};
 use frazil_lake::catalog::TableName;
-use frazil_lake::{BatchStream, Cursor, Lake, Table, TableKind};
+use frazil_lake::{Appended, BatchStream, Cursor, Lake, Table, TableKind};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,8 @@ impl ChangeReader {
     pub async fn open(lake: &Lake, name: &TableName, retract: bool) -> Result<Self> {
         let table = lake.existing_table(name).await?;
         match (table.kind(), retract) {
-            (TableKind::Keyed, false) => {
+            // Where a change may lose to an earlier one, only the table tells which counted.
+            (TableKind::Keyed, false) if !Keeping::of(&table).is_ranked() => {
                 let changelog = changelog_of(&table).await?;
                 Ok(Self { table: changelog, keyed: Some(table), retract })
             }
@@ -99,7 +100,7 @@ impl ChangeReader {
         if !self.by_position() {
             return self.difference(&self.table, place).await;
         }
-        let appended = self.table.appended_since(&self.cursor_of(place)).await?.first(rows).await?;
+        let appended = self.appended(place).await?.first(rows).await?;
         Ok(Step {
             changes: log::changes(&appended)?,
             origin: Origin { table: self.table.clone(), is_snapshot: false },
@@ -118,7 +119,16 @@ impl ChangeReader {
             let step = self.difference(&pinned(&self.table, end.snapshot)?, place).await?;
             return Ok(Step { is_last: false, ..step });
         }
-        let appended = self.table.appended_since(&self.cursor_of(place)).await?;
+        let appended = self.appended(place).await?;
+        // Part of that step was handed on, and may be among what was taken out.
+        self.table.check_not_retracted(end)?;
+        self.table.check_not_erased(end)?;
+        if self.table.followed(end).offsets != end.offsets {
+            return Err(Error::history_lost(format_args!(
+                "table {} was rewound in mid-step",
+                self.table.name()
+            )));
+        }
         Ok(Step {
             changes: log::changes(&appended.ending_at(end))?,
             origin: Origin { table: self.table.clone(), is_snapshot: false },
@@ -141,6 +151,13 @@ impl ChangeReader {
             end: table.cursor(),
             is_last: true,
         })
+    }
+
+    pub(crate) async fn appended(&self, place: &StreamPosition) -> Result<Appended> {
+        let cursor = self.cursor_of(place);
+        self.table.check_not_retracted(&cursor)?;
+        self.table.check_not_erased(&cursor)?;
+        self.table.appended_since(&cursor).await
     }
 
     pub(crate) fn cursor_of(&self, place: &StreamPosition) -> Cursor {

@@ -1,5 +1,6 @@
 //! The command line. Each command has a module with its arguments and what it does.
 
+mod amend;
 mod changes;
 mod connect;
 mod dlq;
@@ -61,6 +62,9 @@ enum Command {
     Verify(replicate::Verify),
     Compact(maintain::Compact),
     Refresh(maintain::Refresh),
+    Rewind(amend::Rewind),
+    Rebuild(amend::Rebuild),
+    Erase(amend::Erase),
     Changes(changes::Changes),
     #[command(subcommand)]
     Consumers(changes::Consumers),
@@ -103,6 +107,9 @@ impl Cli {
             Command::Verify(command) => command.run(&lake.await?).await,
             Command::Compact(command) => command.run(&lake.await?).await,
             Command::Refresh(command) => command.run(&lake.await?).await,
+            Command::Rewind(command) => command.run(&lake.await?).await,
+            Command::Rebuild(command) => command.run(&lake.await?).await,
+            Command::Erase(command) => command.run(&lake.await?).await,
             Command::Changes(command) => command.run(&lake.await?).await,
             Command::Consumers(command) => command.run(&lake.await?).await,
             Command::Dlq(command) => command.run(&lake.await?).await,

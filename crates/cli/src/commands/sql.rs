@@ -26,11 +26,14 @@ pub struct Apply {
     /// Check the file and show what would change
     #[arg(long)]
     dry_run: bool,
+    /// Then rebuild this pipeline's tables, which need not fit the file. It may be repeated
+    #[arg(long, value_name = "PIPELINE")]
+    rebuild: Vec<String>,
 }
 
 impl Apply {
     pub async fn run(self, lake: Lake) -> Result<()> {
-        let session = Session::new(lake).applying();
+        let session = Session::new(lake).applying().rebuilding(self.rebuild);
         let session = if self.dry_run { session.dry_run() } else { session };
         run_file(session, &self.file, Format::Table).await?;
         if self.dry_run {
@@ -50,6 +53,9 @@ pub struct Sql {
     /// One statement, or several with ; between them. Read from standard input if that is no terminal
     #[arg(value_parser = statement, allow_hyphen_values = true)]
     statement: Option<String>,
+    /// Say what the statements would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     layout: Layout,
 }
@@ -65,6 +71,9 @@ fn statement(text: &str) -> Result<String, &'static str> {
 impl Sql {
     pub async fn run(self, lake: Lake) -> Result<()> {
         let (mut session, format) = (Session::new(lake.clone()), self.layout.format);
+        if self.dry_run {
+            session = session.dry_run();
+        }
         let outcome = match self.statement {
             Some(sql) => run_script(&mut session, &sql, format).await.map_err(Error::from),
             None if std::io::stdin().is_terminal() => shell::run(session, format).await,

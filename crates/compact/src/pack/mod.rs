@@ -10,11 +10,10 @@ use frazil_base::Result;
 use frazil_lake::{NewFile, Operation, Read, Removal, Rewrite, Rewriting, ScanFile, Table};
 use frazil_query::sorted;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use iceberg::spec::{NullOrder, SortDirection, SortField, Transform};
 use tokio::time::Instant;
 
-use self::plan::Job;
 pub(crate) use self::plan::plan;
+use self::plan::{Job, declared_order};
 use crate::Options;
 use crate::report::{TableReport, count};
 
@@ -71,7 +70,7 @@ pub(crate) async fn run(
 async fn perform(table: Table, job: Job, sort_bytes: usize) -> Result<Done> {
     let rewrite = match &job {
         Job::Rewrite(files) => {
-            let added = rewrite(&table, files.clone(), sort_bytes).await?;
+            let added = rewrite(&table.for_moving_rows()?, files.clone(), sort_bytes).await?;
             Rewrite { added, removed: files.clone(), ..Rewrite::new(Operation::Replace) }
         }
         Job::JoinDeletes(file) => {
@@ -118,21 +117,6 @@ fn order_of(table: &Table) -> Vec<(usize, SortOptions)> {
         indexes.map(|index| (index, SortOptions::default())).collect()
     };
     declared_order(table).unwrap_or_else(by_key)
-}
-
-/// `None` too for an order that another engine declared by transforms or nested fields.
-fn declared_order(table: &Table) -> Option<Vec<(usize, SortOptions)>> {
-    let column = |field: &SortField| {
-        let mut columns = table.schema().as_struct().fields().iter();
-        let index = columns.position(|column| column.id == field.source_id)?;
-        let descending = field.direction == SortDirection::Descending;
-        let nulls_first = field.null_order == NullOrder::First;
-        (field.transform == Transform::Identity)
-            .then_some((index, SortOptions { descending, nulls_first }))
-    };
-    let order: Vec<_> =
-        table.metadata().default_sort_order().fields.iter().map(column).collect::<Option<_>>()?;
-    (!order.is_empty()).then_some(order)
 }
 
 /// A job whose inputs someone else has changed is left out, and the others still go in.

@@ -5,9 +5,11 @@
 
 use std::collections::HashMap;
 
+use arrow::compute::SortOptions;
 use frazil_base::Result;
 use frazil_keyed::merged_cursor;
 use frazil_lake::{Removal, ScanFile, Table};
+use iceberg::spec::{NullOrder, SortDirection, SortField, Transform};
 
 use crate::retention::ingested_ms;
 
@@ -64,6 +66,7 @@ pub(crate) async fn plan(table: &Table, keyed: Option<&Table>, force: bool) -> R
     let rules = Rules {
         table,
         force,
+        is_sorted: declared_order(table).is_some(),
         target_bytes: table.target_file_bytes() as u64,
         // A file with both merged and unmerged changes would be read again in full by the merge.
         last_sequence: keyed.map_or(i64::MAX, |keyed| merged_cursor(keyed).sequence),
@@ -105,6 +108,7 @@ impl Candidate<'_> {
 struct Rules<'a> {
     table: &'a Table,
     force: bool,
+    is_sorted: bool,
     target_bytes: u64,
     last_sequence: i64,
 }
@@ -117,8 +121,12 @@ impl Rules<'_> {
             newest_ms.is_some_and(|newest| newest < self.table.env().now_ms() - QUIET_MS);
         files.retain(|candidate| candidate.file.sequence() <= self.last_sequence);
 
-        let must_go =
-            |c: &Candidate| c.is_deleted_enough() || (self.force && !c.file.deletes.is_empty());
+        let keeps_deletes = !self.force && !self.table.is_copy_on_write();
+        let must_go = |c: &Candidate| {
+            c.is_deleted_enough()
+                || !keeps_deletes && !c.file.deletes.is_empty()
+                || self.is_misplaced(c.file, is_quiet)
+        };
         let (mut chosen, mut others): (Vec<_>, Vec<_>) = files.into_iter().partition(must_go);
         others.sort_by_key(|candidate| candidate.file.bytes());
         let small =
@@ -138,10 +146,25 @@ impl Rules<'_> {
         bins.into_iter().map(rewrite).chain(joins).collect()
     }
 
+    /// Whether it has another partitioning or order than its table. A small file that ingest or a
+    /// merge left unsorted waits for others to be packed with.
+    fn is_misplaced(&self, file: &ScanFile, is_quiet: bool) -> bool {
+        let (metadata, order) =
+            (self.table.metadata(), file.file().sort_order_id().filter(|id| *id > 0));
+        let may_wait =
+            order.is_none() && file.bytes() < self.target_bytes / 2 && !self.force && !is_quiet;
+        file.spec_id() != metadata.default_partition_spec_id()
+            || self.is_sorted
+                && order.map(i64::from) != Some(metadata.default_sort_order_id())
+                && !may_wait
+    }
+
     fn bins<'a>(&self, files: Vec<Candidate<'a>>) -> Vec<Vec<Candidate<'a>>> {
-        let is_sorted = !self.table.metadata().default_sort_order().is_unsorted();
-        let limit =
-            self.target_bytes.saturating_mul(if is_sorted { FILES_SORTED_TOGETHER } else { 1 });
+        let limit = self.target_bytes.saturating_mul(if self.is_sorted {
+            FILES_SORTED_TOGETHER
+        } else {
+            1
+        });
         let (mut bins, mut bytes) = (Vec::<Vec<Candidate>>::new(), 0);
         for candidate in files {
             bytes += candidate.live_bytes();
@@ -167,4 +190,19 @@ fn lowest_tier(small: &[Candidate]) -> usize {
         smaller_bytes += candidate.file.bytes();
     }
     count
+}
+
+/// `None` too for an order that another engine declared by transforms or nested fields.
+pub(super) fn declared_order(table: &Table) -> Option<Vec<(usize, SortOptions)>> {
+    let column = |field: &SortField| {
+        let mut columns = table.schema().as_struct().fields().iter();
+        let index = columns.position(|column| column.id == field.source_id)?;
+        let descending = field.direction == SortDirection::Descending;
+        let nulls_first = field.null_order == NullOrder::First;
+        (field.transform == Transform::Identity)
+            .then_some((index, SortOptions { descending, nulls_first }))
+    };
+    let order: Vec<_> =
+        table.metadata().default_sort_order().fields.iter().map(column).collect::<Option<_>>()?;
+    (!order.is_empty()).then_some(order)
 }

@@ -64,7 +64,8 @@ async fn a_spread_merge_commits_once_however_many_of_its_tasks_are_lost() {
 async fn a_merge_that_lacks_the_output_of_a_task_is_refused() {
     let shop = Shop::keyed(0).await;
     shop.ingest(0, &Change::creates(0..200)).await;
-    let merge = Merge::plan(shop.table().await, 60_000, 2).await.unwrap().unwrap();
+    let merge =
+        Merge::plan(shop.table().await, 60_000, 2, Default::default()).await.unwrap().unwrap();
     let first = merge.run(&merge.tasks()[0]).await.unwrap();
     assert!(merge.commit(vec![first], |_| Ok(())).await.is_err());
     assert!(shop.table().await.snapshot().is_none());
@@ -78,7 +79,8 @@ async fn a_merge_does_not_commit_deletes_into_a_file_that_was_rewritten_meanwhil
         shop.compact().await;
     }
     shop.ingest(0, &[Change::delete(20, 1)]).await;
-    let merge = Merge::plan(shop.table().await, 1 << 30, 1).await.unwrap().unwrap();
+    let merge =
+        Merge::plan(shop.table().await, 1 << 30, 1, Default::default()).await.unwrap().unwrap();
     let output = merge.run(&merge.tasks()[0]).await.unwrap();
     let force = Options { force: true, ..Options::default() };
     pack::run(shop.table().await, None, &force, &mut TableReport::default()).await.unwrap();
@@ -162,7 +164,8 @@ async fn a_merge_that_slept_through_the_life_of_a_column_does_not_bring_it_back(
         let shop = Shop::keyed(0).await;
         shop.ingest(0, &Change::creates(0..3)).await;
         shop.log().await.alter(|_| Ok(adding.clone())).await.unwrap();
-        let mut planning = Box::pin(Merge::plan(shop.table().await, 1 << 30, 1));
+        let mut planning =
+            Box::pin(Merge::plan(shop.table().await, 1 << 30, 1, Default::default()));
         let early = timeout(Duration::from_millis(asleep_after_ms), &mut planning).await;
 
         shop.table().await.alter(|_| Ok(adding.clone())).await.unwrap();

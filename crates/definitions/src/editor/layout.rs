@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use super::options::{OptionReader, spelt_as_declared};
 use crate::syntax::{Placed, Table, WrittenOption};
 use crate::values::parse_bytes;
-use crate::{Layout, ScriptResult, SortField, TableSettings};
+use crate::{KeepingSettings, Layout, ScriptResult, SortField, TableSettings};
 
 const TARGET_FILE_SIZE: &str = "write.target-file-size-bytes";
 
 /// Iceberg's properties for things that Frazil does in one way only.
-const FIXED: [(&str, &str); 4] = [
+const FIXED: [(&str, &str); 3] = [
     ("format", "parquet"),
-    ("format-version", "2"),
     ("write.format.default", "parquet"),
     ("write.parquet.compression-codec", "zstd"),
 ];
@@ -40,9 +39,51 @@ pub(super) fn read_layout(
             consumer_retention_ms: reader.duration_ms(&["consumer.retention"])?,
             cleanup_grace_ms: reader.duration_ms(&["cleanup.grace"])?,
             schedule: reader.schedule(schedule_names)?,
+            is_copy_on_write: read_copy_on_write(reader)?,
+            format_version: reader.choice(&["format-version"], &[("2", 2), ("3", 3)])?,
+            keeping: KeepingSettings::default(),
         },
         iceberg_properties: read_iceberg_properties(reader)?,
     })
+}
+
+/// Iceberg has a property for each kind of statement, and Frazil one way of changing rows.
+fn read_copy_on_write(reader: &mut OptionReader) -> ScriptResult<bool> {
+    let mut chosen = None;
+    for option in reader.take_all(&["write.merge.mode", "write.update.mode", "write.delete.mode"]) {
+        let mode = option.choice(&[("copy-on-write", true), ("merge-on-read", false)])?;
+        if *chosen.get_or_insert(mode) != mode {
+            return Err(
+                option.refuse("merges, updates and deletes have one mode. Make them agree.")
+            );
+        }
+    }
+    Ok(chosen == Some(true))
+}
+
+/// The options of a keyed table.
+pub(super) fn read_keeping(
+    table: &Table,
+    reader: &mut OptionReader,
+) -> ScriptResult<KeepingSettings> {
+    let declared = Vec::from_iter(table.columns.iter().map(|column| column.value.name.as_str()));
+    let column = |option: WrittenOption| {
+        let name = option.value.trim().trim_matches(['"', '`']);
+        require_column(name, option.place, &declared).map(|()| name.to_owned())
+    };
+    let keeping = KeepingSettings {
+        has_soft_deletes: reader.choice(&["deletes"], &[("hard", false), ("soft", true)])?
+            == Some(true),
+        has_history: reader.flag(&["history"])? == Some(true),
+        history_retention_ms: reader.duration_ms(&["history.retention"])?,
+        order_by: reader.take(&["upsert.order_by"])?.map(column).transpose()?,
+        keeps_first: reader.choice(&["upsert.keep"], &[("last", false), ("first", true)])?
+            == Some(true),
+    };
+    match keeping.history_retention_ms.is_some() && !keeping.has_history {
+        true => Err(reader.missing("'history.retention'", "history = 'true'")),
+        false => Ok(keeping),
+    }
 }
 
 /// Ingest adds the columns that start with `_`, and a dot may lead into a ROW.

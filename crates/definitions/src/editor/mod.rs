@@ -53,7 +53,15 @@ impl Editor {
                 Body::Define(definition) => self.define(definition)?,
                 Body::Use(choice) => self.use_scope(choice)?,
                 Body::Set(setting) => self.set(setting)?,
-                Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_) => continue,
+                Body::Amend { .. } if self.manner == Manner::Apply => {
+                    return Err(statement.place.invalid(
+        "this changes rows each time that it runs, so it cannot stand in a file that \
+         may be applied again. Run it once with `frazil sql`.",
+    ));
+                }
+                Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_) | Body::Amend { .. } => {
+                    continue;
+                }
             });
         }
         if self.is_restricted {

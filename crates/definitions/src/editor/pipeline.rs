@@ -44,7 +44,8 @@ impl Editor {
         let mut reader = OptionReader::new(&self.presets.beneath(options), name.place)?;
         let paused = reader.flag(&["paused", "start_paused"])? == Some(true) || paused;
         let (settings, dead_letters) = read_settings(&mut reader)?;
-        insert.query.require_stateless()?;
+        let deduplication = insert.query.deduplication()?;
+        insert.query.require_stateless(deduplication.as_ref())?;
         let sources: Vec<&str> = self.definitions.sources.keys().map(String::as_str).collect();
         let (source, query) = insert.query.with_source(&sources)?;
         let sink = self.sink_for(&insert.target)?;

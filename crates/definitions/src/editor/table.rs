@@ -3,7 +3,7 @@
 use frazil_lake::catalog::{CatalogConfig, TableName};
 
 use super::kafka::{read_kafka_source, read_start};
-use super::layout::read_layout;
+use super::layout::{read_keeping, read_layout};
 use super::options::{OptionReader, read_dead_letter_policy, spelt_as_declared};
 use super::postgres::read_postgres_source;
 use super::state::{Editor, check_table_name};
@@ -191,7 +191,8 @@ fn read_sink(target: Target, table: &Table, reader: &mut OptionReader) -> Script
     let append_only = reader.flag(&["append_only"])?.unwrap_or(false);
     let infers_schema = reader.flag(&["infer_schema"])?;
     let upsert = reader.flag(&["write.upsert.enabled"])?.unwrap_or(false);
-    let layout = read_layout(table, reader, &["schedule", "compaction.schedule"])?;
+    let mut layout = read_layout(table, reader, &["schedule", "compaction.schedule"])?;
+    layout.settings.keeping = read_keeping(table, reader)?;
     reader.finish("an Iceberg table")?;
     if infers_schema == Some(false) && columns.is_empty() {
         return Err(reader.missing("a sink", "columns, or infer_schema = 'true'"));

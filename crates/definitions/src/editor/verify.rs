@@ -146,7 +146,10 @@ fn misfit(
 ) -> Option<String> {
     let is_pattern = spec.kafka().is_some_and(|kafka| matches!(kafka.topics, Topics::Pattern(_)));
     let (table, is_keyed) = (spec.table(), keyed.contains(&spec));
-    let companions = [table.with_suffix("_changelog"), table.with_suffix("_live")];
+    let keeping = &spec.sink.layout.settings.keeping;
+    let suffixes =
+        ["_changelog", "_live"].into_iter().chain(keeping.has_history.then_some("_history"));
+    let companions = Vec::from_iter(suffixes.map(|suffix| table.with_suffix(suffix)));
     if is_pattern && !spec.has_topic_pattern() {
         Some(
             "a topic pattern makes a table for each topic. Give the sink table = '{table}'.".into(),
@@ -155,6 +158,18 @@ fn misfit(
         Some("its sink needs table = '…'.".into())
     } else if let Some(why) = spec.why_not(spec.mode()) {
         Some(format!("Lambda's trigger {why}. Use mode = 'pull'."))
+    } else if let Some(why) = all.why_not_deduplicated(spec) {
+        Some(why.into())
+    } else if keeping.is_ranked() && !spec.is_keyed_by_sink() {
+        Some(
+            "'upsert.order_by' and 'upsert.keep' choose among plain events, on a sink with a PRIMARY \
+             KEY and 'write.upsert.enabled' = 'true'. A source of changes has its own order."
+                .into(),
+        )
+    } else if (keeping.has_soft_deletes || keeping.has_history)
+        && (!is_keyed || spec.sink.append_only)
+    {
+        Some("`deletes` and `history` are for keyed tables, and it only appends.".into())
     } else if spec.is_keyed_by_sink() && spec.sink.primary_key.is_empty() {
         Some("'write.upsert.enabled' needs a PRIMARY KEY on the sink.".into())
     } else if spec.is_keyed_by_sink() && spec.kafka().is_none() {

@@ -26,7 +26,9 @@ pub use pipeline::{Mode, Pipeline, PipelineSettings, PipelineState, Reset};
 pub(crate) use postgres::address_of;
 pub use postgres::{PostgresSource, TableChoice};
 pub use schedule::Schedule;
-pub use sink::{Layout, PartitionField, Sink, SortField, TableSettings, Target, Transform};
+pub use sink::{
+    KeepingSettings, Layout, PartitionField, Sink, SortField, TableSettings, Target, Transform,
+};
 pub use source::{
     BadData, Cluster, Connection, Connector, DeadLetterPolicy, IcebergSource, Isolation,
     KafkaSource, MskIam, SourceTable, Start, Topics,

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use frazil_base::{Context, Error, Result};
+use frazil_lake::settings;
 use iceberg::spec::{self, NullOrder, Schema, SortDirection, SortOrder, UnboundPartitionSpec};
 use serde::{Deserialize, Serialize};
 
@@ -115,6 +116,27 @@ pub struct TableSettings {
     pub cleanup_grace_ms: Option<u64>,
     /// When compaction runs.
     pub schedule: Option<Schedule>,
+    #[serde(default)]
+    pub is_copy_on_write: bool,
+    pub format_version: Option<u8>,
+    #[serde(default)]
+    pub keeping: KeepingSettings,
+}
+
+/// What a keyed table keeps of its changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeepingSettings {
+    pub has_soft_deletes: bool,
+    pub has_history: bool,
+    pub history_retention_ms: Option<u64>,
+    pub order_by: Option<String>,
+    pub keeps_first: bool,
+}
+
+impl KeepingSettings {
+    pub fn is_ranked(&self) -> bool {
+        self.order_by.is_some() || self.keeps_first
+    }
 }
 
 impl TableSettings {
@@ -126,7 +148,8 @@ impl TableSettings {
     pub const SCHEDULE: &str = "frazil.schedule";
 
     /// Every property that definitions own, with `None` for those that are not set.
-    pub fn properties(&self) -> [(&'static str, Option<String>); 6] {
+    pub fn properties(&self) -> [(&'static str, Option<String>); 13] {
+        let (flag, keeping) = (|is_set: bool| is_set.then(|| "true".to_owned()), &self.keeping);
         let text = |milliseconds: Option<u64>| milliseconds.map(|value| value.to_string());
         [
             (Self::RETENTION, text(self.retention_ms)),
@@ -135,9 +158,17 @@ impl TableSettings {
             (Self::CONSUMER_RETENTION, text(self.consumer_retention_ms)),
             (Self::CLEANUP_GRACE, text(self.cleanup_grace_ms)),
             (Self::SCHEDULE, self.schedule.as_ref().map(Schedule::to_string)),
+            (settings::COPY_ON_WRITE, flag(self.is_copy_on_write)),
+            (settings::FORMAT_VERSION, text(self.format_version.map(u64::from))),
+            (settings::SOFT_DELETES, flag(keeping.has_soft_deletes)),
+            (settings::HISTORY, flag(keeping.has_history)),
+            (settings::HISTORY_RETENTION_MS, text(keeping.history_retention_ms)),
+            (settings::ORDER_BY, keeping.order_by.clone()),
+            (settings::KEEPS_FIRST, flag(keeping.keeps_first)),
         ]
     }
 
+    /// Its schedule and its retentions. `lake` and `keyed` read the other properties themselves.
     pub fn from_properties(properties: &HashMap<String, String>) -> Result<Self> {
         let number = |name: &str| {
             let parsed = properties.get(name).map(|text| text.parse::<u64>()).transpose();
@@ -150,6 +181,7 @@ impl TableSettings {
             consumer_retention_ms: number(Self::CONSUMER_RETENTION)?,
             cleanup_grace_ms: number(Self::CLEANUP_GRACE)?,
             schedule: properties.get(Self::SCHEDULE).map(|text| text.parse()).transpose()?,
+            ..Self::default()
         })
     }
 
@@ -170,6 +202,16 @@ impl Layout {
     pub fn unset_properties(&self) -> Vec<String> {
         let unset = self.settings.properties().into_iter().filter(|(_, value)| value.is_none());
         unset.map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// With the present names of the columns that it names.
+    pub fn renamed(&self, present: &BTreeMap<String, String>) -> Self {
+        let mut layout = self.clone();
+        let parts = layout.partitioning.iter_mut().map(|field| &mut field.column);
+        for name in parts.chain(layout.sort_order.iter_mut().map(|field| &mut field.column)) {
+            *name = present.get(name).unwrap_or(name).clone();
+        }
+        layout
     }
 
     pub fn partition_spec(&self, schema: &Schema) -> Result<UnboundPartitionSpec> {

@@ -1,7 +1,9 @@
 //! Scripts to statements. Queries stay text: the query engine parses those.
 
+mod amend;
 mod columns;
 mod create;
+mod deduplication;
 mod name;
 mod query;
 mod statement;
@@ -9,13 +11,14 @@ mod tokens;
 mod tree;
 
 pub(crate) use columns::distinct_columns;
+pub(crate) use deduplication::Deduplication;
 pub use name::{Name, Placed};
 pub use query::QueryText;
 pub(crate) use tokens::rename_identifier;
 use tokens::{Cursor, tokenize};
 pub use tree::{
-    Body, Definition, Insert, Object, ObjectKind, OnExisting, Read, Statement, Table, Use,
-    WrittenOption,
+    Amendment, Body, Definition, Erasing, Insert, Object, ObjectKind, OnExisting, Read, Statement,
+    Table, Use, WrittenOption,
 };
 
 use crate::ScriptResult;

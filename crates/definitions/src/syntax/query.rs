@@ -4,6 +4,7 @@ use frazil_base::Error;
 use regex::Regex;
 
 use super::Name;
+use super::deduplication::Deduplication;
 use super::tokens::{Cursor, Kind, Token};
 use crate::secrets::first_reference;
 use crate::{LineColumn, ScriptError, ScriptResult, did_you_mean};
@@ -119,10 +120,15 @@ impl QueryText {
         (0..self.tokens.len()).map(|index| (index, Cursor::new(&self.text, &self.tokens[index..])))
     }
 
+    pub(crate) fn deduplication(&self) -> ScriptResult<Option<Deduplication>> {
+        Deduplication::among(&self.text, &self.tokens)
+    }
+
     /// Refuses a pipeline query that would have to remember earlier records.
-    pub(crate) fn require_stateless(&self) -> ScriptResult<()> {
-        let Some((place, what)) =
-            self.cursors().find_map(|(_, at)| Some((at.place(), needs_state(&at)?)))
+    pub(crate) fn require_stateless(&self, allowed: Option<&Deduplication>) -> ScriptResult<()> {
+        let mut others =
+            self.cursors().filter(|(index, _)| allowed.is_none_or(|it| !it.tokens.contains(index)));
+        let Some((place, what)) = others.find_map(|(_, at)| Some((at.place(), needs_state(&at)?)))
         else {
             return Ok(());
         };

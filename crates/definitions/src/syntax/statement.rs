@@ -2,15 +2,17 @@
 
 use super::create::KINDS;
 use super::tokens::Cursor;
-use super::{Body, Definition, Name, ObjectKind, QueryText, Read, Statement, Use, create};
-use crate::values::parse_time_ms;
+use super::{
+    Body, Definition, Erasing, Name, ObjectKind, QueryText, Read, Statement, Use, amend, create,
+};
+
 use crate::{ScriptResult, Start};
 
 type Parse = fn(&mut Cursor) -> ScriptResult<Body>;
 
 const QUERY_WORDS: [&str; 4] = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
 
-const COMMANDS: [(&str, Parse); 14] = [
+const COMMANDS: [(&str, Parse); 17] = [
     ("CREATE", |cursor| create::create(cursor).map(define)),
     ("INSERT", |cursor| create::insert(cursor).map(Definition::Insert).map(define)),
     ("DROP", drop),
@@ -27,6 +29,9 @@ const COMMANDS: [(&str, Parse); 14] = [
     ("DESCRIBE", describe),
     ("DESC", describe),
     ("REFRESH", refresh),
+    ("DELETE", amend::delete),
+    ("ERASE", |cursor| amend::erase(cursor, Erasing::Gracefully)),
+    ("CHECK", |cursor| cursor.expect("ERASE").and_then(|()| amend::erase(cursor, Erasing::Check))),
 ];
 
 /// `None` for an empty statement, and for the brackets of Flink's statement sets.
@@ -36,20 +41,32 @@ pub(super) fn parse(mut cursor: Cursor) -> ScriptResult<Option<Statement>> {
         return Ok(None);
     }
     let place = cursor.place();
-    let body = if cursor.at_symbol('(') || QUERY_WORDS.iter().any(|word| cursor.at(word)) {
+    let is_explained =
+        ["DELETE", "ERASE", "ALTER"].iter().any(|word| cursor.at(&format!("EXPLAIN {word}")))
+            && cursor.eat("EXPLAIN");
+    let mut body = if cursor.at_symbol('(') || QUERY_WORDS.iter().any(|word| cursor.at(word)) {
         Body::Read(Read::Query(QueryText::rest_of(&mut cursor)?))
     } else if let Some((_, parse)) = COMMANDS.iter().find(|(word, _)| cursor.eat(word)) {
         parse(&mut cursor)?
-    } else if ["UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY"].iter().any(|word| cursor.at(word)) {
+    } else if ["UPDATE", "MERGE", "TRUNCATE", "COPY"].iter().any(|word| cursor.at(word)) {
         return Err(place.invalid(
-            "rows change only through pipelines. Change them at the source, load a file with \
-             `frazil ingest`, or give the table a retention.",
+            "rows come only through pipelines. Change them at the source, load a file with \
+             `frazil ingest`, or remove them with DELETE.",
         ));
     } else {
         let words = QUERY_WORDS.into_iter().chain(COMMANDS.iter().map(|(word, _)| *word));
         return Err(cursor.expected_one_of(&words.collect::<Vec<_>>()));
     };
     cursor.expect_end()?;
+    match &mut body {
+        Body::Amend { dry_run, .. } => *dry_run = is_explained,
+        _ if is_explained => {
+            return Err(
+                place.invalid("EXPLAIN is for queries, and for statements that change rows.")
+            );
+        }
+        _ => {}
+    }
     Ok(Some(Statement { place, body }))
 }
 
@@ -73,29 +90,32 @@ fn drop(cursor: &mut Cursor) -> ScriptResult<Body> {
 fn alter(cursor: &mut Cursor) -> ScriptResult<Body> {
     let redefine = cursor.place().invalid(
         "to change a definition, edit its file and apply it again, or use CREATE OR REPLACE. ALTER \
-         TABLE has only RENAME COLUMN and DROP COLUMN.",
+         TABLE has only RENAME COLUMN, DROP COLUMN and PRUNE.",
     );
     if cursor.eat("TABLE") {
-        return alter_column(cursor)?.map(define).ok_or(redefine);
+        let table = cursor.name("a table")?;
+        if cursor.eat("PRUNE") {
+            return amend::prune(cursor, table);
+        }
+        return alter_column(cursor, table)?.map(define).ok_or(redefine);
     } else if cursor.at("VIEW") || cursor.at("MATERIALIZED") {
         return Err(redefine);
     }
     let pipeline = pipeline_name(cursor)?;
-    cursor.expect("RESET SOURCE TO")?;
+    let actions = [("RESET SOURCE TO", None), ("REWIND", Some(true)), ("REBUILD", Some(false))];
+    if let Some(rewinds) = cursor.choose(&actions)? {
+        return amend::read_again(cursor, pipeline, rewinds);
+    }
     let points =
         [("EARLIEST", Some(Start::Earliest)), ("LATEST", Some(Start::Latest)), ("TIMESTAMP", None)];
     let start = match cursor.choose(&points)? {
         Some(start) => start,
-        None => {
-            let time = cursor.text("a time in quotes")?;
-            Start::TimestampMs(parse_time_ms(&time.value).map_err(|why| time.place.invalid(why))?)
-        }
+        None => Start::TimestampMs(amend::time_ms(cursor)?),
     };
     Ok(define(Definition::ResetSource { pipeline, start }))
 }
 
-fn alter_column(cursor: &mut Cursor) -> ScriptResult<Option<Definition>> {
-    let table = cursor.name("a table")?;
+fn alter_column(cursor: &mut Cursor, table: Name) -> ScriptResult<Option<Definition>> {
     let is_rename = !cursor.at("RENAME TO") && cursor.eat("RENAME");
     if !is_rename && !cursor.eat("DROP") {
         return Ok(None);

@@ -21,6 +21,47 @@ pub enum Body {
         full: bool,
     },
     Undrop(Name),
+    Amend {
+        amendment: Amendment,
+        /// It was written after EXPLAIN.
+        dry_run: bool,
+    },
+}
+
+/// A statement that changes rows which are stored already.
+pub enum Amendment {
+    Rewind {
+        pipeline: Name,
+        table: Option<Name>,
+        time_ms: i64,
+    },
+    Rebuild {
+        pipeline: Name,
+        table: Option<Name>,
+    },
+    /// Deletes the rows that a snapshot, begun at that time, did not send again.
+    Prune {
+        table: Name,
+        time_ms: i64,
+    },
+    Delete {
+        table: Name,
+        condition: Option<QueryText>,
+    },
+    Erase {
+        table: Name,
+        condition: QueryText,
+        manner: Erasing,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Erasing {
+    /// Old files go after the grace period.
+    Gracefully,
+    Now,
+    /// Only says what is left.
+    Check,
 }
 
 pub enum Use {

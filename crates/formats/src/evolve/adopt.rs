@@ -172,8 +172,8 @@ impl Adopter<'_> {
     fn incompatible(&self, old: &Type, new: impl std::fmt::Display) -> Error {
         Error::needs_repair(format_args!(
             "column `{}` changed from {old} to {new} at the source, which Iceberg cannot follow. \
-             Declare it with a type that holds both, such as TEXT, and give it a new name in the \
-             SELECT if that is another type; nothing is lost meanwhile",
+             Declare it with a type that holds both, such as TEXT. If that is another type, run \
+             `frazil apply FILE --rebuild PIPELINE`; nothing is lost meanwhile",
             self.path.join(".")
         ))
     }

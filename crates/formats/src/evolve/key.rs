@@ -84,7 +84,8 @@ impl Keys {
             } else if !key.is_ok_and(|key| same_names(&key, &shape.key)) {
                 return Err(Error::needs_repair(format_args!(
                     "the source's key changed from ({}) to ({}). Declare the PRIMARY KEY that \
-                     still tells rows apart, or write to a new table; nothing is lost meanwhile",
+                     still tells rows apart. For the new one, run `frazil apply FILE --rebuild \
+                     PIPELINE`; nothing is lost meanwhile",
                     shape.key.join(", "),
                     excerpt(&fields.join(", "))
                 )));

@@ -71,7 +71,7 @@ fn maxwell_gives_its_key_in_the_kafka_key() {
         lines(&decoded),
         ["Read 1|a", "Update 1|b", "Delete 1|NULL", "Create 2|b", "Delete 2|NULL"]
     );
-    assert_eq!(decoded.changes.unwrap()[0].event_time_ms, Some(2000));
+    assert_eq!(decoded.changes.unwrap()[0].event_time_us, Some(2_000_000));
 }
 
 #[test]
@@ -91,5 +91,5 @@ fn dms_before_images_move_a_key_and_are_no_columns() {
     ]));
     let decoded = decoded.unwrap();
     assert_eq!(lines(&decoded), ["Read 1", "Delete 1", "Create 2", "Delete 2"]);
-    assert_eq!(decoded.changes.unwrap()[0].event_time_ms, Some(3000));
+    assert_eq!(decoded.changes.unwrap()[0].event_time_us, Some(3_000_000));
 }

@@ -5,5 +5,6 @@ mod pull;
 mod slot;
 mod verify;
 
+pub(crate) use pull::Repairs;
 pub use slot::release_slots;
 pub use verify::Verified;

@@ -9,14 +9,14 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::compute::{filter_record_batch, is_null};
 use arrow::row::{RowConverter, SortField};
 use foldhash::quality::FixedState;
 use frazil_base::{Context, Error, Result};
 use frazil_definitions::TableRef;
-use frazil_keyed::{Live, LiveScan};
+use frazil_keyed::{Keeping, Live, LiveScan};
 use frazil_lake::Table;
-use frazil_lake::columns::OP;
+use frazil_lake::columns::{DELETED_AT, OP};
 use frazil_postgres::{Key, Ledger, QualifiedName, Scan};
 use futures::{TryStreamExt, stream};
 use serde::Serialize;
@@ -83,7 +83,7 @@ impl Ingestor {
             .await
     }
 
-    async fn catch_up(&self, repairs: &Repairs) -> Result<()> {
+    pub(crate) async fn catch_up(&self, repairs: &Repairs) -> Result<()> {
         self.check_running()?;
         self.pull_database(repairs, &Pull::default()).await?;
         match self.copying().await?.first() {
@@ -169,14 +169,21 @@ impl<'a> Comparison<'a> {
             .await?;
         let schema = live.schema();
         let columns = self.columns.iter().map(|name| schema.index_of(name).map_err(|_| altered()));
+        let deleted_at =
+            schema.index_of(DELETED_AT).ok().filter(|_| Keeping::of(live.changelog()).is_soft);
         let scan = LiveScan {
-            columns: columns.collect::<Result<_>>()?,
+            columns: columns.chain(deleted_at.map(Ok)).collect::<Result<_>>()?,
             partitions: 1,
             memory_bytes: MEMORY_BYTES,
             keep: None,
         };
         let mut batches = stream::select_all(live.scan(scan));
-        while let Some(rows) = batches.try_next().await? {
+        while let Some(mut rows) = batches.try_next().await? {
+            if let Some(times) = rows.columns().last().filter(|_| deleted_at.is_some()) {
+                rows = is_null(times)
+                    .and_then(|stays| filter_record_batch(&rows, &stays))
+                    .or_internal(FAILED)?;
+            }
             take(Hashed::new(rows, &self.key, &self.columns)?)?;
         }
         Ok(())

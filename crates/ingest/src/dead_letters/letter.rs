@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::chunk::Origin;
 
+const ERASED: &str = "the record was erased. A replay or a discard takes it off the list";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeadLetter {
     pub source: String,
@@ -64,6 +66,16 @@ impl DeadLetter {
         Self { reason, ..self.clone() }
     }
 
+    /// It keeps its place in its queue, and nothing else.
+    pub(crate) fn erase(&mut self) {
+        (self.key, self.value, self.headers, self.reason) =
+            (None, None, Vec::new(), ERASED.to_owned());
+    }
+
+    pub(crate) fn is_erased(&self) -> bool {
+        self.reason == ERASED
+    }
+
     pub(crate) fn to_record(&self) -> Record {
         Record {
             offset: self.offset,
@@ -81,7 +93,7 @@ impl DeadLetter {
         }
     }
 
-    fn payloads(&self) -> impl Iterator<Item = &Bytes> {
+    pub(crate) fn payloads(&self) -> impl Iterator<Item = &Bytes> {
         [&self.key, &self.value]
             .into_iter()
             .chain(self.headers.iter().map(|header| &header.1))

@@ -4,8 +4,10 @@
 //! letter exists exactly when the commit that passed its record does. The partition's `~replay`
 //! source counts how many letters were replayed, discarded or expired.
 
+mod amend;
 mod letter;
 mod store;
 
+pub(crate) use amend::StoredLetters;
 pub use letter::DeadLetter;
 pub(crate) use store::{Chain, GRACE_MS, Queue};

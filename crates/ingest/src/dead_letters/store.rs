@@ -18,7 +18,7 @@ use crate::digest::digest;
 
 /// How long the files of settled letters stay, for a rollback that makes them wait again.
 pub(crate) const GRACE_MS: i64 = 7 * 86_400_000;
-const SETTLED: &str = "_settled.json";
+pub(super) const SETTLED: &str = "_settled.json";
 
 /// What the name of an object in a chain's folder says.
 #[derive(PartialEq)]
@@ -40,11 +40,11 @@ impl Listed {
 
 /// One without letters stands for lost ones, which came just before its `first`.
 #[derive(Serialize, Deserialize)]
-struct File {
-    previous: Option<String>,
+pub(super) struct File {
+    pub previous: Option<String>,
     /// How many letters came before these.
-    first: u64,
-    letters: Vec<DeadLetter>,
+    pub first: u64,
+    pub letters: Vec<DeadLetter>,
 }
 
 impl Stored for File {
@@ -55,9 +55,9 @@ impl Stored for File {
 /// The letters of one partition of one source.
 #[derive(Clone)]
 pub(crate) struct Chain {
-    table: Table,
-    folder: String,
-    newest_file: Option<String>,
+    pub(super) table: Table,
+    pub(super) folder: String,
+    pub(super) newest_file: Option<String>,
     pub count: u64,
     /// How many of the oldest no longer wait.
     pub settled: u64,
@@ -179,7 +179,7 @@ impl Chain {
 
     /// A file's letters that still wait, how many letters came before those, and the file before it
     /// if that has waiting letters too.
-    async fn read(&self, id: &str) -> Result<File> {
+    pub(super) async fn read(&self, id: &str) -> Result<File> {
         let File { previous, first, mut letters } =
             self.table.lake().load_existing(&self.uri(id)).await?;
         let settled = (self.settled.saturating_sub(first) as usize).min(letters.len());

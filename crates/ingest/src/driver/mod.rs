@@ -3,12 +3,14 @@
 
 mod account;
 mod admission;
+mod amendment;
 mod partitions;
 mod pending;
 mod versions;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use frazil_base::{Deadline, Error, Result};
 use frazil_formats::files::Conventions;
@@ -17,6 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admission::TopicPartition;
+pub use self::amendment::AmendmentRows;
 #[cfg(test)]
 pub(crate) use self::partitions::ROWS_AN_INSTANT;
 use self::pending::PendingCommit;
@@ -26,6 +29,7 @@ use crate::source::{Source, Then};
 use crate::summary::Summary;
 
 const TABLES_AT_ONCE: usize = 8;
+const PAUSE_POLL: Duration = Duration::from_millis(250);
 /// How often a run begins again because other writers moved the position first.
 const MOST_RESTARTS: u32 = 30;
 
@@ -98,6 +102,9 @@ impl Driver {
     pub(crate) async fn run(&mut self, source: &mut dyn Source, pull: &Pull) -> Result<Summary> {
         let (mut summary, mut restarts, mut then) = (Summary::default(), 0, Then::Seek);
         loop {
+            if self.preview_limit.is_none() && self.give_way(pull).await? {
+                then = Then::Seek;
+            }
             let tables = self.routes.iter().zip(&self.tables);
             let pending = tables.map(|(route, table)| PendingCommit::new(route, table.clone()));
             let mut pending = pending.collect::<Result<Vec<_>>>()?;
@@ -126,6 +133,21 @@ impl Driver {
                 return Ok(summary);
             }
         }
+    }
+
+    /// Waits while a rewind or a rebuild asks for that, and returns whether it did. After one, only the
+    /// newest definition may read on.
+    async fn give_way(&mut self, pull: &Pull) -> Result<bool> {
+        let mut has_waited = false;
+        for (route, table) in self.routes.iter().zip(&mut self.tables) {
+            let Some(table) = table else { continue };
+            while table.position().paused_until_ms > route.env().now_ms() && !pull.must_end() {
+                tokio::time::sleep(PAUSE_POLL).await;
+                (*table, has_waited) = (table.reload().await?, true);
+            }
+            route.check_is_newest(table).await?;
+        }
+        Ok(has_waited)
     }
 
     /// Returns whether no commit was stale.

@@ -10,6 +10,7 @@ use frazil_base::{Offset, Result};
 use frazil_lake::{Advance, PartitionPosition, Position, SourceId, Table};
 
 use crate::dead_letters::{Chain, DeadLetter};
+use crate::provenance::store_origins;
 use crate::transform::UTC;
 
 /// Readers that work in bounded steps can only stop where `_ingested_at` changes.
@@ -25,6 +26,8 @@ pub(super) struct Partition {
     pub at: Option<PartitionPosition>,
     /// Not stored yet.
     pub dead_letters: Vec<DeadLetter>,
+    /// Nor are these offsets of a replay, each with its record's.
+    pub replayed: Vec<(Offset, Offset)>,
     number: i32,
     ingested_ms: i64,
     /// How many rows have that time.
@@ -43,13 +46,18 @@ impl Partitions {
             let at = self.start.partition(source, number).cloned();
             let ingested_ms = now_ms.max(at.as_ref().map_or(0, |at| at.ingested_ms));
             let source = StringArray::new_repeated(source, 1);
-            Partition { at, dead_letters: Vec::new(), number, ingested_ms, rows_then: 0, source }
+            let (dead_letters, replayed) = Default::default();
+            Partition { at, dead_letters, replayed, number, ingested_ms, rows_then: 0, source }
         })
     }
 
     /// The position names their files, so that the letters exist exactly when the commit does.
     pub async fn store_dead_letters(&mut self, table: &Table) -> Result<()> {
         for ((source, number), partition) in &mut self.running {
+            let replayed = std::mem::take(&mut partition.replayed);
+            if !replayed.is_empty() {
+                store_origins(table, partition.position(), replayed).await?;
+            }
             let letters = std::mem::take(&mut partition.dead_letters);
             if !letters.is_empty() {
                 Chain::extend(table, source, *number, partition.position(), letters).await?;

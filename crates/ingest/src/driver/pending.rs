@@ -178,8 +178,10 @@ impl PendingCommit {
     }
 
     async fn replay(&mut self, origin: Origin, letters: Vec<DeadLetter>) -> Result<()> {
-        let (refused, letters): (Vec<_>, Vec<_>) =
-            letters.into_iter().partition(|letter| self.may_resurrect(&origin, letter));
+        let (refused, letters): (Vec<_>, Vec<_>) = letters
+            .into_iter()
+            .filter(|letter| !letter.is_erased())
+            .partition(|letter| self.may_resurrect(&origin, letter));
         for letter in refused {
             self.account.summary.records += 1;
             self.account.keep_dead(&origin, letter.with_reason(MAY_RESURRECT.to_owned()));
@@ -189,6 +191,9 @@ impl PendingCommit {
         let partition = self.account.partition(&origin.source, origin.partition);
         partition.position().next = rolled_back_from.max(partition.position().next);
         let first = partition.take_offsets(letters.len());
+        partition
+            .replayed
+            .extend((0..).zip(&letters).map(|(index, it)| (first + index, it.offset)));
         if letters.is_empty() {
             return Ok(());
         }
@@ -290,7 +295,7 @@ impl PendingCommit {
         let Some(Converting { chunk, replay, plan, work }) = self.converting.pop_front() else {
             return Ok(());
         };
-        let converted = match work.await {
+        let mut converted = match work.await {
             Ok(Some(converted)) if self.is_current(&plan) => converted,
             Err(error) if self.is_current(&plan) => return Err(error),
             _ => {
@@ -300,6 +305,9 @@ impl PendingCommit {
                 env.compute(move || plan.convert(&records, &table, now_ms)).await?
             }
         };
+        if let Some(table) = &self.table {
+            self.route.leave_out_erased(table, &chunk, &mut converted).await?;
+        }
         if let Some(rows) = self.account.enter(&chunk, converted, replay)? {
             let writer = self.writer.as_mut();
             writer

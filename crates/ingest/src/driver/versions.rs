@@ -24,6 +24,7 @@ pub(crate) struct Versions {
     last: i64,
     low_bits: i64,
     follows_time: bool,
+    shift: i64,
 }
 
 impl Versions {
@@ -45,7 +46,12 @@ impl Versions {
             last => last,
         };
         let salt = name.bytes().fold(0, |sum, byte| (sum * 31 + i64::from(byte)) % STEP);
-        Self { last, low_bits: (salt + i64::from(partition)).rem_euclid(STEP), follows_time }
+        Self {
+            last,
+            low_bits: (salt + i64::from(partition)).rem_euclid(STEP),
+            follows_time,
+            shift: table.version_shift,
+        }
     }
 
     /// For rows that are written again. They lie above what a reset left behind.
@@ -74,11 +80,21 @@ impl Versions {
         self.last = row.map(|it| it.0).into_iter().chain(letter).fold(self.last, i64::max);
         // A change of key gives two rows.
         let latest_ns = above.0.saturating_sub(offsets.saturating_mul(2 * STEP));
-        self.at_time(record_ms.map_or(latest_ns, |it| it.saturating_mul(1_000_000).min(latest_ns)))
+        self.at_time(record_ms.map_or(latest_ns, |it| self.time_of(it).min(latest_ns)))
     }
 
     pub fn above(version: Version) -> Version {
         Version(version.0 + STEP)
+    }
+
+    /// Of the partition that gave `own`.
+    pub fn above_in_slot(version: Version, own: Version) -> Version {
+        Version((version.0 / STEP + 1) * STEP + Self::slot(own))
+    }
+
+    /// The same for the versions of one partition.
+    pub fn slot(version: Version) -> i64 {
+        version.0 % STEP
     }
 
     pub fn last(&self) -> Version {
@@ -109,7 +125,11 @@ impl Versions {
     }
 
     fn for_row(&mut self, record_ms: Option<i64>, now_ms: i64) -> Version {
-        self.at_time(record_ms.unwrap_or(now_ms).min(now_ms).saturating_mul(1_000_000))
+        self.at_time(self.time_of(record_ms.unwrap_or(now_ms).min(now_ms)))
+    }
+
+    fn time_of(&self, record_ms: i64) -> i64 {
+        record_ms.saturating_mul(1_000_000).saturating_add(self.shift)
     }
 
     fn at_time(&mut self, time_ns: i64) -> Version {

@@ -13,6 +13,8 @@ use tokio::sync::OnceCell;
 
 use crate::chunk::Origin;
 use crate::convert::Plan;
+use crate::erasures::Erasures;
+use crate::kafka::PartitionOffsets;
 
 /// Begins the table properties that remember, for each pipeline, what its records have shown.
 pub(crate) const SHAPE_PREFIX: &str = "frazil.shape.";
@@ -26,6 +28,26 @@ pub(crate) struct Route {
     decoder: OnceCell<Arc<Decoder>>,
     pub shaping: Mutex<Shaping>,
     pub report: Mutex<Reported>,
+    pub(super) amended: Mutex<Amended>,
+    pub stands_in: Option<StandIn>,
+}
+
+/// Of a route into the shadow that a rebuild fills.
+pub(crate) struct StandIn {
+    /// The table that the shadow is to replace.
+    pub table: Table,
+    /// `None` is where the pipeline would begin.
+    pub starts: Option<PartitionOffsets>,
+}
+
+#[derive(Default)]
+pub(super) struct Amended {
+    /// With its id.
+    pub erasures: Option<(String, Arc<Erasures>)>,
+    /// The table's last barrier when the definition was found to be the newest.
+    pub checked_at: Option<(i64, i64)>,
+    /// Its spec is no stored one.
+    pub is_exempt: bool,
 }
 
 #[derive(Default)]
@@ -47,8 +69,27 @@ pub(crate) struct Reported {
 
 impl Route {
     pub(crate) fn new(spec: IngestSpec, lake: Lake, is_one_of_many: bool) -> Self {
-        let (decoder, shaping, report) = Default::default();
-        Self { spec, lake, is_one_of_many, decoder, shaping, report }
+        let (decoder, shaping, report, amended, stands_in) = Default::default();
+        Self { spec, lake, is_one_of_many, decoder, shaping, report, amended, stands_in }
+    }
+
+    pub(crate) fn standing_in(self, stand_in: StandIn) -> Self {
+        Self { stands_in: Some(stand_in), ..self }
+    }
+
+    pub(crate) fn exempt_from_check(self) -> Self {
+        self.amended.lock().is_exempt = true;
+        self
+    }
+
+    /// The present name for each that a column of the table had.
+    pub(crate) fn former_names(&self, table: Option<&Table>) -> BTreeMap<String, String> {
+        self.stands_in
+            .iter()
+            .map(|it| &it.table)
+            .chain(table)
+            .flat_map(Table::former_names)
+            .collect()
     }
 
     pub(crate) fn env(&self) -> &Env {

@@ -1,6 +1,5 @@
 //! Keeps a route's plan and its table in step with what the records show.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use frazil_base::stored::Stored;
@@ -37,7 +36,7 @@ impl Route {
                 generation: self.spec.pipeline.generation().into(),
                 has_rows,
                 keeps_changes_alone: self.spec.sink.append_only || is_keyless,
-                renamed: &former_names(table),
+                renamed: &self.former_names(table),
             });
         }
         Ok(shape)
@@ -58,7 +57,7 @@ impl Route {
         table: Option<&Table>,
         may_await_key: bool,
     ) -> Result<Arc<Plan>> {
-        let (renamed, awaits_key) = (former_names(table), may_await_key && shape.awaits_key());
+        let (renamed, awaits_key) = (self.former_names(table), may_await_key && shape.awaits_key());
         let is_it = |it: &Arc<Plan>| {
             (&it.shape, &it.renamed, it.awaits_key) == (&shape, &renamed, awaits_key)
         };
@@ -76,7 +75,11 @@ impl Route {
             // The query may run on the `METADATA` columns alone.
             true => planned.await.ok(),
         };
-        let is_upsert = self.spec.kafka().is_some_and(|kafka| kafka.upsert);
+        // In a rebuild, a row that was kept must go if the query now leaves its create out.
+        let may_replace = self.stands_in.is_some()
+            && !self.spec.is_keyed_by_sink()
+            && !self.spec.sink.append_only;
+        let is_upsert = may_replace || self.spec.kafka().is_some_and(|kafka| kafka.upsert);
         let (is_keyed, is_keyed_by_sink) = (self.spec.is_keyed(), self.spec.is_keyed_by_sink());
         let plan = Arc::new(Plan {
             shape,
@@ -118,7 +121,7 @@ impl Route {
             let plan = self.plan_for(shape, table.as_ref(), decoder.reads_debezium()).await?;
             let fitted = self.fit_table(table, &plan, fitting).await?;
             if self.known_shape(decoder, Some(&fitted))? == plan.shape
-                && fitted.former_names() == plan.renamed
+                && self.former_names(Some(&fitted)) == plan.renamed
             {
                 self.warn_of_new_doubts(&known, &plan.shape);
                 return self.refuse_open_question(&plan).map(|()| (plan, fitted));
@@ -174,8 +177,4 @@ impl Route {
             by.join(" and ")
         )))
     }
-}
-
-fn former_names(table: Option<&Table>) -> BTreeMap<String, String> {
-    table.map(Table::former_names).unwrap_or_default()
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields};
 use frazil_base::{Error, Result};
-use frazil_keyed::{Cut, Live, catching_up, has_kept_columns, keyed_table_of};
-use frazil_lake::columns::is_bookkeeping;
+use frazil_keyed::{Cut, Keeping, Live, catching_up, has_kept_columns, keyed_table_of};
+use frazil_lake::columns::{DELETED_AT, is_bookkeeping};
 use frazil_lake::{Alteration, Table};
 
 use super::base::Route;
@@ -150,7 +150,9 @@ impl Route {
         let (renamed, cuts) = (changelog.former_names(), self.spec.pipeline.position_name());
         let names = keyed.arrow_schema().fields().iter().map(|field| field.name());
         let is_gone = |name: &&String| {
-            !is_bookkeeping(name) && !renamed.contains_key(*name) && changelog.column(name).is_err()
+            let is_own =
+                is_bookkeeping(name) || *name == DELETED_AT && Keeping::of(changelog).is_soft;
+            !is_own && !renamed.contains_key(*name) && changelog.column(name).is_err()
         };
         Alteration {
             dropped: names.filter(is_gone).cloned().collect(),

@@ -29,7 +29,7 @@ pub(super) struct Fitting<'a> {
 }
 
 impl Route {
-    fn sink_name(&self) -> &TableName {
+    pub(crate) fn sink_name(&self) -> &TableName {
         &self.spec.table().name
     }
 
@@ -130,6 +130,7 @@ impl Route {
     /// Refuses what no record could mend. It writes nothing.
     pub(crate) async fn check(&self, table: Option<&Table>, plan: &Plan) -> Result<()> {
         self.check_has_key(plan)?;
+        self.check_keeping(plan)?;
         match table {
             Some(table) => {
                 check_kind(table, self.kind(), plan)?;
@@ -208,7 +209,9 @@ impl Route {
         let shape = fitting.remembers_shape.then(|| plan.shape.to_json()).transpose()?;
         let wanted = |table: &Table| {
             check_kind(table, self.kind(), plan)?;
-            if known_columns(table) != known_before || table.former_names() != plan.renamed {
+            if known_columns(table) != known_before
+                || self.former_names(Some(table)) != plan.renamed
+            {
                 return Ok(Alteration::default());
             }
             let mut alteration = self.alteration(table, plan);
@@ -250,36 +253,27 @@ impl Route {
         Ok(())
     }
 
-    /// Brings the tables in line with the definition, settings included. Returns those that changed.
-    pub(crate) async fn apply_definition(
+    /// Creates the tables that a definition needs, and gives them its columns.
+    pub(crate) async fn apply_columns(
         &self,
         table: Option<Table>,
         plan: &Plan,
         chosen_anew: &[String],
-    ) -> Result<Vec<TableName>> {
-        let version = |table: &Table| table.loaded().metadata_location.clone();
-        let mut keyed_before = None;
-        if self.has_keyed_table(plan) {
-            keyed_before = self.lake.table(self.sink_name()).await?;
-        }
-        let before: Vec<_> = table.iter().chain(&keyed_before).map(version).collect();
-        let fitting = Fitting { remembers_shape: false, chosen_anew };
-        let mut tables = vec![self.fit_table(table, plan, fitting).await?];
+    ) -> Result<()> {
+        self.fit_table(table, plan, Fitting { remembers_shape: false, chosen_anew }).await?;
         if self.has_keyed_table(plan) {
             let keyed = self.lake.create_table(self.sink_name(), self.new_keyed(plan)?).await?;
             check_kind(&keyed, TableKind::Keyed, plan)?;
-            tables.push(keyed);
+            keyed
+                .set_properties(
+                    self.properties(TableKind::Keyed, plan)
+                        .into_iter()
+                        .filter(|it| it.0 == settings::KEY)
+                        .collect(),
+                )
+                .await?;
         }
-        let mut changed = Vec::new();
-        for table in tables {
-            let mut properties = self.properties(table.kind(), plan);
-            properties.extend(
-                self.spec.sink.layout.unset_properties().into_iter().map(|name| (name, None)),
-            );
-            let table = table.set_properties(properties).await?;
-            changed.extend((!before.contains(&version(&table))).then(|| table.name().clone()));
-        }
-        Ok(changed)
+        Ok(())
     }
 
     fn log_name(&self, plan: &Plan) -> TableName {
@@ -308,7 +302,11 @@ impl Route {
     fn new_keyed(&self, plan: &Plan) -> Result<NewTable> {
         let columns = self.user_columns(plan).into_iter().map(|column| column.with_nullable(true));
         let version = Field::new(VERSION, DataType::Int64, true);
-        self.as_declared(&columns.chain([version]).collect(), TableKind::Keyed, plan)
+        self.as_declared(
+            &columns.chain([version]).chain(self.deleted_at()).collect(),
+            TableKind::Keyed,
+            plan,
+        )
     }
 
     fn as_declared(&self, columns: &Fields, kind: TableKind, plan: &Plan) -> Result<NewTable> {
@@ -355,8 +353,8 @@ fn check_kind(table: &Table, wanted: TableKind, plan: &Plan) -> Result<()> {
              a new table, and snapshot the source again."
         ))),
         false => Err(Error::needs_repair(format_args!(
-            "table {name} is keyed by ({}), and the changes now are by ({}). Give the sink a new \
-             table, and snapshot the source again.",
+            "table {name} is keyed by ({}), and the changes now are by ({}). For the new key, run \
+             `frazil apply FILE --rebuild PIPELINE`.",
             have.join(", "),
             arriving.join(", ")
         ))),

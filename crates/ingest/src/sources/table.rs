@@ -117,6 +117,13 @@ impl Source for TableSource<'_> {
     async fn seek(&mut self, position: &Position) -> Result<()> {
         let (Upstream { id, source, .. }, route) = (self.upstream, self.route);
         let (table, cursor) = self.upstream.place_of(position).await?;
+        table.check_not_retracted(&cursor).map_err(|error| {
+            let name = quote_identifier(route.name());
+            Error::needs_repair(format_args!(
+                "{error}. To make its table anew, run ALTER PIPELINE {name} REBUILD. To keep that as it is \
+                 and go on from the end, run ALTER PIPELINE {name} RESET SOURCE TO LATEST."
+            ))
+        })?;
         let appended = table.appended_since(&cursor).await.map_err(|error| match error.kind() {
             ErrorKind::HistoryLost => Error::needs_repair(format_args!(
                 "{error}. To go on from its end, run ALTER PIPELINE {} RESET SOURCE TO LATEST.",
@@ -126,7 +133,7 @@ impl Source for TableSource<'_> {
         })?;
         let from = position.inputs.get(&id.to_string()).cloned().map(Box::new);
         self.step = None;
-        if from.is_none() || appended.end().offsets != cursor.offsets {
+        if from.is_none() || appended.end().offsets != table.followed(&cursor).offsets {
             let appended = appended.first(self.rows_a_step).await?;
             let name = source.table.name.to_string();
             let origin = Origin::new(id.clone(), &name, route.upstream_decoder(&table)?);

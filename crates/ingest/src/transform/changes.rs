@@ -151,7 +151,7 @@ impl Transform {
         let Envelope { records, record_of_row, .. } = events.envelope;
         let times = entries.iter().zip(changes()).map(|(entry, change)| {
             let record = &records[record_of_row[entry.event as usize] as usize];
-            change.event_time_ms.or(record.timestamp_ms)?.checked_mul(1000)
+            change.event_time_us.or_else(|| record.timestamp_ms?.checked_mul(1000))
         });
         let mut unchanged = ListBuilder::new(StringBuilder::new());
         for entry in entries {

@@ -4,6 +4,8 @@
 //! traced to its record and one row's error stays that row's.
 
 mod changes;
+mod condition;
+mod mentions;
 mod metadata;
 mod narrowing;
 mod outputs;
@@ -12,6 +14,7 @@ mod rows;
 mod steps;
 
 pub(crate) use self::changes::Events;
+pub use self::condition::Condition;
 pub(crate) use self::metadata::{Envelope, SourceLayout};
 pub(crate) use self::query::Transform;
 pub(crate) use self::rows::{Rows, UTC};

@@ -119,6 +119,13 @@ impl Transform {
         output.lineage.copy_of.map(|index| self.input.field(index).name())
     }
 
+    pub(crate) fn passes_on(&self, column: &str) -> bool {
+        let is_it = |it: &Output| {
+            it.field.name() == column && self.field_copied(it).is_some_and(|from| from == column)
+        };
+        self.outputs.iter().any(is_it)
+    }
+
     fn questions_about(&self, shape: &Shape) -> Vec<Question> {
         let asked = |replacement: Replacement| {
             let misses_successor = |reads: &BTreeSet<usize>| {

@@ -59,7 +59,7 @@ pub(crate) fn decide<'a>(history: &'a History, events: &[&'a Event], depth: Dept
     let mut patches = Vec::with_capacity(open_columns.len());
     for &column in open_columns {
         let source = match depth {
-            Depth::Whole { horizon } => trace(history, events, column, horizon, &Traced::new()),
+            Depth::Whole { horizon } => value_of(history, events, column, horizon),
             Depth::Recent => match recent_value(events, column) {
                 None => return Verdict::NeedsWholeHistory,
                 found => found,
@@ -81,6 +81,16 @@ fn recent_value<'a>(events: &[&'a Event], column: usize) -> Option<&'a Event> {
     let lacks = |event: &Event| event.unchanged().contains(&column);
     let stop = events.iter().rfind(|event| !lacks(event) || event.other_key().is_some())?;
     (!lacks(stop) && stop.op != Op::Delete && stop.origin != Origin::Merged).then_some(stop)
+}
+
+/// The event that gave `column` the value that it has after `events`.
+pub(crate) fn value_of<'a>(
+    history: &'a History,
+    events: &[&'a Event],
+    column: usize,
+    horizon: Version,
+) -> Option<&'a Event> {
+    trace(history, events, column, horizon, &Traced::new())
 }
 
 /// Walks back from the last of `events`, through key changes, to the one that gave `column` its value.
@@ -106,6 +116,8 @@ pub(super) fn trace<'a>(
         } else if stored.is_some() && event.version <= horizon && event.origin != Origin::Versioned
         {
             break;
+        } else if event.op == Op::Delete && event.amendment.is_some() {
+            // The source knows nothing of it, and so may still leave values out.
         } else if !event.unchanged().contains(&column) {
             return (event.op != Op::Delete).then_some(event);
         } else if let Some(found) = traced.get(&(event.id, column))

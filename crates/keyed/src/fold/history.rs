@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use frazil_base::{Context, Result, Version};
-use frazil_lake::KeyId;
+use frazil_lake::{Amendment, KeyId};
 
 use super::rank::Rank;
 
@@ -67,6 +67,13 @@ pub(crate) struct Gaps {
     pub other_key: Option<KeyId>,
 }
 
+/// A write counts only if it beats the one before. By default, each does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Merit {
+    pub value: i64,
+    pub wins_ties: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
     pub key: KeyId,
@@ -78,12 +85,45 @@ pub(crate) struct Event {
     pub log_position: Option<i64>,
     pub time_us: i64,
     pub gaps: Option<Arc<Gaps>>,
+    /// A [`Merit`], in parts that fill no more room than they must.
+    merit: i64,
+    wins_ties: bool,
+    pub amendment: Option<Amendment>,
 }
 
 impl Event {
     pub fn new(key: KeyId, rank: Rank, origin: Origin, op: Op, id: RowId) -> Self {
         let Rank { version, log, log_position, time_us } = rank;
-        Self { key, version, origin, op, id, log, log_position, time_us, gaps: None }
+        let (gaps, merit, wins_ties, amendment) = (None, 0, true, None);
+        Self {
+            key,
+            version,
+            origin,
+            op,
+            id,
+            log,
+            log_position,
+            time_us,
+            gaps,
+            merit,
+            wins_ties,
+            amendment,
+        }
+    }
+
+    pub fn with_merit(self, Merit { value, wins_ties }: Merit) -> Self {
+        Self { merit: value, wins_ties, ..self }
+    }
+
+    /// What a rewind or a rebuild puts back is a read, and so loses to nothing.
+    fn loses_to(&self, earlier: &Self) -> bool {
+        (self.merit < earlier.merit || self.merit == earlier.merit && !self.wins_ties)
+            && (self.op == Op::Write || self.is_row())
+            && (earlier.op != Op::Delete && earlier.version != self.version)
+    }
+
+    pub fn is_undo(&self) -> bool {
+        self.amendment == Some(Amendment::Undo)
     }
 
     pub fn row(key: KeyId, version: Version, origin: Origin, id: RowId) -> Self {
@@ -101,7 +141,7 @@ impl Event {
 
     /// Such as the tombstone that follows a delete.
     pub fn is_bare_delete(&self) -> bool {
-        self.op == Op::Delete && self.log_position.is_none()
+        self.op == Op::Delete && self.log_position.is_none() && !self.is_row()
     }
 
     pub fn unchanged(&self) -> &[usize] {
@@ -171,14 +211,17 @@ impl History {
                 && row.is_some_and(|row| event.version > row.version);
             let is_the_row = row.is_some_and(|row| event.version == row.version);
             let is_bare_delete = event.is_bare_delete();
-            let is_repeat = (is_bare_delete && follows_repeated_delete)
-                || (!is_the_row && places.is_repeat(event, last_position, kept));
+            let is_repeat =
+                (is_bare_delete && follows_repeated_delete && event.amendment.is_none())
+                    || (!is_the_row && places.is_repeat(event, last_position, kept));
             follows_repeated_delete = is_repeat && event.op == Op::Delete && !is_bare_delete;
-            if was_passed_over || is_repeat {
+            if was_passed_over || is_repeat || kept.last().is_some_and(|last| event.loses_to(last))
+            {
                 continue;
             }
-            let is_tombstone =
-                is_bare_delete && kept.last().is_some_and(|last| last.op == Op::Delete);
+            let is_tombstone = is_bare_delete
+                && !event.is_undo()
+                && kept.last().is_some_and(|last| last.op == Op::Delete);
             if !event.is_row() && !is_tombstone {
                 last_position = event.log_position.map(|position| (event.log, position));
             }

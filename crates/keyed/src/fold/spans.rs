@@ -13,6 +13,7 @@ use super::decide::{Patches, Traced, trace};
 use super::history::{Event, Gaps, History, Op, Origin};
 
 pub(crate) struct Span<'a> {
+    pub key: KeyId,
     pub base: &'a Event,
     pub patches: Patches<'a>,
     /// It begins at the time of `base`.
@@ -55,7 +56,7 @@ impl Lives {
     /// Of the keys that `wanted` accepts. Retention has dropped some changes at or below `horizon`.
     pub fn spans(&self, wanted: impl Fn(KeyId) -> bool, horizon: Version) -> Vec<Span<'_>> {
         let (mut spans, mut events, mut traced) = (Vec::<Span>::new(), Vec::new(), Traced::new());
-        for (part, &(_, truncated)) in (0..).zip(&self.parts).filter(|(_, it)| wanted(it.0)) {
+        for (part, &(key, truncated)) in (0..).zip(&self.parts).filter(|(_, it)| wanted(it.0)) {
             self.history.of(part, &mut events);
             if truncated.is_none() && !events.iter().any(|event| event.origin == Origin::Row) {
                 // These were merged and left no row, so they lost to a delete that is forgotten.
@@ -80,7 +81,7 @@ impl Lives {
                     (column, from)
                 };
                 let patches = base.unchanged().iter().map(patch).collect();
-                spans.push(Span { base, patches, until_us: None });
+                spans.push(Span { key, base, patches, until_us: None });
             }
             (first + 1..spans.len()).rev().for_each(|next| pass_values_back(&mut spans[..=next]));
             let mut until_us = truncated;

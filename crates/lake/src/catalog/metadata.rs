@@ -14,16 +14,18 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{LoadedTable, NewTable};
+use crate::settings::FORMAT_VERSION;
 use crate::storage::{Storage, damaged};
 
 pub(super) fn first_version(table: NewTable, location: String, env: &Env) -> Result<TableMetadata> {
-    let NewTable { schema, partition_spec, sort_order, properties } = table;
+    let NewTable { schema, partition_spec, sort_order, mut properties } = table;
+    let is_3 = properties.remove(FORMAT_VERSION).is_some_and(|version| version == "3");
     TableMetadataBuilder::new(
         schema,
         partition_spec,
         sort_order,
         location,
-        FormatVersion::V2,
+        if is_3 { FormatVersion::V3 } else { FormatVersion::V2 },
         properties,
     )
     .and_then(|builder| dated(builder.assign_uuid(env.uuid()), env.now_ms(), 0, 0))

@@ -103,7 +103,7 @@ pub struct Capabilities {
 pub trait Catalog: Send + Sync {
     async fn load_table(&self, name: &TableName) -> Result<Option<LoadedTable>>;
 
-    /// Creates a format v2 table and its namespace. Returns the existing table if there is one.
+    /// Creates a table and its namespace. Returns the existing table if there is one.
     async fn create_table(&self, name: &TableName, table: NewTable) -> Result<LoadedTable>;
 
     /// Applies `updates` if `requirements` hold. Never rebases, and never deletes a file.

@@ -50,6 +50,9 @@ impl Table {
                 TableRequirement::LastAssignedFieldIdMatch {
                     last_assigned_field_id: metadata.last_column_id(),
                 },
+                TableRequirement::DefaultSpecIdMatch {
+                    default_spec_id: metadata.default_partition_spec_id(),
+                },
             ];
             match table.send(requirements, updates).await? {
                 Sent::Landed(table) => break table,
@@ -116,12 +119,16 @@ impl Table {
         } else if alteration.fences {
             updates.push(TableUpdate::AddSchema { schema: self.unused_schema()? });
         }
+        if let Some(partitioning) = &alteration.partitioning {
+            updates.extend(self.updates_for_partitioning(partitioning).map_err(about)?);
+        }
+        updates.extend(alteration.sort_order.iter().flat_map(|it| self.updates_for_order(it)));
+        if let Some(Some(version)) = properties.remove(settings::FORMAT_VERSION) {
+            updates.extend(self.update_for_format(&version).map_err(about)?);
+        }
         let changed =
             properties.into_iter().filter(|(name, value)| self.property(name) != value.as_deref());
-        updates.extend(changed.map(|(name, value)| match value {
-            Some(value) => TableUpdate::SetProperties { updates: [(name, value)].into() },
-            None => TableUpdate::RemoveProperties { removals: vec![name] },
-        }));
+        updates.extend(changed.map(property_update));
         Ok(updates)
     }
 
@@ -157,9 +164,16 @@ impl Table {
             .build()
             .or_invalid("the columns make no Iceberg schema")?;
         // A keyed table must take whatever its changelog has.
-        if self.kind() != TableKind::Keyed {
+        if !matches!(self.kind(), TableKind::Keyed | TableKind::History) {
             schema::check_names(&schema, Some(self.schema()))?;
         }
         Ok(Some((schema, altering.fills)))
+    }
+}
+
+pub(super) fn property_update((name, value): (String, Option<String>)) -> TableUpdate {
+    match value {
+        Some(value) => TableUpdate::SetProperties { updates: [(name, value)].into() },
+        None => TableUpdate::RemoveProperties { removals: vec![name] },
     }
 }

@@ -49,7 +49,7 @@ impl Batch {
             && self.inputs.iter().all(|a| position.inputs.get(&a.input) == Some(&a.to))
     }
 
-    pub(super) fn apply_to(&self, position: &mut Position) {
+    pub fn apply_to(&self, position: &mut Position) {
         for Advance { source, partition, to, .. } in &self.advances {
             position.sources.entry(source.clone()).or_default().insert(*partition, to.clone());
             if let Some(highest) = position.rolled_back_from.get_mut(source) {

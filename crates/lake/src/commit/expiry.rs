@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use frazil_base::stored::Stored;
 use frazil_base::{Context, Result};
 use iceberg::TableUpdate;
 use iceberg::spec::{SnapshotRef, TableMetadata};
@@ -13,6 +14,7 @@ use iceberg::spec::{SnapshotRef, TableMetadata};
 use super::{Attempts, Sent};
 use crate::Table;
 use crate::ancestry::{POSITION_KEY, ancestors};
+use crate::held::{HELD_KEY, HeldSnapshots};
 use crate::settings::{HOUR_MS, SNAPSHOTS_MAX_AGE_MS, SNAPSHOTS_MAX_COUNT};
 
 /// Commits expire only at every so many sequence numbers, since it takes a look at the holds.
@@ -33,6 +35,16 @@ impl Table {
     /// Returns the table, and how many snapshots went. With none to remove, it commits nothing.
     pub async fn expire_snapshots(&self) -> Result<(Table, usize)> {
         self.expire(None).await
+    }
+
+    /// Leaves only the current snapshot and those that a tag or a branch names, whoever holds others.
+    pub async fn expire_all(&self) -> Result<Table> {
+        let below = self.snapshot().map_or(0, |snapshot| snapshot.sequence_number());
+        let (table, _) = self.expire(Some(below)).await?;
+        let held = table.held_snapshots().iter().filter(|it| it.sequence_number() >= below);
+        let held = Some(Vec::from_iter(held)).filter(|held| !held.is_empty());
+        let json = held.map(|held| HeldSnapshots::of(held).to_json()).transpose()?;
+        table.set_properties([(HELD_KEY.to_owned(), json)].into()).await
     }
 
     /// Those below a sequence number, or else those past their age.

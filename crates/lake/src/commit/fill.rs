@@ -87,9 +87,10 @@ impl Table {
     }
 
     async fn fill(&self, files: Vec<ScanFile>, has_default: bool) -> Result<Rewriting> {
-        let mut writer = self.writer();
+        let moving = self.for_moving_rows()?;
+        let mut writer = moving.writer();
         for file in &files {
-            let mut batches = self.read(file, Read::default());
+            let mut batches = moving.read(file, Read::default());
             while let Some(batch) = batches.try_next().await? {
                 writer.write(&batch).await?;
             }

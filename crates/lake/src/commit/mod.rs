@@ -11,6 +11,7 @@ mod batch;
 mod board;
 mod expiry;
 mod fill;
+mod layout;
 mod migrate;
 mod receipts;
 mod restart;
@@ -20,7 +21,7 @@ mod snapshot;
 mod summary;
 
 use frazil_base::{Error, Result};
-use iceberg::spec::MAIN_BRANCH;
+use iceberg::spec::{DataContentType, MAIN_BRANCH};
 use iceberg::{TableRequirement, TableUpdate};
 
 pub use self::append::Appending;
@@ -74,14 +75,19 @@ impl Table {
         is_young
     }
 
-    /// Whether a file is readable as this version's columns, and has all its required ones.
+    /// Whether a file is readable as this version's columns, has all its required ones, and was
+    /// begun after the last barrier.
     fn accepts(&self, file: &NewFile) -> bool {
         let metadata = self.metadata();
         let Some(written) = metadata.schema_by_id(file.schema_id) else { return false };
         let mut required = self.schema().as_struct().fields().iter().filter(|field| field.required);
         let stored = metadata.schema_by_id(self.schema().schema_id()).unwrap_or(self.schema());
         let Ok(shown) = crate::schema::without_replaced(written) else { return false };
+        let is_parquet_delete = file.file.content_type() != DataContentType::Data
+            && file.file.content_offset().is_none();
         metadata.partition_spec_by_id(file.spec_id).is_some()
+            && file.resumed_at == self.position().resumed_at
+            && !(is_parquet_delete && self.is_format_3())
             && required.all(|field| written.field_by_id(field.id).is_some_and(|was| was.required))
             && (shown.as_ref().unwrap_or(written).field_id_to_fields().keys())
                 .all(|id| stored.field_by_id(*id).is_some())

@@ -4,7 +4,7 @@
 //! snapshot that replaces the rows then makes it the current one.
 
 use arrow::datatypes::{FieldRef, Fields};
-use frazil_base::{Context, Result};
+use frazil_base::{Context, Error, Result};
 use iceberg::spec::{NestedFieldRef, Schema, SchemaRef};
 use iceberg::{TableRequirement, TableUpdate};
 
@@ -12,7 +12,7 @@ use super::{Attempts, Sent};
 use crate::{Table, schema};
 
 impl Table {
-    /// A version that writes exactly `columns`, which must be nullable and of types as reads give
+    /// A version that writes exactly `columns`, which must be of types as reads give
     /// them. Its [`Table::rewrite`] must remove every file, and switches the table to them.
     /// `None` if the table's partitioning or sort order cannot do without the present columns.
     pub async fn stage_columns(&self, columns: &Fields) -> Result<Option<Table>> {
@@ -40,6 +40,22 @@ impl Table {
                 Sent::Unsure(doubt) => attempts.reload_after(doubt, &table).await?,
             };
         }
+    }
+
+    /// [`Self::stage_columns`] for a table that cannot be made anew instead.
+    pub async fn stage_rebuilt(&self, columns: &Fields) -> Result<Table> {
+        self.stage_columns(columns).await?.ok_or_else(|| {
+            Error::invalid(format_args!(
+                "table {} is or was partitioned or sorted by a column that the rebuild would drop or \
+                 retype. Keep that column as it is, and select the new type under another name.",
+                self.name()
+            ))
+        })
+    }
+
+    /// This version, with the columns that were staged in another.
+    pub fn staged_like(&self, staged: &Table) -> Result<Table> {
+        self.in_schema(staged.schema())
     }
 
     /// The current schema if it will do, or else the newest that will.
@@ -85,7 +101,8 @@ impl Table {
 
     fn layout_fits(&self, schema: &Schema) -> bool {
         let metadata = self.metadata();
-        let parts = metadata.default_partition_spec().fields().iter().map(|it| it.source_id);
+        let parts =
+            metadata.partition_specs_iter().flat_map(|it| it.fields()).map(|it| it.source_id);
         let order = metadata.default_sort_order().fields.iter().map(|it| it.source_id);
         parts.chain(order).all(|id| schema.field_by_id(id).is_some())
     }

@@ -3,7 +3,7 @@
 //! Each attempt checks that what the work read is still live and has no new deletes. Appends in
 //! between cost another attempt, never the data work.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use frazil_base::{Error, Result, SnapshotId};
 pub use iceberg::spec::Operation;
@@ -26,12 +26,17 @@ pub struct Rewrite {
     pub removed_deletes: Vec<String>,
     /// Files besides `removed` that must be unchanged, such as those that added deletes point into.
     pub depends_on: Vec<ScanFile>,
+    /// No batch or file that was begun before it is committed after it.
+    pub is_barrier: bool,
+    /// Each that has a value is set, and each that has none is removed.
+    pub properties: BTreeMap<String, Option<String>>,
 }
 
 impl Rewrite {
     pub fn new(operation: Operation) -> Self {
-        let (added, removed, depends_on) = (Vec::new(), Vec::new(), Vec::new());
-        Self { operation, added, removed, removed_deletes: Vec::new(), depends_on }
+        let (added, removed, removed_deletes, depends_on, is_barrier, properties) =
+            Default::default();
+        Self { operation, added, removed, removed_deletes, depends_on, is_barrier, properties }
     }
 
     /// Adds the files of `other`, which must concern other data files.
@@ -100,7 +105,29 @@ impl Table {
     /// Commits a snapshot that changes nothing, so that no commit prepared before it can land.
     pub async fn fence(&self) -> Result<Table> {
         debug!("fencing suspended writers");
-        match self.rewrite(&Rewrite::new(Operation::Replace), |_| true).await? {
+        self.commit_no_rows(&Rewrite::new(Operation::Replace), |_| {}).await
+    }
+
+    /// Commits a [barrier](Rewrite::is_barrier) with no rows.
+    pub async fn barrier(&self, update: impl Fn(&mut Position) + Sync) -> Result<Table> {
+        let barrier = Rewrite { is_barrier: true, ..Rewrite::new(Operation::Replace) };
+        self.commit_no_rows(&barrier, update).await
+    }
+
+    pub async fn update_position(&self, update: impl Fn(&mut Position) + Sync) -> Result<Table> {
+        self.commit_no_rows(&Rewrite::new(Operation::Replace), update).await
+    }
+
+    async fn commit_no_rows(
+        &self,
+        empty: &Rewrite,
+        update: impl Fn(&mut Position) + Sync,
+    ) -> Result<Table> {
+        let advance = |position: &mut Position| {
+            update(position);
+            true
+        };
+        match self.rewrite(empty, advance).await? {
             Rewriting::Committed(table) => Ok(table),
             Rewriting::Superseded(_) => Err(Error::unavailable(format_args!(
                 "table {} was dropped and made again",
@@ -120,6 +147,7 @@ impl Table {
         let mut change = Change::append(position);
         change.added.clone_from(&rewrite.added);
         change.keeps_rows = rewrite.operation == Operation::Replace;
+        (change.is_barrier, change.properties) = (rewrite.is_barrier, rewrite.properties.clone());
         if rewrite.removed.is_empty()
             && rewrite.depends_on.is_empty()
             && rewrite.removed_deletes.is_empty()
@@ -139,11 +167,11 @@ impl Table {
 
         let removed: BTreeSet<_> = rewrite.removed.iter().map(ScanFile::path).collect();
         let staying = files.iter().filter(|file| !removed.contains(file.path()));
-        let needed: BTreeSet<_> = staying.flat_map(ScanFile::delete_paths).collect();
+        let needed: BTreeSet<_> = staying.flat_map(ScanFile::delete_ids).collect();
         let orphaned = rewrite
             .removed
             .iter()
-            .flat_map(ScanFile::delete_paths)
+            .flat_map(ScanFile::delete_ids)
             .filter(|path| !needed.contains(path));
         change.removed = removed.iter().copied().chain(orphaned).map(str::to_owned).collect();
         change.removed.extend(rewrite.removed_deletes.iter().cloned());

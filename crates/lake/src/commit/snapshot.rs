@@ -14,12 +14,14 @@ use iceberg::spec::{
     DataContentType, DataFile, ManifestContentType, ManifestFile, Operation, Snapshot,
 };
 
+use super::alter::property_update;
 use super::board::Board;
 use super::summary::Tally;
 use super::{Doubt, Sent};
 use crate::ancestry::POSITION_KEY;
 use crate::catalog::main_branch;
 use crate::manifests::{Entry, Line, NewSnapshot, Upload, live_count};
+use crate::scan::id_of_file;
 use crate::{NewFile, Position, Table};
 
 const MERGE_FAN_IN: u64 = 8;
@@ -29,8 +31,11 @@ const FULL_MANIFEST: u64 = 512;
 pub(super) struct Change {
     pub position: Position,
     pub added: Vec<NewFile>,
+    /// By [`id_of_file`].
     pub removed: BTreeSet<String>,
     pub keeps_rows: bool,
+    pub is_barrier: bool,
+    pub properties: BTreeMap<String, Option<String>>,
     /// For added data files, where it is not the commit's own.
     pub data_sequence: Option<i64>,
     /// The files that stay, where the current snapshot cannot be read to tell.
@@ -44,6 +49,8 @@ impl Change {
             added: Vec::new(),
             removed: BTreeSet::new(),
             keeps_rows: false,
+            is_barrier: false,
+            properties: BTreeMap::new(),
             data_sequence: None,
             kept: None,
         }
@@ -98,9 +105,10 @@ impl Table {
         if change.kept.is_some() {
             summary.operation = Operation::Overwrite;
         }
-        let list = self
-            .encode_manifest_list(new, metadata.current_snapshot_id().map(SnapshotId), manifests)
-            .await?;
+        let first_row_id = self.is_format_3().then(|| metadata.next_row_id());
+        let parent = metadata.current_snapshot_id().map(SnapshotId);
+        let (list, row_ids) =
+            self.encode_manifest_list(new, parent, manifests, first_row_id).await?;
         let list_uri = list.uri.clone();
         uploads.push(list);
         let puts = try_join_all(
@@ -110,8 +118,14 @@ impl Table {
         let (schema_id, mut updates) = self.next_schema()?;
 
         let mut position = change.position;
+        if change.is_barrier {
+            (position.resumed_at, position.resumed_from) = (new.sequence, position.sequence);
+            position.barrier_ms = self.env().now_ms();
+        }
+        let is_retraction = position.retractions != self.position().retractions;
         if self.kind().is_log()
-            && matches!(summary.operation, Operation::Overwrite | Operation::Delete)
+            && (is_retraction
+                || matches!(summary.operation, Operation::Overwrite | Operation::Delete))
         {
             if !position.has_foreign_changes() {
                 position.own_epoch = new.sequence;
@@ -133,8 +147,12 @@ impl Table {
             )
             .with_manifest_list(list_uri)
             .with_summary(summary)
-            .with_schema_id(schema_id)
-            .build();
+            .with_schema_id(schema_id);
+        let snapshot = match first_row_id {
+            Some(first) => snapshot.with_row_range(first, row_ids).build(),
+            None => snapshot.build(),
+        };
+        updates.extend(change.properties.into_iter().map(property_update));
         updates.extend([
             TableUpdate::AddSnapshot { snapshot },
             main_branch(snapshot_id.0),
@@ -179,7 +197,7 @@ impl Table {
                     .entries_of(&manifest)
                     .await?
                     .iter()
-                    .any(|e| change.removed.contains(e.file.file_path()));
+                    .any(|e| change.removed.contains(&*id_of_file(&e.file)));
             let shelf = Shelf::of(&manifest);
             match live_count(&manifest) {
                 _ if loses_files => losing_files.entry(shelf).or_default().push(manifest),
@@ -201,7 +219,7 @@ impl Table {
             let entries = self.all_entries(manifests).await?;
             let (gone, kept): (Vec<_>, Vec<_>) = entries
                 .into_iter()
-                .partition(|entry| change.removed.contains(entry.file.file_path()));
+                .partition(|entry| change.removed.contains(&*id_of_file(&entry.file)));
             // Removals get manifests of their own, which the next commit drops unread.
             layout.to_write.push((shelf, gone.into_iter().map(Line::Removed).collect()));
             for part in kept.chunks(4 * FULL_MANIFEST as usize) {

@@ -13,6 +13,8 @@ struct Counts {
     data_files: u64,
     records: u64,
     delete_files: u64,
+    /// Those of `delete_files` that are deletion vectors.
+    vectors: u64,
     deletes: u64,
     bytes: u64,
 }
@@ -25,7 +27,9 @@ impl Counts {
         };
         *files += 1;
         *rows += file.record_count();
-        self.bytes += file.file_size_in_bytes();
+        self.vectors += u64::from(file.content_offset().is_some());
+        self.bytes +=
+            file.content_size_in_bytes().map_or(file.file_size_in_bytes(), i64::unsigned_abs);
     }
 }
 
@@ -72,13 +76,15 @@ impl Tally {
             ("added-data-files", added.data_files),
             ("added-records", added.records),
             ("added-delete-files", added.delete_files),
-            ("added-position-delete-files", added.delete_files),
+            ("added-position-delete-files", added.delete_files - added.vectors),
+            ("added-dvs", added.vectors),
             ("added-position-deletes", added.deletes),
             ("added-files-size", added.bytes),
             ("deleted-data-files", removed.data_files),
             ("deleted-records", removed.records),
             ("removed-delete-files", removed.delete_files),
-            ("removed-position-delete-files", removed.delete_files),
+            ("removed-position-delete-files", removed.delete_files - removed.vectors),
+            ("removed-dvs", removed.vectors),
             ("removed-position-deletes", removed.deletes),
             ("removed-files-size", removed.bytes),
         ];

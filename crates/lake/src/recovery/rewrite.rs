@@ -16,7 +16,7 @@ use crate::catalog::metadata::new_file_uri;
 use crate::held::{HELD_KEY, HeldSnapshots};
 use crate::manifests::{Entry, Line, NewSnapshot, Upload, parse_entries};
 use crate::partition_values::copy_of;
-use crate::scan::parse_deletes;
+use crate::scan::{id_of_file, parse_deletes, vector_in};
 use crate::storage::{canonical_uri, is_damage};
 use crate::{Table, id_of};
 
@@ -40,9 +40,9 @@ pub(super) struct Move {
 impl Move {
     /// Returns the location of the new metadata file, which is written last.
     pub async fn write(table: &Table, folder: &str) -> Result<String> {
-        if table.metadata().format_version() != FormatVersion::V2 {
+        if table.metadata().format_version() == FormatVersion::V1 {
             return Err(Error::invalid(
-                "only Iceberg format 2 can be relocated. Drop it from this lake's catalog with the \
+                "Iceberg format 1 cannot be relocated. Drop it from this lake's catalog with the \
                  engine that wrote it, and try again.",
             ));
         }
@@ -133,9 +133,10 @@ impl Move {
         let new =
             NewSnapshot { snapshot_id: id_of(snapshot), sequence: snapshot.sequence_number() };
         let parent = snapshot.parent_snapshot_id();
-        let list = self.upload(
-            self.target.encode_manifest_list(new, parent.map(SnapshotId), manifests).await?,
-        );
+        let (parent, first_row_id) = (parent.map(SnapshotId), snapshot.first_row_id());
+        let (list, _) =
+            self.target.encode_manifest_list(new, parent, manifests, first_row_id).await?;
+        let list = self.upload(list);
         let mut summary = snapshot.summary().clone();
         if let Some(total) = summary.additional_properties.get_mut(TOTAL_BYTES)
             && let Ok(bytes) = total.parse::<i64>()
@@ -168,7 +169,10 @@ impl Move {
                 file => file?,
             };
             if status != ManifestStatus::Deleted {
-                gained += file.file_size_in_bytes() as i64 - entry.file.file_size_in_bytes() as i64;
+                let bytes = |it: &DataFile| {
+                    it.content_size_in_bytes().unwrap_or(it.file_size_in_bytes() as i64)
+                };
+                gained += bytes(&file) - bytes(&entry.file);
             }
             lines.push(match status {
                 ManifestStatus::Added => Line::Added(Box::new(file), Some(entry.sequence)),
@@ -183,7 +187,7 @@ impl Move {
         let (spec_id, content) = (manifest.partition_spec_id, manifest.content);
         let (moved, upload) = self.target.encode_manifest(new, spec_id, content, lines).await?;
         self.upload(upload).await?;
-        Ok((moved, gained))
+        Ok((ManifestFile { first_row_id: manifest.first_row_id, ..moved }, gained))
     }
 
     async fn file(&mut self, entry: &Entry) -> Result<DataFile> {
@@ -191,15 +195,24 @@ impl Move {
         if entry.file.content_type() != DataContentType::PositionDeletes {
             return self.renamed(entry);
         }
-        if !self.deletes.contains_key(&path) {
-            let deleted = parse_deletes(self.target.storage().get_existing(&path).await?, None)?;
-            let moved = deleted.into_iter().map(|(target, rows)| (self.moved(&target), rows));
-            let partition = entry.file.partition().clone();
-            let written =
-                self.target.write_deletes(moved.collect(), entry.spec_id, partition).await?;
-            self.deletes.insert(path.clone(), written.file);
+        let id = id_of_file(&entry.file).into_owned();
+        if !self.deletes.contains_key(&id) {
+            let (target, partition) = (&self.target, entry.file.partition().clone());
+            let written = match vector_in(target, &path, &entry.file).await? {
+                Some(rows) => {
+                    let data_file =
+                        self.moved(&entry.file.referenced_data_file().unwrap_or_default());
+                    target.write_vector(data_file, &rows, entry.spec_id, partition).await?
+                }
+                None => {
+                    let deleted = parse_deletes(target.storage().get_existing(&path).await?, None)?;
+                    let moved = deleted.into_iter().map(|(file, rows)| (self.moved(&file), rows));
+                    target.write_deletes(moved.collect(), entry.spec_id, partition).await?
+                }
+            };
+            self.deletes.insert(id.clone(), written.file);
         }
-        Ok(self.deletes[&path].clone())
+        Ok(self.deletes[&id].clone())
     }
 
     fn renamed(&self, entry: &Entry) -> Result<DataFile> {

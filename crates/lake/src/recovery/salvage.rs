@@ -111,6 +111,8 @@ impl Table {
         let mut strays = self.storage().list(&self.uri("data/")).await?;
         strays
             .retain(|it| it.uri.ends_with(".parquet") && !known.contains(&canonical_uri(&it.uri)));
+        // Older ones may hold rows that were rewound or erased, under the same offsets.
+        strays.retain(|file| file.modified_ms > self.position().barrier_ms);
         // An attempt that failed came before the one that was committed.
         strays.sort_by_key(|file| std::cmp::Reverse(file.modified_ms));
         let mut found = Vec::new();

@@ -33,7 +33,10 @@ pub struct Appended {
 }
 
 impl Table {
+    /// It [follows](Table::followed) what was taken out of the table.
     pub async fn appended_since(&self, cursor: &Cursor) -> Result<Appended> {
+        self.check_same_table(cursor)?;
+        let cursor = &self.followed(cursor);
         self.check_history(cursor)?;
         let mut start = cursor.clone();
         let may_be_abandoned =
@@ -68,7 +71,7 @@ impl Table {
         }
     }
 
-    pub(super) fn history_lost(&self, cause: impl std::fmt::Display) -> Error {
+    pub(crate) fn history_lost(&self, cause: impl std::fmt::Display) -> Error {
         Error::history_lost(format_args!("cannot go on reading table {}: {cause}", self.name()))
     }
 
@@ -82,7 +85,6 @@ impl Table {
         }
         self.check_origin_is_clear()?;
         self.check_position_is_known()?;
-        self.check_same_table(cursor)?;
         let offsets = self.position().offsets();
         for (source, partition, next) in each_offset(&cursor.offsets) {
             // A replay may never come that far again, and its reader misses nothing.

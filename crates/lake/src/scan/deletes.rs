@@ -8,12 +8,12 @@ use arrow::datatypes::Int64Type;
 use bytes::Bytes;
 use frazil_base::{Context, Error, Result};
 use futures::future::try_join_all;
-use iceberg::spec::{NestedField, PrimitiveType, Schema, SchemaRef};
+use iceberg::spec::{DataFile, NestedField, PrimitiveType, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
 use super::file::{DeleteFile, PATH_FIELD_ID, ScanFile};
-use crate::Table;
+use crate::{Table, vectors};
 
 const POSITION_FIELD_ID: i32 = 2_147_483_545;
 
@@ -24,8 +24,25 @@ pub(crate) fn delete_schema() -> Result<SchemaRef> {
     schema.or_internal("the schema of delete files").map(Arc::new)
 }
 
+/// The positions of a deletion vector, which is read from `uri`. `None` for another kind of file.
+pub(crate) async fn vector_in(
+    table: &Table,
+    uri: &str,
+    file: &DataFile,
+) -> Result<Option<Vec<u64>>> {
+    let Some((start, bytes)) = file.content_offset().zip(file.content_size_in_bytes()) else {
+        return Ok(None);
+    };
+    let range = start.unsigned_abs()..start.unsigned_abs() + bytes.unsigned_abs();
+    let positions = table.storage().get_range(uri, range).await.and_then(|it| vectors::decode(&it));
+    positions.map(Some).map_err(|error| table.damaged(uri, error))
+}
+
 impl DeleteFile {
     async fn positions_in(&self, table: &Table, path: &str) -> Result<Vec<u64>> {
+        if let Some(positions) = vector_in(table, self.file().file_path(), self.file()).await? {
+            return Ok(positions);
+        }
         let load = || async {
             let (uri, only_target) = (self.file().file_path(), self.only_target());
             let content = table.fetch(uri).await?;

@@ -1,5 +1,6 @@
 //! Data files and delete files, as manifests describe them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -49,15 +50,28 @@ impl ScanFile {
         self.deletes.iter().map(|delete| delete.file().file_path()).collect()
     }
 
-    /// The paths of the delete files that cover no other data file.
+    pub(crate) fn delete_ids(&self) -> impl Iterator<Item = &str> {
+        self.deletes.iter().map(|delete| delete.id.as_str())
+    }
+
+    /// What names those of its deletes that cover no other data file, for their removal.
     pub fn own_deletes(&self) -> impl Iterator<Item = &str> {
         let own = self.deletes.iter().filter(|delete| delete.only_target().is_some());
-        own.map(|delete| delete.file().file_path())
+        own.map(|delete| delete.id.as_str())
+    }
+}
+
+/// Its path, and for a deletion vector its place, since several may share a file.
+pub(crate) fn id_of_file(file: &DataFile) -> Cow<'_, str> {
+    match file.content_offset() {
+        Some(offset) => format!("{}#{offset}", file.file_path()).into(),
+        None => file.file_path().into(),
     }
 }
 
 #[derive(Debug)]
 pub struct DeleteFile {
+    id: String,
     entry: Arc<Entry>,
     /// Kept only where several data files share this one, so that it is read once.
     pub(super) shared: OnceCell<HashMap<String, Vec<u64>>>,
@@ -65,7 +79,7 @@ pub struct DeleteFile {
 
 impl DeleteFile {
     pub(super) fn new(entry: Arc<Entry>) -> Self {
-        Self { entry, shared: OnceCell::new() }
+        Self { id: id_of_file(&entry.file).into_owned(), entry, shared: OnceCell::new() }
     }
 
     pub fn file(&self) -> &DataFile {

@@ -20,8 +20,9 @@ use iceberg::spec::{DataContentType, ManifestContentType, ManifestFile, Snapshot
 
 pub use self::appended::Appended;
 pub use self::bounds::Bounds;
-pub(crate) use self::deletes::{delete_schema, parse as parse_deletes};
+pub(crate) use self::deletes::{delete_schema, parse as parse_deletes, vector_in};
 pub use self::difference::{Difference, Slice};
+pub(crate) use self::file::id_of_file;
 pub use self::file::{DeleteFile, ScanFile};
 pub use self::keys::{KeyId, KeyIndex, SortedKeys, encode_rows};
 pub use self::locate::Locator;

@@ -25,6 +25,7 @@ use super::{Bounds, ScanFile};
 use crate::batches::BATCH_BYTES;
 use crate::fills::Fill;
 use crate::renames::with_present_names;
+use crate::row_ids::{Inheritance, is_lineage};
 use crate::schema::{Matching, arrow_field, conform_columns};
 use crate::storage::Storage;
 use crate::{Table, columns};
@@ -62,6 +63,7 @@ pub struct OpenFile {
     source: ParquetObject,
     footer: ArrowReaderMetadata,
     deleted: Arc<[u64]>,
+    inheritance: Inheritance,
 }
 
 impl Table {
@@ -79,7 +81,8 @@ impl Table {
             Ok((source, footer.map_err(|error| self.damaged(file.path(), error))?))
         };
         let ((source, footer), deleted) = futures::try_join!(footer, self.deleted_positions(file))?;
-        Ok(OpenFile { table: self.clone(), source, footer, deleted: deleted.into() })
+        let (deleted, inheritance) = (deleted.into(), Inheritance::of(file));
+        Ok(OpenFile { table: self.clone(), source, footer, deleted, inheritance })
     }
 
     /// Opens the file when the stream is first polled. Rows come in the file's order.
@@ -185,6 +188,7 @@ impl OpenFile {
         let mut finisher = Finisher {
             schema: self.table.read_schema(read)?,
             renamed: self.renamed_among_unchanged(&wanted),
+            inheritance: wanted.iter().any(|it| is_lineage(it.id)).then_some(self.inheritance),
             wanted,
             fills,
             positions: plan.rows.into(),
@@ -290,6 +294,7 @@ struct Finisher {
     wanted: Vec<NestedFieldRef>,
     fills: Vec<(usize, Fill)>,
     renamed: Option<(usize, BTreeMap<String, String>)>,
+    inheritance: Option<Inheritance>,
     /// Of the rows still to come.
     positions: VecDeque<Range<u64>>,
     with_positions: bool,
@@ -308,8 +313,13 @@ impl Finisher {
             columns[*index] = with_present_names(&columns[*index], names);
         }
         let mut alive = None;
-        if self.with_positions || !self.deleted.is_empty() {
+        if self.with_positions || !self.deleted.is_empty() || self.inheritance.is_some() {
             let positions = self.next_positions(rows);
+            for (column, field) in columns.iter_mut().zip(&self.wanted) {
+                if let Some(inheritance) = self.inheritance.filter(|_| is_lineage(field.id)) {
+                    *column = inheritance.complete(field.id, column, &positions);
+                }
+            }
             alive = self.alive(&positions);
             if self.with_positions {
                 columns.push(Arc::new(UInt64Array::from(positions)));

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields};
 use frazil_base::{Context, Error, Result};
-use iceberg::spec::{NestedField, NestedFieldRef, Schema, StructType, Type};
+use iceberg::spec::{
+    NestedField, NestedFieldRef, Schema, SortOrder, StructType, Type, UnboundPartitionSpec,
+};
 
 use super::convert::{can_convert, is_sibling, stops_being_numeric};
 use super::evolve::Growth;
@@ -36,6 +38,9 @@ pub struct Alteration {
     pub properties: BTreeMap<String, Option<String>>,
     /// Whether it must void the alterations that others have worked out from earlier versions.
     pub fences: bool,
+    /// These two name columns that the table has already.
+    pub partitioning: Option<UnboundPartitionSpec>,
+    pub sort_order: Option<SortOrder>,
 }
 
 pub(crate) fn is_replaced(field: &NestedField) -> bool {

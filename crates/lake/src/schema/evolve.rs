@@ -166,7 +166,8 @@ fn lacks_type(column: &Field) -> bool {
 fn misfit(have: impl std::fmt::Display, arriving: impl std::fmt::Display) -> Error {
     Error::needs_repair(format_args!(
         "the table holds it as {have}, it now arrives as {arriving}, and Iceberg cannot change one \
-         into the other. CAST it in the query, or give it a new name with AS."
+         into the other. CAST it in the query, or give it a new name with AS. Or rebuild the table \
+         in the new type: `frazil apply FILE --rebuild PIPELINE`."
     ))
 }
 

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use arrow::array::{Int64Array, RecordBatch, StringArray};
 use frazil_base::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{DataContentType, Operation, Struct};
+use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, Operation, Struct};
 
 use super::encoding::FileEncoder;
 use super::{DataWriter, NewFile};
 use crate::scan::delete_schema;
-use crate::{Read, Rewrite, ScanFile, Table, schema};
+use crate::{Read, Rewrite, ScanFile, Table, schema, vectors};
 
 const DELETE_FILES_AT_ONCE: usize = 8;
 /// A file this small is written anew without its removed rows, which costs less than a delete file.
@@ -48,7 +48,8 @@ impl Removal {
 
 impl Table {
     /// The rewrite that takes the rows at some positions out of each file. Rows that are copied go
-    /// to `writer`, whose files the caller adds.
+    /// to `writer`, which is one of [`Table::for_moving_rows`], and whose files the caller adds.
+    /// Where the table's settings forbid a way of removal, it takes the next.
     pub async fn remove_rows(
         &self,
         rows: Vec<(ScanFile, Vec<u64>, Removal)>,
@@ -56,9 +57,14 @@ impl Table {
     ) -> Result<Rewrite> {
         let (mut rewrite, mut deletes) = (Rewrite::new(Operation::Overwrite), Vec::new());
         for (file, positions, removal) in rows {
+            let removal = match removal {
+                _ if self.is_copy_on_write() => Removal::CopyOnWrite,
+                Removal::AddDeleteFile if self.is_format_3() => Removal::JoinDeleteFiles,
+                removal => removal,
+            };
             if removal == Removal::CopyOnWrite {
                 let mut staying =
-                    self.open(&file).await?.without(&positions).read(&Read::default())?;
+                    writer.table().open(&file).await?.without(&positions).read(&Read::default())?;
                 while let Some(batch) = staying.try_next().await? {
                     writer.write(&batch).await?;
                 }
@@ -78,13 +84,47 @@ impl Table {
                 if removal == Removal::JoinDeleteFiles {
                     positions.extend(own.deleted_positions(&file).await?);
                 }
-                let deleted = BTreeMap::from([(file.path().to_owned(), positions)]);
-                own.write_deletes(deleted, file.spec_id(), file.file().partition().clone()).await
+                let (path, partition) = (file.path().to_owned(), file.file().partition().clone());
+                match own.is_format_3() {
+                    true => own.write_vector(path, &positions, file.spec_id(), partition).await,
+                    false => {
+                        own.write_deletes([(path, positions)].into(), file.spec_id(), partition)
+                            .await
+                    }
+                }
             })
         };
         let written = stream::iter(deletes).map(write).buffered(DELETE_FILES_AT_ONCE).boxed();
         rewrite.added = written.try_collect().await?;
         Ok(rewrite)
+    }
+
+    pub(crate) async fn write_vector(
+        &self,
+        data_file: String,
+        positions: &[u64],
+        spec_id: i32,
+        partition: Struct,
+    ) -> Result<NewFile> {
+        let puffin = vectors::encode(&data_file, positions)?;
+        let file = DataFileBuilder::default()
+            .content(DataContentType::PositionDeletes)
+            .file_path(self.uri(format_args!("data/{}-deletes.puffin", self.env().uuid())))
+            .file_format(DataFileFormat::Puffin)
+            .file_size_in_bytes(puffin.content.len() as u64)
+            .record_count(puffin.rows)
+            .partition_spec_id(spec_id)
+            .partition(partition)
+            .referenced_data_file(Some(data_file))
+            .content_offset(Some(puffin.blob_offset as i64))
+            .content_size_in_bytes(Some(puffin.blob_bytes as i64))
+            .build();
+        self.put_file(
+            file.or_internal("cannot describe a deletion vector")?,
+            spec_id,
+            puffin.content,
+        )
+        .await
     }
 
     /// `deleted` has the positions of each data file.

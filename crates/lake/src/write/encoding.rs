@@ -201,7 +201,7 @@ impl FileEncoder {
 
         let mut file = DataFileBuilder::default();
         file.content(self.content)
-            .file_path(uri.clone())
+            .file_path(uri)
             .file_format(DataFileFormat::Parquet)
             .file_size_in_bytes(content.len() as u64)
             .partition_spec_id(spec_id)
@@ -210,11 +210,7 @@ impl FileEncoder {
             file.sort_order_id(sort_order);
         }
         metrics::describe(&mut file, &footer, &self.schema, self.nan_counts);
-        let file = file.build().or_internal(FAILED)?;
-
-        let written_ms = table.env().now_ms();
-        table.storage().put(&uri, content.into()).await?;
-        Ok(NewFile { file, spec_id, schema_id: table.schema().schema_id(), written_ms })
+        table.put_file(file.build().or_internal(FAILED)?, spec_id, content).await
     }
 }
 

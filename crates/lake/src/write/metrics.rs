@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use iceberg::spec::{DataFileBuilder, Datum, PrimitiveType, Schema};
 use parquet::file::metadata::ParquetMetaData;
 
+use crate::row_ids::is_lineage;
 use crate::scan::Bounds;
 
 /// Manifests grow with each column described. As in Iceberg's own writers, wide tables stop here.
@@ -24,7 +25,7 @@ pub(super) fn describe(
     let (mut lower, mut upper) = (HashMap::new(), HashMap::new());
     for (leaf, column) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
         let id = column.self_type().get_basic_info().id();
-        let Some(field) = schema.field_by_id(id) else { continue };
+        let Some(field) = schema.field_by_id(id).filter(|_| !is_lineage(id)) else { continue };
         let Some(kind) = field.field_type.as_primitive_type() else { continue };
         if column.max_rep_level() > 0 || (leaf >= DESCRIBED_COLUMNS && !field.name.starts_with('_'))
         {

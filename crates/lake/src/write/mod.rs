@@ -5,8 +5,10 @@ mod encoding;
 mod metrics;
 mod new_file;
 mod partitioning;
+mod remover;
 mod writer;
 
 pub use self::deletes::Removal;
 pub use self::new_file::{NewFile, PortableFile};
+pub use self::remover::RowRemover;
 pub use self::writer::DataWriter;

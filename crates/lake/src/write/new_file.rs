@@ -15,6 +15,8 @@ pub struct NewFile {
     pub(crate) schema_id: i32,
     /// Taken before the upload, so that cleanup can never have seen the file earlier.
     pub(crate) written_ms: i64,
+    /// Of the table's position when it was written, which a barrier or a rollback changes.
+    pub(crate) resumed_at: i64,
 }
 
 /// A [`NewFile`] in a form that another process can commit.
@@ -23,6 +25,8 @@ pub struct PortableFile {
     spec_id: i32,
     schema_id: i32,
     written_ms: i64,
+    #[serde(default)]
+    resumed_at: i64,
     /// Iceberg's own Avro encoding of a data file, in base64.
     avro: String,
 }
@@ -38,14 +42,14 @@ impl NewFile {
             FormatVersion::V2,
         )
         .or_internal("cannot describe a file")?;
-        let Self { spec_id, schema_id, written_ms, .. } = *self;
+        let Self { spec_id, schema_id, written_ms, resumed_at, .. } = *self;
         let avro = base64_simd::STANDARD.encode_to_string(avro);
-        Ok(PortableFile { spec_id, schema_id, written_ms, avro })
+        Ok(PortableFile { spec_id, schema_id, written_ms, resumed_at, avro })
     }
 
     pub fn from_portable(portable: &PortableFile, table: &Table) -> Result<Self> {
         const DAMAGED: &str = "a file's description is damaged";
-        let PortableFile { spec_id, schema_id, written_ms, .. } = *portable;
+        let PortableFile { spec_id, schema_id, written_ms, resumed_at, .. } = *portable;
         let (schema, partition_type) = table.layout(schema_id, spec_id)?;
         let avro = base64_simd::STANDARD.decode_to_vec(&portable.avro);
         let avro = avro.map_err(|_| Error::internal(DAMAGED))?;
@@ -53,11 +57,24 @@ impl NewFile {
         let files =
             read_data_files_from_avro(&mut &*avro, schema, spec_id, &partition_type, version);
         let file = files.or_internal(DAMAGED)?.pop().ok_or_else(|| Error::internal(DAMAGED))?;
-        Ok(Self { file, spec_id, schema_id, written_ms })
+        Ok(Self { file, spec_id, schema_id, written_ms, resumed_at })
     }
 }
 
 impl Table {
+    /// Uploads what `file` describes.
+    pub(super) async fn put_file(
+        &self,
+        file: DataFile,
+        spec_id: i32,
+        content: Vec<u8>,
+    ) -> Result<NewFile> {
+        let (schema_id, resumed_at) = (self.schema().schema_id(), self.position().resumed_at);
+        let written_ms = self.env().now_ms();
+        self.storage().put(file.file_path(), content.into()).await?;
+        Ok(NewFile { file, spec_id, schema_id, written_ms, resumed_at })
+    }
+
     fn layout(
         &self,
         schema_id: i32,

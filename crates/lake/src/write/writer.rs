@@ -53,6 +53,10 @@ impl OpenPartition {
 }
 
 impl DataWriter {
+    pub(super) fn table(&self) -> &Table {
+        &self.table
+    }
+
     /// Declares that the rows arrive in the table's sort order.
     pub fn sorted(mut self) -> Self {
         self.sort_order = i32::try_from(self.table.metadata().default_sort_order_id()).ok();

@@ -393,7 +393,7 @@ impl Mirror {
 /// them holds a lock until it commits.
 fn streamed(op: Op, transaction: &Transaction, lsn: Lsn) -> Change {
     Change {
-        event_time_ms: Some(transaction.time_us.div_euclid(1000)),
+        event_time_us: Some(transaction.time_us),
         place: Some(LogPlace { log: None, position: lsn.0 as i64 }),
         ..Change::new(op)
     }

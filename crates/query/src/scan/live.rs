@@ -90,7 +90,7 @@ struct KeyFilter {
 
 impl KeyFilter {
     fn new(live: &Live, filters: &[Expr], session: &dyn Session) -> Option<Self> {
-        let (all, key) = (live.schema(), live.table().key());
+        let (all, key) = (live.schema(), live.key().to_vec());
         let indexes: Option<Vec<_>> = key.iter().map(|name| all.index_of(name).ok()).collect();
         let schema = Arc::new(all.project(&indexes?).ok()?);
         let is_of_key = |filter: &&Expr| {

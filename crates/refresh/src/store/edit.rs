@@ -34,7 +34,7 @@ impl Edit {
         let by_file =
             Vec::from_iter(removed.chunk_by(|a, b| a.0.path() == b.0.path()).map(of_file));
         let removed = by_file.iter().map(|(_, positions, _)| positions.len() as u64).sum();
-        let (mut writer, mut added) = (table.writer(), 0);
+        let (mut writer, mut added) = (table.for_moving_rows()?.writer(), 0);
         let mut rewrite = table.remove_rows(by_file, &mut writer).await?;
         while let Some(batch) = rows.try_next().await? {
             added += batch.num_rows() as u64;

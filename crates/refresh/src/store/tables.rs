@@ -110,7 +110,15 @@ impl ViewTables<'_> {
     }
 
     pub async fn drop_unused_helpers(&self, in_use: &[Stage]) -> Result<()> {
-        let view = &self.view.table;
+        for table in self.helpers(in_use).await? {
+            self.drop_table(&table).await?;
+        }
+        Ok(())
+    }
+
+    /// But for those of `in_use`.
+    pub async fn helpers(&self, in_use: &[Stage]) -> Result<Vec<Table>> {
+        let (view, mut helpers) = (&self.view.table, Vec::new());
         let prefix = format!("{}__", view.name.name);
         for name in self.lake.catalog().list_tables(&view.name.namespace).await? {
             if name.name.starts_with(&prefix)
@@ -119,10 +127,10 @@ impl ViewTables<'_> {
                 && table.kind() == TableKind::ViewState
                 && table.property(OWNER) == Some(&view.name.name)
             {
-                self.drop_table(&table).await?;
+                helpers.push(table);
             }
         }
-        Ok(())
+        Ok(helpers)
     }
 
     pub async fn drop_all(&self) -> Result<()> {

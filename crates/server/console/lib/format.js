@@ -46,6 +46,7 @@ export const KINDS = {
   append: "Append table",
   changelog: "Changelog",
   keyed: "Keyed table",
+  history: "History",
   view: "Materialized view",
   foreign: "Written elsewhere",
   live: "Live view",

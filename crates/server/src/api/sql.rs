@@ -22,6 +22,8 @@ pub(super) struct SqlRequest {
     max_rows: Option<usize>,
     #[serde(default)]
     read_only: bool,
+    #[serde(default)]
+    dry_run: bool,
     catalog: Option<String>,
     namespace: Option<String>,
 }
@@ -60,6 +62,9 @@ pub(super) async fn run(
     let mut session = api.session().with_scope(Scope { catalog: request.catalog, namespace });
     if request.read_only {
         session = session.read_only();
+    }
+    if request.dry_run {
+        session = session.dry_run();
     }
     let max_rows = request.max_rows.unwrap_or(DEFAULT_ROWS).min(MAX_ROWS);
     let mut results = Vec::new();

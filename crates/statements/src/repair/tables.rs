@@ -181,6 +181,7 @@ impl Mending<'_> {
                 "If it held a temporal join's history, the versions that their changelog no longer \
                  has are gone."
             }
+            (TableKind::History, None) => "The versions that its changelog no longer has are gone.",
             _ => "Nothing is lost.",
         };
         (Restart::From(earlier), format!("it is computed again from its inputs. {loss}"))

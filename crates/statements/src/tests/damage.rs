@@ -23,6 +23,7 @@ const SCRIPT: &str = "
     CREATE TABLE late (id BIGINT) WITH (connector = 'kafka', bootstrap_servers = '127.0.0.1:9',
       topic = 'late', format = 'json', 'source.offset' = 'latest');
     CREATE STREAMING PIPELINE late AS INSERT INTO web.late SELECT * FROM late;
+    CREATE STREAMING PIPELINE gone AS INSERT INTO web.gone SELECT * FROM events;
     CREATE STREAMING PIPELINE old AS INSERT INTO web.old SELECT * FROM events;
     CREATE MATERIALIZED VIEW shop.counts AS
       SELECT status, count(DISTINCT id) AS n FROM shop.orders GROUP BY status;";
@@ -100,6 +101,8 @@ impl Site {
         let mut consumer = consumer(&lake).await.unwrap();
         let end = consumer.step().await.unwrap().end;
         consumer.advance(end).await.unwrap();
+        deliver(&lake, "gone", &[r#"{"id":1}"#]).await;
+        sql(&lake, "ERASE NOW FROM web.gone WHERE id = 1").await;
         deliver(&lake, "old", &[r#"{"id":1}"#]).await;
         sql(&lake, "DROP PIPELINE old; DROP TABLE web.old").await;
 
@@ -110,6 +113,7 @@ impl Site {
             (Kind::Dashboard, "sales.json".into()),
             (Kind::DropOutcome, "a-1.outcome".into()),
             (Kind::CommitNote, format!("{events}/note-1-a")),
+            (Kind::ReplayOrigins, format!("{events}/a.json")),
             (Kind::SlotRecord, "late/0.json".into()),
             (Kind::RunMark, "compact/a.json".into()),
             (Kind::Reply, "a.json".into()),
@@ -167,6 +171,8 @@ impl Site {
             Kind::CleanupList => hint("one more grace period"),
             Kind::Report => hint("lacks its notes"),
             Kind::SlotRecord => hint("ahead of the lake"),
+            Kind::ReplayOrigins => hint("where those rows came from"),
+            Kind::Erasures => vec![both(last, "no longer known what was erased")],
             Kind::Start => hint("asks the broker"),
             Kind::Hold => hint("holds no history"),
             Kind::DropOutcome | Kind::DropMark | Kind::Probe | Kind::SetAside => {

@@ -1,6 +1,8 @@
+mod amending;
 mod damage;
 mod doctor;
 mod dropping;
+mod keeping;
 mod scripts;
 mod status;
 mod succession;

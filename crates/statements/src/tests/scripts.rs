@@ -187,7 +187,7 @@ async fn statements_that_other_databases_have_say_what_to_do_here() {
     let lake =
         lake_with(&format!("{KEYED} CREATE MATERIALIZED VIEW shop.one AS SELECT 1 AS n")).await;
     for (statement, advice) in [
-        ("DELETE FROM shop.orders", "only through pipelines"),
+        ("UPDATE shop.orders SET id = 1", "only through pipelines"),
         ("ALTER TABLE shop.orders ADD COLUMN a INT", "CREATE OR REPLACE"),
         ("DROP VIEW shop.one", "DROP MATERIALIZED VIEW"),
         ("SHOW TABLES IN shpo", "Did you mean 'shop'?"),

@@ -89,7 +89,7 @@ impl Catalog for RestCatalog {
         // Building it here first checks it, and numbers its fields as servers expect.
         let draft = metadata::first_version(table, String::new(), &self.client.env)?;
         let mut properties = json!(draft.properties());
-        properties["format-version"] = "2".into();
+        properties["format-version"] = (draft.format_version() as u8).to_string().into();
         let body = json!({
             "name": name.name,
             "schema": draft.current_schema(),
