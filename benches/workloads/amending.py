@@ -36,7 +36,9 @@ def run(bench: Bench) -> Result:
 
 def measure(bench: Bench, result: Result, topic: Topic, kind: str, size: int) -> None:
     definitions = " ".join(clicks.definitions(topic.broker, topic.name).split())
-    lake = bench.lake(definitions.replace("clicks_sink WITH (", KEYED) if kind == "keyed" else definitions)
+    lake = bench.lake(
+        definitions.replace("clicks_sink WITH (", KEYED) if kind == "keyed" else definitions
+    )
     old, new = clicks.events(size), clicks.events(min(REWOUND, size), first=size)
     lake.run("ingest", clicks.PIPELINE, "--file", old)
     lake.run("compact", TABLE)
@@ -58,7 +60,9 @@ def measure(bench: Bench, result: Result, topic: Topic, kind: str, size: int) ->
     require_without(lake, old, one)
     if kind == "append":
         restore()
-        [usage], _ = run_isolated(delete_in_pyiceberg, bench.folder(), lake.metadata_location(TABLE), one)
+        [usage], _ = run_isolated(
+            delete_in_pyiceberg, bench.folder(), lake.metadata_location(TABLE), one
+        )
         result.add(f"one row, {table}", "PyIceberg's delete", usage)
         restore()
         many = "country = 'DE' AND duration_ms % 10 = 0"

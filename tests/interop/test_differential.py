@@ -20,8 +20,11 @@ QUERIES = {
     Grammar.statistics: 10,
     Grammar.window: 30,
     Grammar.relations: 50,
+    Grammar.top_rows: 5,
+    Grammar.sessions: 3,
 }
 VIEWS = {Grammar.groups: 10, Grammar.computed_groups: 2, Grammar.filter: 1, Grammar.relations: 3}
+INCREMENTAL_VIEWS = {Grammar.latest_rows: 2, Grammar.top_rows: 2, Grammar.sessions: 2}
 PIPELINES = 12
 
 
@@ -66,6 +69,8 @@ def test_views_through_changes(lake, postgres, seed):
         f"db.v{number}": (query, chance.choice(["db.t", "db.t", USUAL]))
         for number, query in enumerate(some(Grammar(chance), VIEWS))
     }
+    windows = enumerate(some(Grammar(chance), INCREMENTAL_VIEWS))
+    views |= {f"db.window{number}": (query, "db.t") for number, query in windows}
     lake.apply(
         "".join(
             f"CREATE MATERIALIZED VIEW {name} AS {query.sql.ours.replace('{t}', table)};"
@@ -78,6 +83,8 @@ def test_views_through_changes(lake, postgres, seed):
         for name, (query, table) in views.items():
             refresh = lake.attempt("refresh", name)
             ours = refresh.stderr if refresh.returncode else stored(lake, name, query)
+            if round_number and "window" in name:
+                assert "incremental" in refresh.stdout, (query, refresh)
             where = f"{table}, round {round_number}"
             tally.judge(query, where, ours, tables.in_postgres(query, table))
     tally.check("views")

@@ -56,6 +56,7 @@ pub async fn erase(
     for StoredView { view, .. } in StoredView::reading(views, &touched) {
         let anew = frazil_refresh::Options {
             full: true,
+            passes_assertions: true,
             memory_bytes: Some(options.memory_bytes),
             ..Default::default()
         };
@@ -131,8 +132,8 @@ pub(crate) async fn dropped_copies(lake: &Lake, tables: &[Table]) -> Result<Vec<
     dropped.retain(|it| {
         tables.iter().any(|table| {
             let (own, other) = (table.name(), &it.name);
-            (it.catalog.as_deref(), &other.namespace)
-                == (table.lake().catalog_name(), &own.namespace)
+            (it.catalog.as_deref(), other.user_namespace())
+                == (table.lake().catalog_name(), own.user_namespace())
                 && (other.name == own.name || other.name.starts_with(&format!("{}__", own.name)))
         })
     });

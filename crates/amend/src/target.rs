@@ -22,6 +22,10 @@ impl Target {
         Self::of(name.clone(), table).await
     }
 
+    pub fn name(&self) -> &TableRef {
+        &self.name
+    }
+
     async fn of(name: TableRef, table: Table) -> Result<Self> {
         let why = match table.kind() {
             TableKind::Keyed => {
@@ -36,6 +40,9 @@ impl Target {
             TableKind::History => "follows its keyed table. Name that",
             TableKind::View | TableKind::ViewState => {
                 "always equals its view's query. Name a table that it reads"
+            }
+            TableKind::Static => {
+                "is filled by its CREATE TABLE. Change that, and run it with OR REPLACE"
             }
             TableKind::Foreign => "is written by no pipeline. Use the engine that writes it",
         };

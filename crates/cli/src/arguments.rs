@@ -9,7 +9,7 @@ use frazil_query::output::Format;
 
 #[derive(Args, Clone, Copy)]
 pub struct Layout {
-    /// table, jsonl or csv
+    /// table, jsonl, csv, or raw-csv, which does not guard a spreadsheet against formulas
     #[arg(long, default_value = "table")]
     pub format: Format,
 }

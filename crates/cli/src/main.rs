@@ -1,10 +1,14 @@
 //! The `frazil` command. Results go to stdout; progress, warnings and errors go to stderr.
 
+// The future of a statement holds those of every crate below it.
+#![recursion_limit = "256"]
+
 mod arguments;
 mod commands;
 mod demo;
 mod files;
 mod lookup;
+mod project;
 mod terminal;
 
 use std::io::IsTerminal;

@@ -75,16 +75,19 @@ pub fn remark(format: Format, text: impl Display) -> Result<()> {
 pub async fn run_script(session: &mut Session, sql: &str, format: Format) -> ScriptResult<()> {
     let mut script = session.start(sql).await?;
     while let Some(output) = script.next().await? {
-        match output {
-            Output::Rows(rows) => print_rows(format, rows).await?,
-            Output::Message(message) => remark(format, message)?,
-            Output::Change(change) => {
-                remark(format, &change)?;
-                change.warnings.iter().for_each(warning);
-            }
-        }
+        print_output(output, format).await?;
     }
     Ok(())
+}
+
+pub async fn print_output(output: Output, format: Format) -> Result<()> {
+    match output {
+        Output::Rows(rows) => print_rows(format, rows).await,
+        Output::Message(message) => remark(format, message),
+        Output::Change(change) => {
+            remark(format, &change).map(|()| change.warnings.iter().for_each(warning))
+        }
+    }
 }
 
 pub async fn print_rows(format: Format, mut rows: Rows) -> Result<()> {

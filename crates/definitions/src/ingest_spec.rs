@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use frazil_base::{Context, Error, Result};
 use frazil_formats::{FormatSettings, SourceSpec, is_near};
 use frazil_postgres::QualifiedName;
@@ -13,6 +13,7 @@ use crate::model::{
 };
 
 use crate::syntax::Deduplication;
+use crate::{Override, Routing, UNROUTED};
 
 /// Two equal specs behave alike, so a warm process keeps its plan while the spec stays the same.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +27,10 @@ pub struct IngestSpec {
     pub lends_group: bool,
     /// The columns of the source that the query's `ROW_NUMBER` names.
     pub numbered_by: Vec<String>,
+    /// Empty in the spec of one table.
+    pub overrides: Vec<Override>,
+    /// With one, the spec's table is that of the unrouted records, or else that of one value.
+    pub routing: Option<Routing>,
 }
 
 impl Definitions {
@@ -48,18 +53,25 @@ impl Definitions {
             *start = reset.start;
         }
         let mut sink = self.sink(&pipeline.sink)?.clone();
-        let mut numbered_by = Vec::new();
-        if let Some(found) = Deduplication::in_query(&pipeline.query) {
-            numbered_by.extend(found.key.iter().chain(&found.order_by).cloned());
-            let keeping = &mut sink.layout.settings.keeping;
-            (keeping.order_by, keeping.keeps_first) = (found.order_by, found.keeps_first);
-            (sink.upsert, sink.primary_key, pipeline.query) = (true, found.key, found.plain_query);
+        let routing = Routing::of(self, &sink.target, pipeline.settings.max_tables);
+        if let Some(routing) = &routing {
+            sink.target = Target::Table(routing.table_for(UNROUTED));
+        }
+        let mut overrides = Vec::from_iter(
+            self.overrides.values().filter(|it| it.pipeline == pipeline.name).cloned(),
+        );
+        for query in overrides.iter_mut().flat_map(|it| &mut it.query).chain([&mut pipeline.query])
+        {
+            *query = self.expanded(query)?;
         }
         let policies = [pipeline.dead_letters, source.dead_letters, sink.dead_letters];
         let bad_data = policies.iter().find_map(|policy| policy.bad_data);
         pipeline.settings.bad_data = bad_data.unwrap_or(pipeline.settings.bad_data);
         pipeline.dead_letters.retention_ms = policies.iter().find_map(|policy| policy.retention_ms);
-        let mut spec = IngestSpec { pipeline, source, sink, lends_group: false, numbered_by };
+        let (lends_group, numbered_by) = Default::default();
+        let mut spec =
+            IngestSpec { pipeline, source, sink, lends_group, numbered_by, overrides, routing };
+        spec.take_deduplication();
         spec.lends_group = self.other_starts_at_group_of(&spec);
         Ok(match spec.kafka().map(|kafka| &kafka.topics) {
             Some(Topics::One(topic)) => spec.for_topic(topic),
@@ -114,6 +126,47 @@ impl Definitions {
 }
 
 impl IngestSpec {
+    /// Gives the sink what the query's `ROW_NUMBER` asks for.
+    pub(crate) fn take_deduplication(&mut self) {
+        let Some(found) = Deduplication::in_query(&self.pipeline.query) else { return };
+        let (sink, pipeline) = (&mut self.sink, &mut self.pipeline);
+        self.numbered_by = found.key.iter().chain(&found.order_by).cloned().collect();
+        let keeping = &mut sink.layout.settings.keeping;
+        (keeping.order_by, keeping.keeps_first) = (found.order_by, found.keeps_first);
+        (sink.upsert, sink.primary_key, pipeline.query) = (true, found.key, found.plain_query);
+    }
+
+    /// With its secret fetched.
+    pub async fn hash_key(&self) -> Result<Option<String>> {
+        let Some(reference) = &self.pipeline.settings.hash_key else { return Ok(None) };
+        let key = frazil_base::resolve_references(reference).await;
+        match key.map_err(|error| error.during("option 'hmac.secret'"))? {
+            key if key.is_empty() => {
+                Err(Error::needs_repair("the value of 'hmac.secret' is empty. Set it."))
+            }
+            key => Ok(Some(key)),
+        }
+    }
+
+    /// What the decoder needs to read only the field that routes.
+    pub async fn routing_source_spec(&self, field: &str) -> Result<SourceSpec> {
+        let mut options = self.kafka_or_error()?.format_options.resolved().await?;
+        options.retain(|name, _| !name.ends_with("schema_evolution"));
+        let declared =
+            self.value_fields().into_iter().find(|it| it.name().eq_ignore_ascii_case(field));
+        let column = declared.unwrap_or_else(|| Field::new(field, DataType::Utf8, true));
+        let (columns, primary_key, excluded) =
+            (vec![column.with_nullable(true)], Vec::new(), Vec::new());
+        Ok(SourceSpec { columns, primary_key, excluded, ..self.source_spec_with(&options)? })
+    }
+
+    /// All that decides which values get a table.
+    pub fn routing_rules(&self) -> Option<String> {
+        let routing = self.routing.as_ref().filter(|it| it.value.is_none())?;
+        let overridden = Vec::from_iter(self.overrides.iter().map(|it| table_word(&it.table)));
+        Some(format!("{} {} {}", routing.field, routing.max_tables, overridden.join(",")))
+    }
+
     pub fn kafka(&self) -> Option<&KafkaSource> {
         match &self.source.connector {
             Connector::Kafka(kafka) => Some(kafka),
@@ -159,6 +212,9 @@ impl IngestSpec {
             _ if mode == Mode::Pull => None,
             None => Some("reads only Kafka"),
             Some(_) if self.has_topic_pattern() => Some("takes one topic, not a pattern"),
+            Some(_) if mode == Mode::Push && self.routing.is_some() => {
+                Some("hands over batches that cannot be routed")
+            }
             Some(kafka) if mode == Mode::Push && kafka.isolation == Isolation::ReadCommitted => {
                 Some("cannot promise read_committed")
             }
@@ -191,8 +247,8 @@ impl IngestSpec {
         let keeping = &sink.layout.settings.keeping;
         let of_sink =
             (&sink.columns, &sink.primary_key, sink.upsert, &keeping.order_by, keeping.keeps_first);
-        let all =
-            (&pipeline.query, &pipeline.insert_columns, pipeline.generation(), source, of_sink);
+        let of_pipeline = (&pipeline.query, &pipeline.insert_columns, &pipeline.settings.hash_key);
+        let all = (of_pipeline, pipeline.generation(), source, of_sink, self.routing_rules());
         serde_json::to_string(&all).or_internal("cannot encode a pipeline")
     }
 
@@ -206,7 +262,7 @@ impl IngestSpec {
     }
 
     /// Whether the source is a database, a change format or `upsert-kafka`.
-    fn reads_changes(&self) -> bool {
+    pub(crate) fn reads_changes(&self) -> bool {
         let is_change_format = |kafka: &KafkaSource| {
             FormatSettings::from_options(&kafka.format_options).is_ok_and(|f| f.is_change_format())
         };
@@ -227,7 +283,10 @@ impl IngestSpec {
     /// The pipeline of one topic of a pattern: one topic, one table, its own excluded columns.
     /// A database's topics are its tables.
     pub fn for_topic(&self, topic: &str) -> Self {
-        let mut spec = self.clone();
+        let mut spec = match self.has_topic_pattern() {
+            true => self.clone().overridden(self.override_of(topic)),
+            false => self.clone(),
+        };
         if let Connector::Postgres(postgres) = &mut spec.source.connector {
             postgres.table = Some(topic.into());
             spec.sink.target = Target::Table(table_for(topic, self.table()));
@@ -246,15 +305,17 @@ impl IngestSpec {
     /// [`Self::for_topic`] for each of a cluster's topics that the source reads. Topics that would
     /// share a table get an error, since their keys would overwrite each other.
     pub fn for_topics(&self, all: &[String]) -> Vec<(String, Result<Self>)> {
-        let topics = self.kafka().map(|kafka| kafka.topics.select(all)).unwrap_or_default();
-        let specs: Vec<_> =
-            topics.into_iter().map(|topic| (topic, self.for_topic(topic))).collect();
+        let topics =
+            all.iter().filter(|topic| self.kafka().is_some_and(|kafka| kafka.reads(topic)));
+        let specs: Vec<_> = topics.map(|topic| (topic, self.for_topic(topic))).collect();
         let unclaimed = self.unclaimed_exclusions(&specs);
         let checked = |topic: &String, spec: &Self| match specs
             .iter()
             .find(|(other, its)| *other != topic && its.table() == spec.table())
         {
-            None => refuse_misspelt(&unclaimed, topic).map(|()| spec.clone()),
+            None => refuse_misspelt(&unclaimed, topic)
+                .and_then(|()| self.refuse_near_miss(all, topic))
+                .map(|()| spec.clone()),
             Some((other, _)) => Err(Error::needs_repair(format_args!(
                 "the topics '{topic}' and '{other}' would both be written to {}. Narrow the \
                      pattern, or name the tables with table = '{{topic}}'.",
@@ -335,7 +396,7 @@ fn refuse_misspelt(unclaimed: &[&String], topic: &str) -> Result<()> {
 }
 
 /// Whether `qualifier` is the name of the topic's table, or the end of the topic's own.
-fn names_table(qualifier: &str, topic: &str, table: &str) -> bool {
+pub(crate) fn names_table(qualifier: &str, topic: &str, table: &str) -> bool {
     table_word(qualifier) == table_word(table)
         || format!(".{}", topic.to_lowercase()).ends_with(&format!(".{}", qualifier.to_lowercase()))
 }

@@ -1,7 +1,13 @@
 //! Definitions back to SQL, with literal secrets hidden.
 
 use crate::syntax::ObjectKind;
-use crate::{Column, Definitions, Layout, Options, quote_identifier};
+use crate::{Column, Definitions, Function, Layout, Options, quote_identifier};
+
+impl crate::MaterializedView {
+    pub fn kind(&self) -> ObjectKind {
+        if self.assertion.is_some() { ObjectKind::Assertion } else { ObjectKind::MaterializedView }
+    }
+}
 
 impl Definitions {
     /// The statement that creates an object, by the name that it is kept under.
@@ -23,7 +29,9 @@ impl Definitions {
                 let sink = self.sinks.get(name)?;
                 let columns = column_list(&sink.columns, &sink.primary_key);
                 let clauses = partitioned_by(&sink.layout) + &with(&sink.options);
-                format!("CREATE TABLE {}{columns}{clauses}", self.sink_name(name))
+                let contents =
+                    sink.contents.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
+                format!("CREATE TABLE {}{columns}{clauses}{contents}", self.sink_name(name))
             }
             ObjectKind::Pipeline => {
                 let pipeline = self.pipelines.get(name)?;
@@ -41,14 +49,35 @@ impl Definitions {
                 let view = self.views.get(name)?;
                 format!("CREATE VIEW {} AS\n{}", view.table.to_sql(), view.query)
             }
-            ObjectKind::MaterializedView => {
-                let view = self.materialized_views.get(name)?;
-                let clauses = partitioned_by(&view.layout) + &with(&view.options);
+            ObjectKind::Override => {
+                let own = self.overrides.get(name)?;
+                let name = [&own.pipeline, &own.table].map(|part| quote_identifier(part)).join(".");
+                let clauses = partitioned_by(&own.sink.layout) + &with(&own.sink.options);
+                let query = own.query.as_ref().map(|it| format!(" AS\n{it}")).unwrap_or_default();
                 format!(
-                    "CREATE MATERIALIZED VIEW {}{clauses} AS\n{}",
-                    view.table.to_sql(),
-                    view.query
+                    "CREATE OVERRIDE {name}{}{clauses}{query}",
+                    column_list(&own.columns, &own.primary_key)
                 )
+            }
+            ObjectKind::Function => {
+                let Function { parameters, returns, body } = self.functions.get(name)?;
+                let typed = |word: &str, it: &Option<String>| {
+                    it.as_ref().map(|it| format!(" {word}{it}")).unwrap_or_default()
+                };
+                let parameters = parameters
+                    .iter()
+                    .map(|it| quote_identifier(&it.name) + &typed("", &it.sql_type));
+                let parameters = Vec::from_iter(parameters).join(", ");
+                format!(
+                    "CREATE FUNCTION {quoted}({parameters}){} AS\n{body}",
+                    typed("RETURNS ", returns)
+                )
+            }
+            ObjectKind::MaterializedView | ObjectKind::Assertion => {
+                let view = self.materialized_views.get(name)?;
+                let kind = view.kind().to_string().to_uppercase();
+                let clauses = partitioned_by(&view.layout) + &with(&view.options);
+                format!("CREATE {kind} {}{clauses} AS\n{}", view.table.to_sql(), view.query)
             }
             ObjectKind::Namespace | ObjectKind::Setting => return None,
         })

@@ -46,6 +46,7 @@ pub(crate) struct Stated {
     pub shape: Shape,
     pub renamed: BTreeMap<String, String>,
     pub dropped: BTreeSet<String>,
+    pub retyped: BTreeSet<String>,
     /// What the table's property says before it takes these columns, and after.
     pub follows: Option<String>,
     pub text: String,

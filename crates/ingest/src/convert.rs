@@ -208,6 +208,15 @@ impl Converted {
         Ok(())
     }
 
+    pub(crate) fn without_rows(&mut self, goes: &[bool]) -> Result<()> {
+        let stays = BooleanArray::from_iter(goes.iter().map(|goes| Some(!goes)));
+        let rows = self.rows.take().map(|rows| filter_record_batch(&rows, &stays));
+        self.rows = rows.transpose().or_internal(FAILED)?;
+        let mut goes = goes.iter();
+        self.record_of_row.retain(|_| goes.next() == Some(&false));
+        Ok(())
+    }
+
     /// These records give neither rows nor dead letters.
     pub(crate) fn leave_out(&mut self, records: &BTreeSet<u32>) -> Result<()> {
         self.rejected.extend(records.iter().map(|record| (*record, String::new())));

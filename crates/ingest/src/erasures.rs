@@ -11,6 +11,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use frazil_base::stored::Stored;
 use frazil_base::{Context, Error, Offset, Result};
 
+use frazil_lake::columns::OP;
 use frazil_lake::storage::unless_damaged;
 use frazil_lake::{Input, Kind, Mended, Offsets, SourceId, Table, offset_of, raise_offset};
 use serde::{Deserialize, Serialize};
@@ -122,17 +123,24 @@ impl Erasures {
         let listed = self.records.get(&log).and_then(|it| it.get(&partition));
         let is_listed = |record: &u32| listed.is_some_and(|it| it.contains(&offset(*record)));
         let mut erased = BTreeSet::from_iter((0..chunk.records.len() as u32).filter(is_listed));
+        let mut matches = vec![false; converted.record_of_row.len()];
         for Values { columns, hashes } in &self.values {
             let Some(rows) = &converted.rows else { break };
             let names = columns.iter().map(|name| renamed.get(name).unwrap_or(name));
-            for (hash, record) in
-                self.hashes(rows, names)?.into_iter().zip(&converted.record_of_row)
+            let hashed = self.hashes(rows, names)?.into_iter();
+            for ((hash, record), matches) in hashed.zip(&converted.record_of_row).zip(&mut matches)
             {
                 let is_erased =
                     hash.and_then(|hash| reached(*hashes.get(&hash)?)) > Some(offset(*record));
-                erased.extend(is_erased.then_some(*record));
+                *matches |= is_erased;
             }
         }
+        // Where a record gives several plain rows and it is known which match, the others stay.
+        let is_plain = converted.rows.as_ref().is_some_and(|it| it.column_by_name(OP).is_none());
+        for (record, _) in converted.record_of_row.iter().zip(&matches).filter(|(_, it)| **it) {
+            let _ = if is_plain { erased.remove(record) } else { erased.insert(*record) };
+        }
+        converted.without_rows(&matches)?;
         converted.leave_out(&erased)
     }
 }

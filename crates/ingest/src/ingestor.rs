@@ -112,7 +112,7 @@ impl Ingestor {
     }
 
     pub fn reads(&self, topic: &str) -> bool {
-        self.spec.kafka().is_some_and(|kafka| !kafka.topics.select([topic]).is_empty())
+        self.spec.kafka().is_some_and(|kafka| kafka.reads(topic))
     }
 
     pub(crate) fn lake(&self) -> &Lake {
@@ -182,7 +182,12 @@ impl Ingestor {
         if self.spec.postgres().is_some() {
             return self.database_routes().await;
         } else if !self.spec.has_topic_pattern() {
-            return Ok(vec![self.only_route()?]);
+            let trunk = self.only_route()?;
+            let table = if trunk.routing().is_some() { trunk.table().await? } else { None };
+            let values =
+                table.map(|it| trunk.values_in(&it)).transpose()?.flatten().unwrap_or_default();
+            let branches = values.routed.iter().map(|value| trunk.branch(value));
+            return Ok([trunk.clone()].into_iter().chain(branches).collect());
         }
         let topics = RunReport::topics(&self.lake, &self.spec.pipeline.name).await?;
         Ok(topics.iter().filter_map(|topic| self.route_for(topic).ok()).collect())

@@ -19,19 +19,27 @@ use crate::sources::Upstream;
 impl Ingestor {
     /// How many offsets the source has past the table's position.
     pub async fn lag(&self, timeout: Duration) -> Result<u64> {
+        Ok(self.lags(timeout).await?.values().sum())
+    }
+
+    /// The same for each topic that has any, or for the table that it reads.
+    pub async fn lags(&self, timeout: Duration) -> Result<BTreeMap<String, u64>> {
         let count = |offsets: Range<Offset>| (offsets.end - offsets.start).max(0) as u64;
         match &self.reads {
             Reads::Database(_) => Err(Error::invalid("a database's log is measured in bytes")),
             Reads::Kafka(kafka) => {
-                let unread = self.unread(kafka, timeout).await?.into_values();
-                Ok(unread.flat_map(BTreeMap::into_values).map(count).sum())
+                let unread = self.unread(kafka, timeout).await?.into_iter();
+                Ok(unread
+                    .map(|(topic, marks)| (topic, marks.into_values().map(count).sum()))
+                    .collect())
             }
             Reads::Table(upstream) => {
                 let (table, cursor) = self.place_in(upstream).await?;
                 let unread = |(source, partition, at): (_, _, &PartitionPosition)| {
                     offset_of(&cursor.offsets, source, partition).max(at.first)..at.next
                 };
-                Ok(table.position().partitions().map(unread).map(count).sum())
+                let lag = table.position().partitions().map(unread).map(count).sum();
+                Ok([(upstream.source.table.to_string(), lag)].into())
             }
         }
     }
@@ -80,7 +88,12 @@ impl Ingestor {
             _ => Offsets::new(),
         };
         for (topic, partitions) in topics {
-            let (Ok(partitions), route) = (partitions, self.route_for(&topic)?) else { continue };
+            // A topic that is refused has a lag too.
+            let partitions = match partitions {
+                Ok(partitions) => partitions,
+                Err(_) => kafka.partitions(&topic, timeout).await?,
+            };
+            let route = self.route_for(&topic)?;
             let (table, source) = (route.table().await?, route.topic_id().to_string());
             let known = table.as_ref().and_then(|table| table.position().sources.get(&source));
             let mut watermarks = kafka.broker.watermarks(&topic, &partitions, timeout).await?;

@@ -1,5 +1,7 @@
 //! What happens to a pipeline's tables when its definition is applied.
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::Fields;
 use frazil_base::{Error, Result};
 use frazil_definitions::{Definitions, IngestSpec, TableRef, quote_identifier};
@@ -45,6 +47,12 @@ pub async fn prepare_tables(
     ingestor.refuse_unknown_predecessor(definitions).await?;
     let (former, mut changed) = (Ingestor::open(lake, before, pipeline).await.ok(), Vec::new());
     for route in ingestor.known_routes().await? {
+        // Only a record makes a branch, so one that was dropped can still be taken back.
+        if route.value().is_some()
+            && route.table().await?.is_none_or(|it| route.is_displaced_by(&it))
+        {
+            continue;
+        }
         let version = |table: &Table| table.loaded().metadata_location.clone();
         let versions = Vec::from_iter(route.tables().await?.iter().map(version));
         if let Some((table, plan)) = ingestor.planned(&route).await? {
@@ -58,6 +66,22 @@ pub async fn prepare_tables(
         }
     }
     Ok(changed)
+}
+
+/// For each table of a pipeline whose columns are known: those that its query gives.
+pub async fn given_columns(
+    lake: &Lake,
+    definitions: &Definitions,
+    pipeline: &str,
+) -> Result<BTreeMap<TableRef, Vec<String>>> {
+    let (ingestor, mut all) = (Ingestor::open(lake, definitions, pipeline).await?, BTreeMap::new());
+    for route in ingestor.known_routes().await? {
+        if let Some((_, plan)) = ingestor.planned(&route).await? {
+            let columns = plan.transform.iter().flat_map(|it| it.columns.iter());
+            all.insert(route.spec.table().clone(), columns.map(|it| it.name().clone()).collect());
+        }
+    }
+    Ok(all)
 }
 
 /// The pipeline whose topic pattern writes a table of `lake`'s catalog, and the topic. The table's
@@ -77,7 +101,8 @@ pub async fn pattern_writing(
     }
     let specs = definitions.pipelines.keys().filter_map(|name| definitions.ingest_spec(name).ok());
     Ok(specs.filter(IngestSpec::has_topic_pattern).find_map(|spec| {
-        let topic = spec.kafka()?.topics.select(&topics).into_iter().find(|topic| {
+        let kafka = spec.kafka()?;
+        let topic = topics.iter().filter(|topic| kafka.reads(topic)).find(|topic| {
             let own = spec.for_topic(topic).table().clone();
             [own.with_suffix(CHANGELOG_SUFFIX), own].contains(table)
         })?;
@@ -98,6 +123,7 @@ async fn columns_chosen_anew(
     let (mut before, now) = (Default::default(), columns_of(plan));
     if let Some(former) = former.filter(|_| table.is_some()) {
         let old = former.route(if route.is_one_of_many { route.topic() } else { former.topic() });
+        let old = route.value().map_or(old.clone(), |value| old.branch(value));
         if old.spec.table() == route.spec.table() {
             let planned = former.planned(&old).await.ok().flatten();
             before = planned.map(|(_, plan)| columns_of(&plan)).unwrap_or_default();

@@ -35,6 +35,10 @@ pub struct TableProgress {
     pub doubts: Vec<String>,
     /// Why the table is no whole mirror, and the remedy.
     pub fault: Option<String>,
+    /// A database's rows are still being copied.
+    pub is_copying: bool,
+    /// A field routes to it, and another table counts its records too.
+    pub is_branch: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -51,7 +55,9 @@ impl Ingestor {
         let each: Vec<_> = routes.iter().map(|route| self.progress_of(route)).collect();
         let mut each: Vec<_> = stream::iter(each).buffered(TABLES_AT_ONCE).try_collect().await?;
         let mirrors = Vec::from_iter(each.iter_mut().map(|(_, mirror)| mirror.take()));
-        let all = Vec::from_iter(mirrors.iter().flatten());
+        // One that is stuck only seems to have fallen silent.
+        let sound = mirrors.iter().zip(&each).filter(|(_, it)| it.0.report.last_error.is_none());
+        let all = Vec::from_iter(sound.filter_map(|(mirror, _)| mirror.as_ref()));
         for ((progress, _), mirror) in each.iter_mut().zip(&mirrors) {
             if let Some(mirror) = mirror {
                 (progress.doubts, progress.fault) =
@@ -103,9 +109,14 @@ impl Ingestor {
             gaps: read().map(|(.., at)| at.gaps).sum(),
             last_commit_ms: own.iter().map(|(.., at)| at.ingested_ms).max(),
             newest_record_ms: read().filter_map(|(.., at)| at.newest_ms).max(),
-            report: RunReport::load(&route.lake, &route.job()).await?,
+            report: match route.value() {
+                Some(_) => RunReport::default(),
+                None => RunReport::load(&route.lake, &route.job()).await?,
+            },
             doubts: Vec::new(),
             fault: None,
+            is_copying: route.is_copying(table.as_ref()),
+            is_branch: route.value().is_some(),
         };
         Ok((progress, Mirror::of(route, table.as_ref())?))
     }

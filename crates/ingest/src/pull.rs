@@ -18,6 +18,19 @@ use crate::summary::Summary;
 
 const TOPICS_AT_ONCE: usize = 4;
 
+const FAILURES_NAMED: usize = 20;
+
+/// One error that names each, of the gravest kind among them.
+fn together(mut errors: Vec<Error>) -> Option<Error> {
+    errors.sort_by_key(|error| (error.kind() != ErrorKind::NeedsRepair, error.to_string()));
+    let [first, _, ..] = &errors[..] else { return errors.pop() };
+    let named = Vec::from_iter(errors.iter().take(FAILURES_NAMED).map(Error::to_string));
+    Some(Error::new(
+        first.kind(),
+        format_args!("{} topics fail:\n  {}", errors.len(), named.join("\n  ")),
+    ))
+}
+
 impl Kafka {
     pub(crate) async fn partitions(&self, topic: &str, timeout: Duration) -> Result<Vec<i32>> {
         self.broker.topics(Some(topic), timeout).await?.remove(topic).ok_or_else(|| {
@@ -116,11 +129,7 @@ impl Ingestor {
             stream::iter(Vec::from_iter(pulls)).buffer_unordered(at_once).collect().await;
         let mut summary = Summary::default();
         outcomes.iter().flatten().for_each(|pulled| summary += pulled);
-        outcomes
-            .into_iter()
-            .filter_map(Result::err)
-            .min_by_key(|error| (error.kind() != ErrorKind::NeedsRepair, error.to_string()))
-            .map_or(Ok(summary), Err)
+        together(outcomes.into_iter().filter_map(Result::err).collect()).map_or(Ok(summary), Err)
     }
 
     /// Also gives, for each partition that was read, the offset below which no record is left.

@@ -53,6 +53,15 @@ impl Ingestor {
             Input::File(_) if !self.spec().is_keyed() => self.only_route().ok(),
             _ => None,
         };
+        // Which records a trunk has kept depends on the values that were listed at the time.
+        let route = match route {
+            Some(trunk) if trunk.routing().is_some() => {
+                let is_it =
+                    |it: &Arc<Route>| it.value().is_some() && it.sink_name() == table.name();
+                self.known_routes().await?.into_iter().find(is_it)
+            }
+            route => route,
+        };
         let Some(route) = route.filter(|route| route.source_id(id.input.clone()) == id) else {
             return Ok(Vec::new());
         };
@@ -132,7 +141,9 @@ impl Lost<'_> {
                 {
                     return Err(Error::needs_repair("the topic seems to have been recreated"));
                 }
+                let records = self.route.own_records(records).await?;
                 origin.decoder.fetch_schemas(&records).await?;
+                self.route.fetch_hash_key().await?;
                 let plan = self.route.known_plan(&origin.decoder, Some(self.table)).await?;
                 let (chunk, table, now_ms) =
                     (Chunk::new(origin, records), self.table.clone(), env.now_ms());

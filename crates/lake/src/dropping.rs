@@ -37,6 +37,9 @@ pub struct DroppedTable {
     folder: String,
     metadata_file: String,
     owns_files: bool,
+    /// It is on its way to this name, and so is never deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) renamed_to: Option<TableName>,
     /// Counted from the later of what the writer's clock and the storage's said.
     #[serde(skip)]
     pub kept_until_ms: i64,
@@ -63,6 +66,15 @@ impl DroppedTable {
 impl Lake {
     /// `definitions` is kept for whoever brings it back. A missing table is no error.
     pub async fn drop_table(&self, name: &TableName, definitions: Option<Value>) -> Result<()> {
+        self.drop_for(name, definitions, None).await
+    }
+
+    pub(crate) async fn drop_for(
+        &self,
+        name: &TableName,
+        definitions: Option<Value>,
+        renamed_to: Option<TableName>,
+    ) -> Result<()> {
         let Some(table) = self.table(name).await? else { return Ok(()) };
         self.check_is_home().await?;
         let (folder, root) = (table.folder(), format!("{}/", canonical_uri(self.root())));
@@ -80,6 +92,7 @@ impl Lake {
             metadata_file: file_name(&table.loaded().metadata_location).to_owned(),
             owns_files: inside.is_some() && is_own && table.allows_cleanup(),
             kept_until_ms: 0,
+            renamed_to,
         };
         self.store(&self.record_uri(&dropped), &dropped).await?;
         // First, since a repeated drop no longer finds the table.
@@ -188,9 +201,7 @@ impl Lake {
             if table.uuid() != *uuid {
                 return Err(Error::invalid(format_args!("another table has taken {name}.")));
             }
-            if table.last_commit() > 0 {
-                table.leave_receipt(true).await;
-            }
+            table.keep_record().await;
         }
         for dropped in parts {
             self.forget_drop(dropped).await?;
@@ -208,7 +219,7 @@ impl Lake {
         self.check_is_home().await?;
         let mut doomed = Vec::new();
         for dropped in ripe {
-            let is_decided = self.decide(&dropped, DELETED).await?;
+            let is_decided = dropped.renamed_to.is_none() && self.decide(&dropped, DELETED).await?;
             let files = match is_decided && dropped.owns_files {
                 true => self.files_of(&dropped).await?,
                 false => Vec::new(),

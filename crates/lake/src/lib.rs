@@ -23,6 +23,7 @@ mod properties;
 mod recovery;
 pub mod registry;
 mod renames;
+mod renaming;
 mod retractions;
 mod row_ids;
 mod scan;

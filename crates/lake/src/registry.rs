@@ -95,9 +95,9 @@ const UNREACHABLE: End = End::When("a grace period after the last snapshot that 
 registry! {
     Home: "record of the lake's home", "home.json", Lake, Json(1),
         "one", When("never"), Rewritten, NO_LOSS;
-    Definitions: "version of the definitions", "definitions/*.json", Lake, Json(2),
+    Definitions: "version of the definitions", "definitions/*.json", Lake, Json(3),
         "one a change", When("never, so that its number stays taken"), Kept, Mended;
-    DefinitionsCopy: "copy of the definitions", "definitions/*.copy", Lake, Json(2),
+    DefinitionsCopy: "copy of the definitions", "definitions/*.copy", Lake, Json(3),
         "one", When("with the next change"), Kept, NO_LOSS;
     Deployment: "deployment", "deployment.json", Lake, Json(1),
         "one", When("with Terraform's module"), Deleted,

@@ -45,6 +45,8 @@ pub enum TableKind {
     History,
     View,
     ViewState,
+    /// Filled by one statement, from a query or a file.
+    Static,
     /// Made by another engine.
     Foreign,
 }
@@ -53,7 +55,7 @@ impl TableKind {
     pub(crate) fn of(metadata: &TableMetadata) -> Self {
         use TableKind::*;
         let declared = metadata.properties().get(KIND).map(String::as_str);
-        let mut own = [Append, Changelog, Keyed, History, View, ViewState].into_iter();
+        let mut own = [Append, Changelog, Keyed, History, View, ViewState, Static].into_iter();
         own.find(|kind| declared == Some(kind.as_str())).unwrap_or(Foreign)
     }
 
@@ -65,6 +67,7 @@ impl TableKind {
             Self::History => "history",
             Self::View => "view",
             Self::ViewState => "view-state",
+            Self::Static => "static",
             Self::Foreign => "foreign",
         }
     }

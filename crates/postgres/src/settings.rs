@@ -23,6 +23,8 @@ pub struct Settings {
     pub owner: String,
     /// Stands for what the pipeline makes of a row. When it changes, the rows are read again.
     pub recipe: String,
+    /// What is added to it for a table, by the letters and digits of its name.
+    pub own_recipes: Vec<(String, String)>,
     /// Whether a table begins with the rows that it has.
     pub copies_first: bool,
     /// How many chunks are read at once, each on its own connection.
@@ -36,6 +38,14 @@ impl Settings {
         let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
         let pipeline: String = self.pipeline.to_lowercase().chars().map(plain).take(40).collect();
         format!("frazil_{pipeline}_{:08x}", crc32fast::hash(self.owner.as_bytes()))
+    }
+
+    pub(crate) fn recipe_for(&self, table: &QualifiedName) -> String {
+        let letters =
+            |name: &str| name.to_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "");
+        let names = [letters(&table.table), letters(&table.to_string())];
+        let own = self.own_recipes.iter().filter(|(name, _)| names.contains(&letters(name)));
+        own.fold(self.recipe.clone(), |all, (_, recipe)| all + recipe)
     }
 
     pub(crate) fn reset_remedy(&self) -> String {

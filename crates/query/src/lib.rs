@@ -8,7 +8,10 @@ pub mod scan;
 mod sort;
 mod sql;
 
-pub use engine::{Limits, Planned, QueryEngine, Relation, RelationKind, Rows};
+pub use engine::{Foreseen, Limits, Planned, QueryEngine, Relation, RelationKind, Rows};
 pub use error::{OrQueryError, query_error};
 pub use sort::sorted;
-pub use sql::{AsOf, ParsedQuery, TableUse, base_context, exact, parse_query};
+pub use sql::{
+    AsOf, HashKey, ParsedQuery, SESSION_END, TableUse, base_context, exact, function_names,
+    parse_query,
+};

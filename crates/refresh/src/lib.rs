@@ -4,8 +4,11 @@
 //! and commits its rows together with how far it has read its inputs. So any stage may be killed,
 //! repeated or raced. A stage that cannot follow its inputs' changes is computed anew.
 
+mod assertions;
 mod changes;
 mod execute;
+mod fill;
+mod follow_windows;
 mod history;
 mod order;
 mod plan;
@@ -17,5 +20,6 @@ mod store;
 mod tests;
 mod update;
 
+pub use fill::Filling;
 pub use refresher::{Options, Refresher};
 pub use report::{Description, Outcome, Report, Strategy};

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::datatypes::Fields;
 use frazil_base::{Deadline, Error, Result};
 use frazil_definitions::{Definitions, Job, MaterializedView, RunReport, TableRef};
 use frazil_lake::{Lake, Table};
-use frazil_query::{Limits, QueryEngine};
+use frazil_query::{Foreseen, Limits, QueryEngine};
 
 use crate::execute::Executor;
-use crate::history;
 use crate::order::with_upstream;
-use crate::plan::ViewPlan;
+use crate::plan::{ViewPlan, helper_name, history_part};
 use crate::stage::{Ran, StageRun};
 use crate::store::tables::ViewTables;
 use crate::{Description, Outcome, Report, Strategy};
+use crate::{assertions, history};
 
 /// How often a refresh starts again because another run or a compaction committed first.
 const ATTEMPTS: u32 = 8;
@@ -26,17 +27,46 @@ pub struct Options {
     /// A refresh that passes it fails. The stages that it committed stay.
     pub deadline: Deadline,
     pub memory_bytes: Option<usize>,
+    /// No assertion holds the view back or fails the refresh.
+    pub passes_assertions: bool,
 }
 
 #[derive(Clone)]
 pub struct Refresher {
     lake: Lake,
     definitions: Arc<Definitions>,
+    foreseen: Foreseen,
 }
 
 impl Refresher {
     pub fn new(lake: Lake, definitions: Arc<Definitions>) -> Self {
-        Self { lake, definitions }
+        Self { lake, definitions, foreseen: Foreseen::new() }
+    }
+
+    /// For [`Self::prepare`] and [`Self::columns`] alone.
+    pub fn foreseeing(self, foreseen: Foreseen) -> Self {
+        Self { foreseen, ..self }
+    }
+
+    /// Those that the view's next refresh gives it.
+    pub async fn columns(&self, view: &TableRef) -> Result<Fields> {
+        Ok(self.plan(self.definition(view)?, None).await?.0.view_stage().columns.clone())
+    }
+
+    /// Gives the tables of `view` the names that they have under `to`.
+    pub async fn rename(&self, view: &TableRef, to: &TableRef) -> Result<()> {
+        self.tables(self.definition(view)?).await?.rename(to).await
+    }
+
+    /// A view that keeps the history of a keyed table, under that table's name.
+    pub async fn keeping_history_of(&self, keyed: &TableRef) -> Result<Option<&TableRef>> {
+        for view in self.definitions.materialized_views.values().map(|it| &it.table) {
+            let name = helper_name(view, &history_part(keyed)).name.name;
+            if self.stored_tables(view).await?.iter().any(|it| it.name().name == name) {
+                return Ok(Some(view));
+            }
+        }
+        Ok(None)
     }
 
     /// Refreshes the materialized views that `view` reads, and then `view`.
@@ -47,7 +77,7 @@ impl Refresher {
                 && let Err(error) =
                     self.refresh_one(upstream, &Options { full: false, ..*options }).await
             {
-                return self.recorded(view, Err(error)).await;
+                return self.recorded(view, Err(cannot_refresh(view, error))).await;
             }
         }
         self.refresh_one(view, options).await
@@ -106,6 +136,8 @@ impl Refresher {
             };
             known.extend(table.map(|table| (stage.target.clone(), table)));
         }
+        // One that fails is run again, so that its alarm stays on.
+        is_current &= known.get(&view.table).is_none_or(|it| assertions::check(view, it).is_ok());
         let (strategy, reason) = plan.explain();
         let helpers = plan.stages.iter().filter(|stage| stage.target != view.table);
         Ok(Description {
@@ -146,7 +178,9 @@ impl Refresher {
     ) -> Result<(ViewPlan, Executor)> {
         with_upstream(&self.definitions, view)?;
         let engine = QueryEngine::new(self.lake.clone(), self.definitions.clone());
-        let engine = engine.with_limits(Limits { memory_bytes, ..Limits::default() });
+        let engine = engine
+            .with_limits(Limits { memory_bytes, ..Limits::default() })
+            .foreseeing(self.foreseen.clone());
         let planned = engine.plan(&view.query, &view.scope).await?;
         let (state, query) = planned.frame.into_parts();
         let executor = Executor::new(state, memory_bytes);
@@ -165,12 +199,29 @@ impl Refresher {
                 ))
             }),
         };
-        self.recorded(view, result).await
+        let (report, table) = match result {
+            Ok(ran) => ran,
+            Err(error) => return self.recorded(view, Err(cannot_refresh(view, error))).await,
+        };
+        let passed = Report { holds: view.assertion.is_some(), ..report.clone() };
+        let verdict = self.recorded(view, assertions::check(view, &table).map(|()| passed)).await;
+        if options.passes_assertions { Ok(report) } else { verdict }
+    }
+
+    /// The view's inputs were loaded first, so an assertion has seen at least as much of them.
+    async fn pass_guards(&self, view: &MaterializedView, options: &Options) -> Result<()> {
+        for guard in assertions::guards(&self.definitions, view)
+            .into_iter()
+            .filter(|_| !options.passes_assertions)
+        {
+            let checked =
+                Box::pin(self.refresh_one(guard, &Options { full: false, ..*options })).await;
+            checked.map_err(|error| error.during("it is held back"))?;
+        }
+        Ok(())
     }
 
     async fn recorded(&self, view: &MaterializedView, result: Result<Report>) -> Result<Report> {
-        let result =
-            result.map_err(|error| error.during(format_args!("cannot refresh {}", view.table)));
         let job = Job::Refresh(view.table.clone());
         let failure = result.as_ref().err();
         if let Err(error) = RunReport::record(&self.lake, &job, failure, BTreeMap::new()).await {
@@ -179,25 +230,30 @@ impl Refresher {
         result
     }
 
-    async fn until_committed(&self, view: &MaterializedView, options: &Options) -> Result<Report> {
+    async fn until_committed(
+        &self,
+        view: &MaterializedView,
+        options: &Options,
+    ) -> Result<(Report, Table)> {
         let mut report = Report { view: view.table.to_string(), ..Report::default() };
         for attempt in 0..ATTEMPTS {
-            if self.run_stages(view, options, &mut report).await? {
-                return Ok(report);
+            if let Some(table) = self.run_stages(view, options, &mut report).await? {
+                return Ok((report, table));
             }
             self.lake.env().back_off(attempt).await;
         }
         Err(Error::unavailable("other runs keep committing first. The next run tries again."))
     }
 
-    /// Returns `false` if a stage was superseded.
+    /// Gives the view's table, or `None` if a stage was superseded.
     async fn run_stages(
         &self,
         view: &MaterializedView,
         options: &Options,
         report: &mut Report,
-    ) -> Result<bool> {
+    ) -> Result<Option<Table>> {
         let (plan, executor) = self.plan(view, options.memory_bytes).await?;
+        self.pass_guards(view, options).await?;
         let tables = self.tables(view).await?;
         let mut known: BTreeMap<TableRef, Table> = plan.tables.clone();
         for stage in &plan.stages {
@@ -206,7 +262,7 @@ impl Refresher {
             let Some(Ran { table, outcome, reason, added, removed }) =
                 run.run(options.full, tables.definitions_version).await?
             else {
-                return Ok(false);
+                return Ok(None);
             };
             if outcome > report.outcome {
                 (report.outcome, report.reason) = (outcome, reason);
@@ -224,6 +280,10 @@ impl Refresher {
                 report.reason = Some(reason);
             }
         }
-        Ok(true)
+        Ok(known.remove(&view.table))
     }
+}
+
+fn cannot_refresh(view: &MaterializedView, error: Error) -> Error {
+    error.during(format_args!("cannot refresh {}", view.table))
 }

@@ -23,6 +23,9 @@ pub struct Report {
     /// A changed row counts in both.
     pub rows_added: u64,
     pub rows_removed: u64,
+    /// It is an assertion, and has no rows.
+    #[serde(skip)]
+    pub holds: bool,
 }
 
 impl fmt::Display for Report {
@@ -30,6 +33,7 @@ impl fmt::Display for Report {
         let Self { view, rows_added: added, rows_removed: removed, .. } = self;
         let reason = self.reason.as_deref().unwrap_or_default();
         match self.outcome {
+            _ if self.holds => write!(formatter, "{view}: holds"),
             Outcome::Unchanged => write!(formatter, "{view}: up to date"),
             Outcome::Incremental => {
                 write!(formatter, "{view}: refreshed incrementally, +{added} -{removed} rows")

@@ -28,7 +28,7 @@ pub(crate) struct Update<'a> {
     pub executor: &'a Executor,
 }
 
-fn stream_of(batches: Vec<RecordBatch>) -> BatchStream {
+pub(crate) fn stream_of(batches: Vec<RecordBatch>) -> BatchStream {
     stream::iter(batches).map(Ok).boxed()
 }
 
@@ -39,6 +39,10 @@ impl Update<'_> {
                 return history::restart(self.table, versions, self.executor).await;
             }
             Work::Rows(plan) | Work::Recompute { plan, .. } => self.bound(plan)?,
+            Work::Windows(windowing) => {
+                let rows = windowing.rows_of(self.bound(&windowing.input)?);
+                rows.and_then(|rows| windowing.clustered(rows)).or_query_error()?
+            }
             Work::Groups(grouping) => {
                 let groups = grouping.groups_of(self.bound(&grouping.input)?);
                 groups.and_then(|groups| grouping.clustered(groups)).or_query_error()?
@@ -52,6 +56,9 @@ impl Update<'_> {
         match &self.stage.work {
             Work::Rows(plan) => self.follow_rows(delta(plan)?).await,
             Work::Groups(grouping) => self.follow_groups(grouping, delta(&grouping.input)?).await,
+            Work::Windows(windowing) => {
+                self.follow_windows(windowing, delta(&windowing.input)?).await
+            }
             _ => Err(Error::internal("this stage does not follow changes")),
         }
     }
@@ -85,7 +92,7 @@ impl Update<'_> {
     }
 
     /// In the table's own types, in which rows that are stored alike compare equal.
-    async fn as_stored(&self, plan: Option<&LogicalPlan>) -> Result<Vec<RecordBatch>> {
+    pub async fn as_stored(&self, plan: Option<&LogicalPlan>) -> Result<Vec<RecordBatch>> {
         let schema = self.table.schema().clone();
         let batches = self.named(self.batches(plan).await?);
         self.executor.hold(batches.map(move |batch| conform_batch(&batch?, &schema)).boxed()).await
@@ -102,13 +109,35 @@ impl Update<'_> {
         Edit::changing(self.table, found, stream_of(added)).await
     }
 
+    /// The added and the removed rows, without those that are both.
+    pub async fn netted(&self, delta: &Delta) -> Result<(Vec<RecordBatch>, Vec<RecordBatch>)> {
+        let gained = self.executor.hold(self.batches(delta.added.as_ref()).await?).await?;
+        cancel(&gained, &self.executor.hold(self.batches(delta.removed.as_ref()).await?).await?)
+    }
+
+    /// The present rows of `input` whose first `count` columns equal those of one of `keys`.
+    pub fn rows_with_keys(
+        &self,
+        input: &LogicalPlan,
+        keys: &[RecordBatch],
+        count: usize,
+    ) -> Result<Option<LogicalPlan>> {
+        let Some(wanted) = build::rows("wanted", keys).or_query_error()? else { return Ok(None) };
+        // Bounds are found by the order of text, which is not a numeric's.
+        let bounds =
+            (0..count).filter(|key| !is_numeric(input.schema().field(*key))).filter_map(|key| {
+                let values: Vec<_> = keys.iter().map(|batch| batch.column(key)).collect();
+                build::covering(&build::column_name(key), &values)
+            });
+        let rows = build::filtered(self.bound(input)?, bounds);
+        rows.and_then(|rows| build::matching(rows, wanted, count)).map(Some).or_query_error()
+    }
+
     async fn follow_groups(&self, grouping: &Grouping, delta: Delta) -> Result<Edit> {
-        let Delta { mut added, mut removed } = delta;
+        let (mut added, mut removed) = (delta.added.clone(), delta.removed.clone());
         if removed.is_some() {
             // An update of a column that the view does not use must not make a group stale.
-            let gained = self.executor.hold(self.batches(added.as_ref()).await?).await?;
-            let lost = self.executor.hold(self.batches(removed.as_ref()).await?).await?;
-            let (gained, lost) = cancel(&gained, &lost)?;
+            let (gained, lost) = self.netted(&delta).await?;
             added = build::rows("added", &gained).or_query_error()?;
             removed = build::rows("removed", &lost).or_query_error()?;
         }
@@ -151,17 +180,9 @@ impl Update<'_> {
             groups.push(filter_record_batch(&batch, &is_fresh).or_query_error()?);
             stale.push(filter_record_batch(&batch, is_stale.as_boolean()).or_query_error()?);
         }
-        // Bounds are found by the order of text, which is not a numeric's.
-        let has_bounds = |key: &usize| !is_numeric(grouping.input.schema().field(*key));
-        let bounds = (0..grouping.keys).filter(has_bounds).filter_map(|key| {
-            let values: Vec<_> = stale.iter().map(|batch| batch.column(key)).collect();
-            build::covering(&build::column_name(key), &values)
-        });
-        if let Some(stale) = build::rows("stale", &stale).or_query_error()? {
-            let input = build::filtered(self.bound(&grouping.input)?, bounds);
-            let again =
-                input.and_then(|input| grouping.groups_again(input, stale)).or_query_error()?;
-            groups.extend(self.executor.collect(&again).await?);
+        if let Some(rows) = self.rows_with_keys(&grouping.input, &stale, grouping.keys)? {
+            groups
+                .extend(self.executor.collect(&grouping.groups_of(rows).or_query_error()?).await?);
         }
         Ok(groups)
     }

@@ -60,7 +60,7 @@ impl Compactions {
         }
         let mut all = Vec::new();
         for ((catalog, namespace), written) in written_tables(definitions) {
-            match self.in_namespace(lake, definitions, catalog, namespace, &written).await {
+            match self.in_namespace(lake, definitions, catalog, &namespace, &written).await {
                 Ok(found) => all.extend(found),
                 Err(error) => {
                     tracing::warn!(%error, namespace, "cannot list the tables to compact");
@@ -113,13 +113,20 @@ fn compaction(table: TableRef, schedule: Schedule) -> Scheduled {
 }
 
 /// By catalog and namespace.
-fn written_tables(definitions: &Definitions) -> BTreeMap<(Option<&str>, &str), BTreeSet<TableRef>> {
+fn written_tables(
+    definitions: &Definitions,
+) -> BTreeMap<(Option<&str>, String), BTreeSet<TableRef>> {
     let of_sinks = definitions.sinks.values().map(|sink| sink.target.table());
     let of_views = definitions.materialized_views.values().map(|view| &view.table);
     let mut tables = BTreeMap::<_, BTreeSet<_>>::new();
     for table in of_sinks.chain(of_views) {
-        let place = (table.catalog.as_deref(), table.name.namespace.as_str());
+        let place = (table.catalog.as_deref(), table.name.namespace.clone());
         tables.entry(place).or_default().insert(table.clone());
+    }
+    for view in definitions.materialized_views.values().map(|view| &view.table) {
+        tables
+            .entry((view.catalog.as_deref(), TableName::helper_namespace(&view.name.namespace)))
+            .or_default();
     }
     tables
 }

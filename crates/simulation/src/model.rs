@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use frazil_definitions::Definitions;
+use frazil_lake::catalog::TableName;
 use frazil_lake::storage::Storage;
 use frazil_lake::{Table, TableKind};
 
@@ -115,8 +116,10 @@ impl Model {
     /// As they are now, each before any that is computed from it.
     pub async fn tables(&self) -> Result<Vec<Table>> {
         let (lake, mut tables) = (&self.cloud.direct, Vec::new());
-        for name in lake.catalog().list_tables(NAMESPACE).await? {
-            tables.push(lake.existing_table(&name).await?);
+        for namespace in [NAMESPACE, &TableName::helper_namespace(NAMESPACE)] {
+            for name in lake.catalog().list_tables(namespace).await? {
+                tables.push(lake.existing_table(&name).await?);
+            }
         }
         tables.sort_by_key(|table| match table.kind() {
             TableKind::View => 2,

@@ -52,9 +52,12 @@ pub async fn write(folder: &Path) -> Result<()> {
         std::fs::write(path, lake.storage().get_existing(&object.uri).await?)?;
     }
     let mut catalog = BTreeMap::new();
-    for name in lake.catalog().list_tables("n").await? {
-        let table = lake.existing_table(&name).await?;
-        catalog.insert(name.name, table.loaded().metadata_location.clone());
+    for namespace in lake.catalog().list_namespaces().await? {
+        for name in lake.catalog().list_tables(&namespace).await? {
+            let table = lake.existing_table(&name).await?;
+            let key = if namespace == "n" { name.name } else { name.to_string() };
+            catalog.insert(key, table.loaded().metadata_location.clone());
+        }
     }
     Ok(std::fs::write(folder.join(CATALOG_FILE), serde_json::to_string_pretty(&catalog)?)?)
 }

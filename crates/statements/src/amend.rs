@@ -3,9 +3,12 @@
 use frazil_amend::{Amending, Leftovers, Target};
 use frazil_base::{Error, ErrorKind, Result};
 use frazil_definitions::syntax::{Amendment, Erasing, Name, QueryText};
-use frazil_definitions::{Definitions, Scope, ScriptError, ScriptResult};
+use frazil_definitions::{Definitions, Scope, ScriptError, ScriptResult, Sink, TableRef};
 use frazil_ingest::Ingestor;
 use frazil_lake::Lake;
+
+use crate::view_inputs::reached;
+use crate::views::is_part_of;
 
 pub(crate) struct AmendContext<'a> {
     pub lake: &'a Lake,
@@ -58,7 +61,7 @@ impl AmendContext<'_> {
                 frazil_amend::prune(&self.target(table, None).await?, *time_ms, options).await
             }
             Amendment::Delete { table, condition } => {
-                let text = condition.as_ref().map_or("TRUE", |it| &it.text);
+                let text = &all.expanded(condition.as_ref().map_or("TRUE", |it| &it.text))?;
                 frazil_amend::delete(&self.target(table, condition.as_ref()).await?, text, options)
                     .await
             }
@@ -67,7 +70,7 @@ impl AmendContext<'_> {
                     lake,
                     all,
                     &self.target(table, Some(condition)).await?,
-                    &condition.text,
+                    &all.expanded(&condition.text)?,
                     *manner,
                     options,
                 )
@@ -89,13 +92,32 @@ impl AmendContext<'_> {
         };
         let target = open.await.map_err(|error| table.place.blame(error))?;
         if let Some(condition) = condition {
-            target.condition(&condition.text).await.map_err(|error| match error.kind() {
-                ErrorKind::Invalid | ErrorKind::NotFound => condition.locate(error),
-                _ => ScriptError::from(error),
+            target.condition(&self.all.expanded(&condition.text)?).await.map_err(|error| {
+                match error.kind() {
+                    ErrorKind::Invalid | ErrorKind::NotFound => condition.locate(error),
+                    _ => ScriptError::from(error),
+                }
             })?;
         }
         Ok(target)
     }
+}
+
+/// Nothing tells which rows of such a table came from which.
+fn copies_by_query(all: &Definitions, table: &TableRef) -> Vec<String> {
+    let copy = |sink: &Sink| {
+        let (copy, query) = (sink.target.table(), sink.contents.as_ref()?.strip_prefix("AS")?);
+        let scope =
+            Scope { catalog: copy.catalog.clone(), namespace: table.name.namespace.clone() };
+        let reads_it =
+            reached(all, query, &scope).ok()?.iter().any(|it| is_part_of(it, &table.to_string()));
+        reads_it.then(|| {
+            format!(
+                "{copy} was made from {table} by CREATE TABLE … AS, and is not reached. Drop it."
+            )
+        })
+    };
+    all.sinks.values().filter_map(copy).collect()
 }
 
 /// A check that finds something left is an error, so that a script can rely on it.
@@ -107,12 +129,15 @@ pub async fn erase(
     manner: Erasing,
     options: Amending,
 ) -> Result<Vec<String>> {
+    let copies = copies_by_query(all, target.name());
     if manner != Erasing::Check {
-        return frazil_amend::erase(lake, all, target, condition, manner == Erasing::Now, options)
-            .await;
+        let lines =
+            frazil_amend::erase(lake, all, target, condition, manner == Erasing::Now, options);
+        return Ok([lines.await?, copies].concat());
     }
     let Leftovers { found, doubts } =
         frazil_amend::check_erased(lake, all, target, condition).await?;
+    let doubts = [doubts, copies].concat();
     match found.is_empty() {
         true => Ok(doubts.into_iter().chain(["Nothing is left.".to_owned()]).collect()),
         false => Err(Error::invalid(format_args!(

@@ -88,10 +88,15 @@ impl ReadContext<'_> {
             Some(ObjectKind::Pipeline) => {
                 json_result(&describe_pipeline(self.lake, all, &text).await?)
             }
-            Some(ObjectKind::MaterializedView) => self.describe_materialized_view(name).await,
-            Some(kind @ (ObjectKind::Catalog | ObjectKind::Connection)) => {
-                self.show_create(kind, name).await
+            Some(ObjectKind::MaterializedView | ObjectKind::Assertion) => {
+                self.describe_materialized_view(name).await
             }
+            Some(
+                kind @ (ObjectKind::Catalog
+                | ObjectKind::Connection
+                | ObjectKind::Function
+                | ObjectKind::Override),
+            ) => self.show_create(kind, name).await,
             _ if kind == Some(ObjectKind::Source) || all.sources.contains_key(&text) => {
                 let source = all.source(&text)?;
                 declared(&source.columns, &source.primary_key)
@@ -126,6 +131,11 @@ impl ReadContext<'_> {
 
     pub async fn show_create(&self, kind: ObjectKind, name: &Name) -> Result<Rows> {
         let (all, text) = (self.definitions, name.to_string());
+        if let Some(statement) =
+            all.show_create(kind, &text).filter(|_| kind == ObjectKind::Override)
+        {
+            return documents(["statement"], [[statement]]);
+        }
         let table = all.resolve(self.scope, &name.parts())?;
         let qualified = table.to_string();
         let candidates = match kind {
@@ -137,7 +147,7 @@ impl ReadContext<'_> {
                     (ObjectKind::MaterializedView, &qualified),
                 ]
             }
-            ObjectKind::View | ObjectKind::MaterializedView => {
+            ObjectKind::View | ObjectKind::MaterializedView | ObjectKind::Assertion => {
                 vec![(ObjectKind::View, &qualified), (ObjectKind::MaterializedView, &qualified)]
             }
             _ => vec![(kind, &text)],

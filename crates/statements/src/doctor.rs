@@ -61,13 +61,25 @@ async fn check_source(lake: &Lake, all: &Definitions, pipeline: &str) -> Result<
     if ingestor.spec().postgres().is_some() {
         return check_database(&ingestor).await;
     }
-    let lag = ingestor.lag(BROKER_TIMEOUT).await?;
+    let lags = ingestor.lags(BROKER_TIMEOUT).await?;
+    if ingestor.spec().has_topic_pattern() {
+        check_none_is_stuck(&ingestor, &lags).await?;
+    }
+    let lag: u64 = lags.values().sum();
     // A preview needs the topic, the right to read it, and the schema registry.
     let mut found = format!("its source answers, and has {lag} unread records");
     for previewed in ingestor.preview(Preview::Next, SAMPLED_RECORDS).await? {
         found.extend(previewed.doubts.iter().map(|it| format!("\n  {}: {it}", previewed.table)));
     }
     Ok(found)
+}
+
+async fn check_none_is_stuck(ingestor: &Ingestor, lags: &BTreeMap<String, u64>) -> Result<()> {
+    let stuck = Vec::from_iter(ingestor.progress().await?.into_iter().filter_map(|it| {
+        let (lag, failure) = (lags.get(&it.source).filter(|lag| **lag > 0)?, it.report.last_error?);
+        Some(format!("{} is {lag} records behind, and failed: {}", it.table, failure.message))
+    }));
+    if stuck.is_empty() { Ok(()) } else { Err(Error::needs_repair(stuck.join("\n  "))) }
 }
 
 async fn check_database(ingestor: &Ingestor) -> Result<String> {

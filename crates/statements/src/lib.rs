@@ -1,15 +1,20 @@
 //! Runs statements and scripts against a lake, and reports on its health.
 
 mod amend;
+mod consequences;
+mod copy;
 mod deployment;
 mod describe;
 mod doctor;
+mod early_checks;
 mod publish;
 mod read;
 mod reconcile;
 mod relocate;
+mod rename;
 mod repair;
 mod session;
+mod static_tables;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -27,5 +32,6 @@ pub use relocate::relocate;
 pub use repair::{RepairOptions, faults, repair};
 pub use session::{Output, Script, Session};
 pub use status::{
-    Failure, Health, PipelineStatus, Status, StatusOptions, TableStatus, ViewStatus, status,
+    Failure, Health, PipelineStatus, PipelineTable, Status, StatusOptions, TableStatus, ViewStatus,
+    status,
 };

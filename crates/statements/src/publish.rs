@@ -28,9 +28,10 @@ pub(crate) async fn publish(
 /// The query with double quotes for back quotes, and each table as `"namespace"."table"`: another
 /// engine has its own name for the catalog.
 pub(crate) fn portable_query(all: &Definitions, view: AnyView<'_>) -> Result<String> {
-    let parsed = parse_query(view.query)?;
+    let query = all.expanded(view.query)?;
+    let parsed = parse_query(&query)?;
     let tokens =
-        Tokenizer::new(&GenericDialect, view.query).with_unescape(false).tokenize_with_location();
+        Tokenizer::new(&GenericDialect, &query).with_unescape(false).tokenize_with_location();
     let mut text = String::new();
     for token in tokens.or_invalid("the view's query")? {
         let at = token.span.start;

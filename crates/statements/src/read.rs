@@ -7,9 +7,9 @@ use frazil_base::{Context, Error, Result};
 use frazil_definitions::syntax::{Name, ObjectKind, Read};
 use frazil_definitions::{Connector, Definitions, Scope, ScriptResult, SourceTable, did_you_mean};
 use frazil_lake::Lake;
-use frazil_query::{Limits, QueryEngine, Rows};
+use frazil_query::{Limits, QueryEngine, Rows, function_names};
 
-use crate::view_inputs::awaited_input;
+use crate::early_checks::check_if_awaiting;
 
 const DOCUMENTS: &str = "frazil.documents";
 
@@ -85,7 +85,10 @@ impl ReadContext<'_> {
     pub async fn check(&self, read: &Read) -> ScriptResult<()> {
         let Read::Query(query) = read else { return self.run(read).await.map(drop) };
         let checked = async {
-            if awaited_input(self.lake, self.definitions, &query.text, self.scope).await?.is_none()
+            let all = Arc::new(self.definitions.clone());
+            if check_if_awaiting(self.lake, &all, (&query.text, self.scope), &Default::default())
+                .await?
+                .is_none()
             {
                 self.engine().plan(&query.text, self.scope).await?;
             }
@@ -123,7 +126,7 @@ impl ReadContext<'_> {
                     .await?;
                 text_rows(
                     ["namespace"],
-                    lake.catalog().list_namespaces().await?.into_iter().map(|name| [name]),
+                    lake.user_namespaces().await?.into_iter().map(|name| [name]),
                 )
             }
             ObjectKind::Catalog => text_rows(
@@ -155,10 +158,30 @@ impl ReadContext<'_> {
                 ["name", "query"],
                 all.views.iter().map(|(name, view)| [name.clone(), view.query.clone()]),
             ),
+            ObjectKind::Override => text_rows(
+                ["pipeline", "table"],
+                all.overrides.values().map(|it| [it.pipeline.clone(), it.table.clone()]),
+            ),
+            ObjectKind::Function => {
+                let mut kinds = function_names(self.lake.env());
+                kinds.extend(all.functions.keys().map(|name| (name.clone(), "defined")));
+                text_rows(
+                    ["name", "kind"],
+                    kinds.into_iter().map(|(name, kind)| [name, kind.to_owned()]),
+                )
+            }
+            ObjectKind::Assertion => {
+                let rows = all.materialized_views.iter().filter_map(|(name, view)| {
+                    let on_failure = if view.assertion?.holds_back { "hold" } else { "alarm" };
+                    Some([name.clone(), view.schedule.to_string(), on_failure.to_owned()])
+                });
+                text_rows(["name", "schedule", "on_failure"], rows)
+            }
             ObjectKind::MaterializedView => {
                 let rows = all
                     .materialized_views
                     .iter()
+                    .filter(|(_, view)| view.kind() == kind)
                     .map(|(name, view)| [name.clone(), view.schedule.to_string()]);
                 text_rows(["name", "schedule"], rows)
             }

@@ -1,6 +1,6 @@
 //! Brings catalogs in line with changed definitions. Every step may be repeated.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
@@ -20,6 +20,8 @@ use frazil_lake::storage::is_damage;
 use frazil_lake::{Alteration, Lake, Table, TableKind, schema};
 use frazil_refresh::Refresher;
 
+use crate::early_checks::{check_function, check_pipeline_functions};
+use crate::static_tables::Running;
 use crate::view_inputs::will_exist;
 
 pub(crate) struct Reconciler {
@@ -46,10 +48,20 @@ impl Reconciler {
     }
 
     /// What must be done before the definitions are stored. It adds warnings to `changes`.
-    pub async fn prepare(&self, changes: &mut [Change]) -> ScriptResult<()> {
+    pub async fn prepare(&self, changes: &mut [Change], running: Running) -> ScriptResult<()> {
         self.refuse_dropping_inputs(changes)?;
+        for change in changes.iter() {
+            check_function(&self.lake, &self.after, change).await?;
+        }
         for change in changes.iter_mut() {
             self.clear_the_way(change).await.map_err(|error| change.place.blame(error))?;
+        }
+        for name in self.after.pipelines.keys() {
+            let cause =
+                changes.iter().rfind(|it| it.name == *name || it.kind == ObjectKind::Function);
+            if let (Err(error), Some(cause)) = (self.after.ingest_spec(name), cause) {
+                return Err(cause.place.blame(error.during(format_args!("pipeline {name}"))));
+            }
         }
         for spec in self.pipelines_to_prepare(changes) {
             self.prepare_pipeline(&spec)
@@ -57,9 +69,10 @@ impl Reconciler {
                 .map_err(|error| blame_pipeline(&spec, changes, error))?;
         }
         for change in changes.iter_mut() {
-            self.prepare_object(change).await?;
+            self.prepare_sink(change).await.map_err(|error| change.place.blame(error))?;
         }
-        Ok(())
+        Box::pin(self.fill_all(changes, running)).await?;
+        Box::pin(self.prepare_views(changes)).await
     }
 
     /// What may be done only once the definitions are stored.
@@ -110,6 +123,9 @@ impl Reconciler {
                 true => change.action = Action::Unchanged,
                 false => lake.catalog().create_namespace(&scope.namespace).await?,
             }
+        }
+        if let Some(names) = change.renamed.clone() {
+            return Box::pin(self.rename(&names, change)).await;
         }
         if let Some(altered) = change.altered_column.clone() {
             return self.alter_column(&altered, change).await;
@@ -208,7 +224,11 @@ impl Reconciler {
 
     /// The names of a view's helper tables start with its own.
     fn may_belong_to_view(&self, table: &TableRef) -> bool {
-        self.after.materialized_views.keys().any(|view| table.to_string().starts_with(view))
+        let owns_it = |view: &TableRef| {
+            view.name.namespace == table.name.user_namespace()
+                && table.name.name.starts_with(&view.name.name)
+        };
+        self.after.materialized_views.values().any(|view| owns_it(&view.table))
     }
 
     /// Those that a statement defines, and those whose source or sink changed.
@@ -237,7 +257,7 @@ impl Reconciler {
     }
 
     async fn prepare_pipeline(&self, spec: &IngestSpec) -> Result<()> {
-        frazil_query::parse_query(&spec.pipeline.query)?;
+        check_pipeline_functions(&self.lake, spec)?;
         if let Connector::Iceberg(source) = &spec.source.connector
             && self.lake_of(&source.table).await?.table(&source.table.name).await?.is_none()
         {
@@ -269,19 +289,14 @@ impl Reconciler {
         Ok(())
     }
 
-    async fn prepare_object(&self, change: &mut Change) -> ScriptResult<()> {
+    async fn prepare_sink(&self, change: &Change) -> Result<()> {
         let is_defined =
-            matches!(change.action, Action::Created | Action::Updated | Action::Unchanged);
-        if !is_defined || change.altered_column.is_some() {
-            return Ok(());
-        }
-        match (change.kind, self.after.sinks.get(&change.name)) {
-            (ObjectKind::View | ObjectKind::MaterializedView, _) => self.prepare_view(change).await,
-            (ObjectKind::Sink | ObjectKind::Table, Some(sink)) => self
-                .create_declared(sink, change.action)
-                .await
-                .map_err(|error| change.place.blame(error)),
-            _ => Ok(()),
+            matches!(change.action, Action::Created | Action::Updated | Action::Unchanged)
+                && matches!(change.kind, ObjectKind::Sink | ObjectKind::Table)
+                && change.altered_column.is_none();
+        match self.after.sinks.get(&change.name).filter(|_| is_defined) {
+            Some(sink) => self.create_declared(sink, change.action).await,
+            None => Ok(()),
         }
     }
 
@@ -290,6 +305,7 @@ impl Reconciler {
         let Target::Table(name) = &sink.target else { return Ok(()) };
         let layout = &sink.layout;
         let needs_ingest = sink.columns.is_empty()
+            || sink.contents.is_some()
             || layout.partitioning.iter().any(|field| field.column.starts_with('_'))
             || layout.sort_order.iter().any(|field| field.column.starts_with('_'));
         if needs_ingest || self.is_written(name) {
@@ -306,11 +322,8 @@ impl Reconciler {
             (layout.partition_spec(&schema)?, layout.iceberg_sort_order(&schema)?);
         let new = NewTable { schema, partition_spec, sort_order, properties };
         let table = self.lake_of(name).await?.create_table(&name.name, new).await?;
-        let settings: BTreeMap<_, _> =
-            (layout.properties().into_iter().map(|(name, value)| (name, Some(value))))
-                .chain(layout.unset_properties().into_iter().map(|name| (name, None)))
-                .collect();
-        let alteration = Alteration { columns, properties: settings, ..Alteration::default() };
+        let properties = layout.wanted_properties();
+        let alteration = Alteration { columns, properties, ..Alteration::default() };
         table.alter(|_| Ok(alteration.clone())).await.map(drop)
     }
 
@@ -345,12 +358,22 @@ fn blame_pipeline(spec: &IngestSpec, changes: &[Change], error: Error) -> Script
     let own = changes
         .iter()
         .rfind(|change| change.kind == ObjectKind::Pipeline && change.name == pipeline.name);
+    let names_it = |it: &&Change| {
+        let table = it.name.strip_prefix(&format!("{}.", pipeline.name));
+        it.kind == ObjectKind::Override
+            && table
+                .is_some_and(|table| error.to_string().starts_with(&format!("override {table}:")))
+    };
+    let own = changes.iter().rfind(names_it).or(own);
     let is_users = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::NotFound);
     if let Some(query) = own.and_then(|change| change.query.as_ref()).filter(|_| is_users) {
         return query.locate(error);
     }
-    let related =
-        changes.iter().rfind(|change| [&pipeline.source, &pipeline.sink].contains(&&change.name));
+    let related = changes.iter().rfind(|change| {
+        [&pipeline.source, &pipeline.sink].contains(&&change.name)
+            || change.action != Action::Unchanged
+                && matches!(change.kind, ObjectKind::Function | ObjectKind::Override)
+    });
     let error = error.during(format_args!("pipeline {}", pipeline.name));
     ScriptError { error, place: own.or(related).map(|change| change.place) }
 }

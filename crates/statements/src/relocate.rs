@@ -64,7 +64,9 @@ pub(crate) async fn publish_views(lake: &Lake, all: &Definitions) -> Result<()> 
     for view in all.views.values() {
         let view = AnyView { table: &view.table, query: &view.query, scope: &view.scope };
         let about = |error: Error| error.during(format_args!("view {}", view.table));
-        if let Some(warning) = reconciler.prepare_or_defer(view).await.map_err(about)? {
+        if let Some(warning) =
+            reconciler.prepare_or_defer(view, &Default::default()).await.map_err(about)?
+        {
             tracing::warn!("{warning}");
         }
     }

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use frazil_amend::Amending;
 use frazil_base::aws::AwsClient;
 use frazil_base::{Error, Result};
-use frazil_definitions::syntax::{Amendment, Body, Erasing, Name, Statement, parse_script};
+use frazil_definitions::syntax::{
+    Amendment, Body, Erasing, Name, ObjectKind, Read, Statement, parse_script,
+};
 use frazil_definitions::{
     Action, Change, Definitions, Editor, Job, LineColumn, Manner, RunReport, Scope, ScriptResult,
     TableRef,
@@ -19,9 +21,12 @@ use frazil_query::{Limits, Rows};
 use frazil_refresh::Refresher;
 
 use crate::amend::AmendContext;
+use crate::copy::{copy, format_of};
 use crate::deployment::follow_changes;
 use crate::read::ReadContext;
 use crate::reconcile::Reconciler;
+use crate::static_tables::Running;
+use crate::view_inputs::inputs;
 
 const MAX_STORE_ATTEMPTS: u32 = 50;
 
@@ -37,6 +42,8 @@ pub struct Session {
     is_dry_run: bool,
     /// Pipelines to rebuild after each script.
     rebuilds: Vec<String>,
+    /// Each script is the whole project, and drops what it does not state.
+    prunes: bool,
 }
 
 /// What one statement gave.
@@ -68,6 +75,7 @@ impl Session {
             is_read_only,
             is_dry_run,
             rebuilds,
+            prunes: false,
         }
     }
 
@@ -95,6 +103,11 @@ impl Session {
         Self { rebuilds: pipelines, ..self }
     }
 
+    /// Each script also drops the definitions that it does not state.
+    pub fn pruning(self, prunes: bool) -> Self {
+        Self { prunes, ..self }
+    }
+
     pub fn with_limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
@@ -109,14 +122,38 @@ impl Session {
 
     /// Checks a whole script. Nothing has changed when this returns.
     pub async fn start(&mut self, sql: &str) -> ScriptResult<Script<'_>> {
-        let mut groups = grouped(parse_script(sql)?);
+        self.start_statements(parse_script(sql)?).await
+    }
+
+    pub async fn start_statements(
+        &mut self,
+        mut statements: Vec<Statement>,
+    ) -> ScriptResult<Script<'_>> {
+        if self.prunes {
+            let last = statements.iter().rposition(|it| matches!(it.body, Body::Define(_)));
+            let last = last.ok_or_else(|| {
+                Error::invalid("the files define nothing, so --prune would drop everything.")
+            })?;
+            statements.insert(
+                last + 1,
+                Statement { place: statements[last].place, body: Body::DropUnstated },
+            );
+        }
+        let copy = statements.iter().find(|it| matches!(it.body, Body::Copy { .. }));
+        if let Some(copy) = copy.filter(|_| self.is_restricted) {
+            return Err(copy.place.blame(Error::denied(
+                "over HTTP, a statement reaches no file. Download the result, or use `frazil sql`.",
+            )));
+        }
+        let mut groups = grouped(statements);
         let first_change = groups.iter().flatten().find(|it| changes_lake(it)).map(|it| it.place);
         if let Some(place) = first_change.filter(|_| self.is_read_only) {
             return Err(place.blame(Error::denied("this request may only read.")));
         }
         let definitions = Definitions::load(&self.lake).await?;
         let mut editor =
-            Editor::new(definitions, self.scope.clone(), self.manner, self.lake.env().now_ms());
+            Editor::new(definitions, self.scope.clone(), self.manner, self.lake.env().now_ms())
+                .with_inputs(inputs);
         if self.is_restricted {
             editor = editor.restricted();
         }
@@ -154,6 +191,10 @@ impl Session {
                 [Statement { body: Body::Read(read), .. }] => {
                     self.reader(&lake, &editor).check(read).await?
                 }
+                [Statement { body: Body::Copy { query, path, options }, .. }] => {
+                    format_of(path, options)?;
+                    self.reader(&lake, &editor).check(&Read::Query(query.clone())).await?
+                }
                 [Statement { body: Body::Refresh { view, .. }, .. }] => {
                     materialized_view(&editor, view)?;
                 }
@@ -172,7 +213,9 @@ impl Session {
                         &editor.definitions,
                         rebuilt_by(groups.range(index..)),
                     );
-                    reconciler.prepare(&mut changes).await?;
+                    reconciler
+                        .prepare(&mut changes, Running { limits: self.limits, is_rehearsal: true })
+                        .await?;
                     reconciler.clean_up().await?;
                 }
             }
@@ -202,6 +245,11 @@ impl Script<'_> {
         &self.editor.scope
     }
 
+    /// The definitions that the statements which have run did not state.
+    pub fn unstated(&self) -> Vec<(ObjectKind, String)> {
+        self.editor.unstated()
+    }
+
     /// Runs the next statement. After an error, none is left.
     pub async fn next(&mut self) -> ScriptResult<Option<Output>> {
         while self.finished.is_empty() {
@@ -224,6 +272,19 @@ impl Script<'_> {
                 let view = materialized_view(&self.editor, view)?;
                 Output::Message(
                     self.refresh(&view, *full).await.map_err(|error| place.blame(error))?,
+                )
+            }
+            [Statement { body: Body::Copy { query, path, options }, place }] => {
+                let (format, reader) = (
+                    format_of(path, options)?,
+                    self.session.reader(&self.session.lake, &self.editor),
+                );
+                if self.session.is_dry_run {
+                    return Ok(Some(Output::Message(format!("{}: would write", path.value))));
+                }
+                let rows = reader.run(&Read::Query(query.clone())).await?;
+                Output::Message(
+                    copy(rows, &path.value, format).await.map_err(|error| place.blame(error))?,
                 )
             }
             [Statement { body: Body::Undrop(table), .. }] => {
@@ -270,7 +331,12 @@ impl Script<'_> {
                 &editor.definitions,
                 rebuilt_by(&self.groups),
             );
-            reconciler.prepare(&mut changes).await?;
+            let running =
+                Running { limits: self.session.limits, is_rehearsal: self.session.is_dry_run };
+            reconciler.prepare(&mut changes, running).await?;
+            if self.session.is_dry_run {
+                Box::pin(reconciler.explain(&mut changes)).await?;
+            }
             if editor.definitions == self.editor.definitions
                 || editor.definitions.store(lake).await?
             {
@@ -337,7 +403,11 @@ fn grouped(statements: Vec<Statement>) -> VecDeque<Vec<Statement>> {
     let is_alone = |statement: &Statement| {
         matches!(
             statement.body,
-            Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_) | Body::Amend { .. }
+            Body::Read(_)
+                | Body::Refresh { .. }
+                | Body::Undrop(_)
+                | Body::Amend { .. }
+                | Body::Copy { .. }
         )
     };
     let mut groups = VecDeque::<Vec<Statement>>::new();

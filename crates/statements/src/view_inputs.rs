@@ -51,53 +51,37 @@ pub(crate) fn reached(all: &Definitions, query: &str, scope: &Scope) -> Result<V
     Ok(reached)
 }
 
-/// A table that keeps a query from being planned only because no record has shown its columns.
-pub(crate) async fn awaited_input(
+/// The tables that keep a query from being planned only because no record has shown their columns.
+/// There are none if it also reads one that will never exist.
+pub(crate) async fn awaited_inputs(
     lake: &Lake,
     all: &Definitions,
     query: &str,
     scope: &Scope,
-) -> Result<Option<TableRef>> {
-    let mut awaited = None;
+) -> Result<Vec<TableRef>> {
+    let mut awaited = Vec::new();
     for input in reached(all, query, scope)? {
-        let mut stored = input.clone();
-        stored.name.name = input
-            .name
-            .name
-            .trim_end_matches("$files")
-            .trim_end_matches("$snapshots")
-            .trim_end_matches(LIVE_SUFFIX)
-            .to_owned();
+        let mut whole = input.clone();
+        whole.name.name = input.name.name.split('$').next().unwrap_or_default().to_owned();
+        let mut stored = whole.name.clone();
+        stored.name = stored.name.trim_end_matches(LIVE_SUFFIX).to_owned();
         let is_view = all_views(all).any(|view| *view.table == input);
         if is_view
-            || all
-                .lake_for(lake, input.catalog.as_deref())
-                .await?
-                .table(&stored.name)
-                .await?
-                .is_some()
+            || all.lake_for(lake, input.catalog.as_deref()).await?.table(&stored).await?.is_some()
         {
             continue;
+        } else if !will_exist(all, &whole) {
+            return Ok(Vec::new());
         }
-        if !will_exist(all, &input) {
-            return Ok(None);
-        }
-        awaited = Some(input);
+        awaited.push(input);
     }
     Ok(awaited)
 }
 
 /// Whether a sink or a view will give this name a table, once there are records to learn from.
 pub(crate) fn will_exist(all: &Definitions, table: &TableRef) -> bool {
-    let made_by = |made: &TableRef| {
-        let is_template = made.name.name.contains('{');
-        let is_named = ["", CHANGELOG_SUFFIX, LIVE_SUFFIX]
-            .iter()
-            .any(|suffix| made.with_suffix(suffix) == *table);
-        is_named
-            || (is_template
-                && made.catalog == table.catalog
-                && made.name.namespace == table.name.namespace)
+    let names_it = |made: &TableRef| {
+        ["", CHANGELOG_SUFFIX, LIVE_SUFFIX].iter().any(|suffix| made.with_suffix(suffix) == *table)
     };
-    all.defined_tables().any(made_by)
+    all.defined_tables().any(names_it) || !all.writers_of(table).is_empty()
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use frazil_base::{Deadline, Error, Result};
 use frazil_definitions::Mode;
 use frazil_ingest::Pull;
-use frazil_lambda::Invocation;
+use frazil_lambda::{Invocation, Unit};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::pipelines::{Pipelines, reported};
 
+const LAG_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_SHARDS: u32 = 1000;
 const STARTS_AT_ONCE: usize = 16;
 
@@ -64,7 +65,14 @@ pub async fn handle(
         Mode::Wake => ingestor.sweep(&pull).await,
         Mode::Pull | Mode::Push => ingestor.pull(&pull).await,
     };
-    let summary = reported(function, name, pull, read).await?;
+    let outcome = reported(function, name, pull, read).await;
+    // A run that fails does not learn its lag, and the alarm must not take that for none.
+    if outcome.is_err()
+        && let Ok(lag) = ingestor.lag(LAG_TIMEOUT).await
+    {
+        function.emit(Some(name), &[("LagRecords", Unit::Count, lag)]);
+    }
+    let summary = outcome?;
     // A shard that could not start is reported only now, so that it did not cost this one too.
     starts.into_iter().collect::<Result<()>>()?;
     Ok(json!(summary))

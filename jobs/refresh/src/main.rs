@@ -30,7 +30,8 @@ async fn handle(invocation: Invocation<'_>) -> Result<Value> {
     };
     let view = &definitions.find_materialized_view(&view)?.table;
     let memory_bytes = Some(Function::memory_bytes());
-    let options = Options { full, deadline: invocation.deadline(), memory_bytes };
+    let options =
+        Options { passes_assertions: false, full, deadline: invocation.deadline(), memory_bytes };
     let report = invocation.marked(Work::Refresh, view, refresher.refresh(view, &options)).await?;
     tracing::info!("{report}");
     Ok(json!(report))

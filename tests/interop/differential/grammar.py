@@ -56,6 +56,8 @@ WORDS = {
     "extreme": ["min", "max"],
     "combines": ["UNION", "UNION ALL", "INTERSECT", "EXCEPT"],
     "join": ["JOIN", "LEFT JOIN"],
+    "ranks": ["rank", "dense_rank"],
+    "gap": ["INTERVAL '90' MINUTE", "INTERVAL '1' DAY", "INTERVAL '60' DAY"],
 }
 
 # Kinds that one may compare, or choose between.
@@ -280,6 +282,31 @@ class Grammar:
     def window(self) -> Query:
         kind, rule = self._chance.choice(WINDOWS)
         return self._select([("int", Sql("id", "id")), (kind, self._fill(rule, 0))], "")
+
+    def latest_rows(self) -> Query:
+        return self._first_rows("row_number() OVER (PARTITION BY {} ORDER BY {} DESC, id)", "= 1")
+
+    def top_rows(self) -> Query:
+        return self._first_rows(
+            "<ranks>() OVER (PARTITION BY {} ORDER BY {} <order>)", "<= <small>"
+        )
+
+    def sessions(self) -> Query:
+        """PostgreSQL has no SESSION, so there a session starts at each row after a gap."""
+        rows = "(SELECT id, i, ts FROM {t} x WHERE ts BETWEEN '1900-01-01' AND '2200-01-01')"
+        ours = f"""SELECT i AS c0, window_start AS c1, window_end AS c2, sum(id) AS c3
+            FROM SESSION({rows} PARTITION BY i, DESCRIPTOR(ts), <gap>) GROUP BY 1, 2, 3"""
+        theirs = f"""SELECT i AS c0, min(ts) AS c1, max(ts) + <1> AS c2, sum(id) AS c3 FROM (
+            SELECT *, count(*) FILTER (WHERE starts) OVER (PARTITION BY i ORDER BY ts) AS session
+            FROM (SELECT *, ts - lag(ts) OVER (PARTITION BY i ORDER BY ts) > <1> AS starts
+                  FROM {rows} timed) marked) numbered GROUP BY i, session"""
+        return Query(self._fill((ours, theirs), 0), ["int", "clock", "clock", "int"])
+
+    def _first_rows(self, ranking: str, limit: str) -> Query:
+        key = self._column(self._chance.choice(["int", "text", "date", "clock"]))
+        ranking = ranking.format(key, self._column(self._chance.choice(KINDS)))
+        ranked = f"SELECT id AS c0, {ranking} AS c1 FROM {{t}} x"
+        return Query(self._fill(f"SELECT * FROM ({ranked}) y WHERE c1 {limit}", 0), ["int", "int"])
 
     def relations(self) -> Query:
         """Joins, subqueries and set operations, on columns of types that differ."""

@@ -8,7 +8,7 @@ use frazil_definitions::Definitions;
 use frazil_lake::{Depth, DroppedTable, Kind, Lake};
 use frazil_query::output::Format;
 use frazil_statements::{
-    Failure, PipelineStatus, StatusOptions, TableStatus, ViewStatus, kind_in_words,
+    Failure, PipelineStatus, PipelineTable, StatusOptions, TableStatus, ViewStatus, kind_in_words,
 };
 use serde_json::{Value, json};
 
@@ -23,8 +23,11 @@ const SHOWN_OFFSETS: usize = 4;
 #[derive(Args)]
 #[command(after_help = "Examples:
   frazil status
-  frazil status --check --max-lag 5m")]
+  frazil status --check --max-lag 5m
+  frazil status --check marts.revenue")]
 pub struct Status {
+    /// Only these pipelines, tables and views, with what they are made from
+    names: Vec<String>,
     /// One JSON object, as GET /v1/status gives it
     #[arg(long)]
     json: bool,
@@ -55,7 +58,10 @@ impl Status {
             broker_timeout: (!self.offline).then_some(BROKER_TIMEOUT),
             is_served: false,
         };
-        let status = frazil_statements::status(lake, &definitions, &options).await?;
+        let mut status = frazil_statements::status(lake, &definitions, &options).await?;
+        if !self.names.is_empty() {
+            status.narrow(&self.names)?;
+        }
         match self.json {
             true => terminal::say_exactly(terminal::to_json(&status)?)?,
             false => print(&status, &lake.dropped_tables().await?)?,
@@ -70,6 +76,8 @@ impl Status {
         let faults = frazil_statements::faults(lake, &definitions, Depth::Current).await;
         let mut faults = Vec::from_iter(faults.iter().map(Error::to_string));
         faults.retain(|fault| !problems.iter().any(|problem| problem.contains(fault)));
+        let is_theirs = |fault: &String| status.tables.iter().any(|it| fault.contains(&it.name));
+        faults.retain(|fault| self.names.is_empty() || is_theirs(fault));
         problems.extend(faults);
         if problems.is_empty() { Ok(()) } else { Err(Error::unavailable(problems.join("\n"))) }
     }
@@ -106,7 +114,21 @@ fn print(status: &frazil_statements::Status, dropped: &[DroppedTable]) -> Result
     let view = |it: &ViewStatus| json!({ "materialized view": it.name, "schedule": it.schedule, "last refresh": ago(it.last_refresh_ms) });
     print_section(status.pipelines.iter().map(pipeline).collect())?;
     print_section(status.tables.iter().map(table).collect())?;
-    print_section(status.views.iter().filter(|it| it.materialized).map(view).collect())?;
+    let stored = || status.views.iter().filter(|it| it.materialized);
+    print_section(stored().filter(|it| it.assertion.is_none()).map(view).collect())?;
+    let assertion = |it: &ViewStatus| {
+        let result = match (&it.last_error, it.last_refresh_ms) {
+            (Some(_), _) => "fails",
+            (None, Some(_)) => "holds",
+            (None, None) => "not checked yet",
+        };
+        json!({ "assertion": it.name, "result": result, "on failure": it.assertion, "last held": ago(it.last_refresh_ms) })
+    };
+    print_section(stored().filter(|it| it.assertion.is_some()).map(assertion).collect())?;
+    let failing = |(table, failure): (&PipelineTable, &Failure)| json!({ "failing table": table.table, "source": table.source, "lag": or_dash(table.lag_records), "error": failure.message });
+    print_section(
+        status.pipelines.iter().flat_map(PipelineStatus::failing_tables).map(failing).collect(),
+    )?;
 
     let kept = |it: &DroppedTable| {
         let minutes = (it.kept_until_ms - status.now_ms).max(0) / 60_000;

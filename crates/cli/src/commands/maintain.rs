@@ -11,6 +11,8 @@ use frazil_definitions::{Definitions, TableRef};
 use frazil_lake::Lake;
 use frazil_refresh::Refresher;
 use frazil_schedule::Compactions;
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::arguments::{deadline, size};
 use crate::lookup::{existing_definitions, find_table};
@@ -39,6 +41,9 @@ pub struct Compact {
     /// The memory to plan for, as in 512MB
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory: Option<usize>,
+    /// Print one JSON object, with the results and the errors
+    #[arg(long)]
+    json: bool,
 }
 
 impl Compact {
@@ -61,14 +66,17 @@ impl Compact {
             Some(table) => vec![find_table(lake, &definitions, table).await?.1],
             None => tables_to_compact(lake, &existing_definitions(lake).await?).await?,
         };
-        let mut tally = Tally::default();
+        let mut tally = Tally::new(self.json);
         for table in &tables {
             tally.add(compact_and_record(lake, &definitions, table, &options).await)?;
         }
         if self.table.is_none() {
             let swept = frazil_compact::sweep(lake, &options).await;
             if !swept.as_ref().is_ok_and(|swept| swept.0.is_empty()) {
-                tally.add(swept)?;
+                match &mut tally.json {
+                    Some(all) if swept.is_ok() => all.swept.extend(swept.map(|it| it.to_string())),
+                    _ => tally.add(swept.map(|it| it.to_string()))?,
+                }
             }
         }
         tally.finish()
@@ -99,6 +107,9 @@ pub struct Refresh {
     /// The memory for sorts, groups and joins, as in 512MB
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory: Option<usize>,
+    /// Print one JSON object, with the results and the errors
+    #[arg(long)]
+    json: bool,
 }
 
 impl Refresh {
@@ -110,11 +121,13 @@ impl Refresh {
             ..Default::default()
         };
         let refresher = Refresher::new(lake.clone(), definitions.clone().into());
+        let mut tally = Tally::new(self.json);
         if let Some(view) = &self.view {
-            let view = definitions.find_materialized_view(view)?;
-            return terminal::say(refresher.refresh(&view.table, &options).await?);
+            tally.add(
+                refresher.refresh(&definitions.find_materialized_view(view)?.table, &options).await,
+            )?;
+            return tally.finish();
         }
-        let mut tally = Tally::default();
         for (_, outcome) in refresher.refresh_all(&options).await {
             tally.add(outcome)?;
         }
@@ -127,20 +140,41 @@ impl Refresh {
 pub(super) struct Tally {
     has_tried: bool,
     failure: Option<Error>,
+    /// If it is to print them together, at its end.
+    json: Option<Outcomes>,
+}
+
+#[derive(Default, Serialize)]
+struct Outcomes {
+    results: Vec<Value>,
+    errors: Vec<String>,
+    /// What belonged to no table.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    swept: Vec<String>,
 }
 
 impl Tally {
-    pub fn add(&mut self, outcome: Result<impl Display>) -> Result<()> {
+    fn new(is_json: bool) -> Self {
+        Self { json: is_json.then(Outcomes::default), ..Self::default() }
+    }
+
+    pub fn add(&mut self, outcome: Result<impl Display + Serialize>) -> Result<()> {
         self.has_tried = true;
-        match outcome {
-            Ok(report) => terminal::say(report)?,
-            Err(error) => self.failure.replace(error).into_iter().for_each(terminal::error),
+        match (outcome, &mut self.json) {
+            (Ok(report), None) => terminal::say(report)?,
+            (Ok(report), Some(all)) => all.results.push(terminal::to_json(report)?),
+            (Err(error), all) => {
+                all.iter_mut().for_each(|all| all.errors.push(error.to_string()));
+                self.failure.replace(error).into_iter().for_each(terminal::error);
+            }
         }
         Ok(())
     }
 
     pub fn finish(self) -> Result<()> {
-        if !self.has_tried {
+        if let Some(all) = self.json {
+            terminal::say_exactly(terminal::to_json(all)?)?;
+        } else if !self.has_tried {
             terminal::progress("There is nothing to do: the lake has no such tables yet.");
         }
         self.failure.map_or(Ok(()), Err)

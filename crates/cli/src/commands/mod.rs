@@ -1,6 +1,7 @@
 //! The command line. Each command has a module with its arguments and what it does.
 
 mod amend;
+mod apply;
 mod changes;
 mod connect;
 mod dlq;
@@ -54,7 +55,7 @@ pub struct Cli {
 enum Command {
     Demo(Demo),
     Init(offline::Init),
-    Apply(sql::Apply),
+    Apply(apply::Apply),
     Sql(sql::Sql),
     Serve(serve::Serve),
     Ingest(ingest::Ingest),

@@ -10,6 +10,7 @@ use frazil_base::{Context, Error, Result};
 use frazil_definitions::Definitions;
 use serde_json::json;
 
+use crate::project::{ProjectFiles, environment};
 use crate::{files, terminal};
 
 const STARTER: &str = include_str!("../../../../examples/starter.sql");
@@ -35,12 +36,12 @@ impl Init {
     }
 }
 
-/// Print, as JSON, the triggers and schedules that a SQL file needs on AWS
+/// Print, as JSON, the triggers and schedules that SQL files need on AWS
 #[derive(Args)]
 #[command(after_help = "Examples:\n  frazil manifest pipelines.sql")]
 pub struct Manifest {
-    /// The SQL file
-    file: PathBuf,
+    #[command(flatten)]
+    files: ProjectFiles,
     /// Speak the protocol of Terraform's `external` data source, which sends variables on standard input
     #[arg(long)]
     terraform: bool,
@@ -48,14 +49,11 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn run(self) -> Result<()> {
-        let definitions = Definitions::from_script(&files::read_text(&self.file)?)
-            .map_err(|error| Error::from(error).during(files::name_of(&self.file)))?;
+        let project = self.files.read()?;
+        let definitions = project.statements().and_then(|it| Definitions::from_statements(&it));
+        let definitions = definitions.map_err(|error| project.blame(error))?;
         if !self.terraform {
-            let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-                name.into_string().ok().zip(value.into_string().ok())
-            };
-            let variables = std::env::vars_os().filter_map(text).collect();
-            return terminal::say_exactly(definitions.manifest(&variables)?.to_json()?);
+            return terminal::say_exactly(definitions.manifest(&environment())?.to_json()?);
         }
         let manifest = definitions.manifest(&terraform_query()?)?.to_json()?;
         terminal::say_exactly(json!({ "manifest": manifest }))

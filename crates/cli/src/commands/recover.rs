@@ -59,7 +59,7 @@ impl Repair {
             return terminal::say("Nothing needs repair.");
         }
         let mut tally = super::maintain::Tally::default();
-        outcomes.into_iter().try_for_each(|outcome| tally.add(outcome))?;
+        outcomes.into_iter().try_for_each(|outcome| tally.add(outcome.map(|it| it.to_string())))?;
         tally.finish()
     }
 }

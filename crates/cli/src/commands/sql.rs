@@ -1,7 +1,7 @@
-//! `apply` and `sql`.
+//! `sql`.
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::Args;
 use frazil_base::{Error, ErrorKind, Result};
@@ -14,34 +14,6 @@ use crate::arguments::Layout;
 use crate::lookup::existing_definitions;
 use crate::terminal::run_script;
 use crate::{files, terminal};
-
-/// Create or update what a SQL file defines. A second run changes nothing
-#[derive(Args)]
-#[command(after_help = "Examples:
-  frazil apply pipelines.sql --dry-run
-  frazil apply pipelines.sql --lake s3://bucket/lake --catalog glue")]
-pub struct Apply {
-    /// The SQL file, or - for standard input
-    file: PathBuf,
-    /// Check the file and show what would change
-    #[arg(long)]
-    dry_run: bool,
-    /// Then rebuild this pipeline's tables, which need not fit the file. It may be repeated
-    #[arg(long, value_name = "PIPELINE")]
-    rebuild: Vec<String>,
-}
-
-impl Apply {
-    pub async fn run(self, lake: Lake) -> Result<()> {
-        let session = Session::new(lake).applying().rebuilding(self.rebuild);
-        let session = if self.dry_run { session.dry_run() } else { session };
-        run_file(session, &self.file, Format::Table).await?;
-        if self.dry_run {
-            terminal::progress("This was a dry run: nothing was changed.");
-        }
-        Ok(())
-    }
-}
 
 /// Run a query or any other statement. With none, open a shell
 #[derive(Args)]

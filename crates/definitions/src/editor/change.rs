@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::syntax::{ObjectKind, Placed, QueryText};
+use crate::syntax::{Contents, ObjectKind, Placed, QueryText};
 use crate::{LineColumn, Remains, Scope, TableRef};
 
 #[derive(Clone, Debug)]
@@ -23,6 +23,12 @@ pub struct Change {
     pub remains: Remains,
     /// A column that the caller must rename or drop.
     pub altered_column: Option<ColumnChange>,
+    /// What the caller must fill the table with.
+    pub contents: Option<Contents>,
+    /// The old and the new name of a table or a view, which the caller must give it.
+    pub renamed: Option<(TableRef, TableRef)>,
+    /// In a dry run: how the definition differs, and what follows from that.
+    pub details: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +52,7 @@ pub enum Action {
     Started,
     Stopped,
     Reset,
+    Renamed,
     Using,
 }
 
@@ -54,6 +61,9 @@ impl Change {
         let (warnings, query, namespace, dropped_table, remains, altered_column) =
             Default::default();
         Self {
+            contents: None,
+            renamed: None,
+            details: None,
             kind,
             name: name.value,
             action,
@@ -79,17 +89,20 @@ impl Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let action = match self.action {
-            Action::Created => "created",
-            Action::Updated => "updated",
-            Action::Unchanged => "unchanged",
-            Action::Dropped => "dropped",
-            Action::Absent => "does not exist",
-            Action::Started => "started",
-            Action::Stopped => "stopped",
-            Action::Reset => "reset",
-            Action::Using => "in use",
+        let (done, planned) = match self.action {
+            Action::Created => ("created", "would create"),
+            Action::Updated => ("updated", "would update"),
+            Action::Unchanged => ("unchanged", "unchanged"),
+            Action::Dropped => ("dropped", "would drop"),
+            Action::Absent => ("does not exist", "does not exist"),
+            Action::Started => ("started", "would start"),
+            Action::Stopped => ("stopped", "would stop"),
+            Action::Reset => ("reset", "would reset"),
+            Action::Renamed => ("renamed", "would rename"),
+            Action::Using => ("in use", "in use"),
         };
-        write!(formatter, "{} {}: {action}", self.kind, self.name)
+        let action = if self.details.is_some() { planned } else { done };
+        write!(formatter, "{} {}: {action}", self.kind, self.name)?;
+        self.details.iter().flatten().try_for_each(|line| write!(formatter, "\n    {line}"))
     }
 }

@@ -4,15 +4,19 @@ use frazil_base::{Error, Result};
 
 use super::{Action, Change, ColumnChange, Editor, Manner};
 use crate::syntax::{Name, ObjectKind, Placed};
-use crate::{Definitions, Remains, ScriptResult, TableRef, did_you_mean};
+use crate::{Definitions, MaterializedView, Remains, ScriptResult, TableRef, did_you_mean};
+
+pub(super) fn rows_stay(table: &str) -> String {
+    format!("a file never drops rows. To drop those of {table}, run DROP TABLE with `frazil sql`.")
+}
 
 impl Editor {
-    pub(super) fn drop_object(
-        &mut self,
+    /// What a DROP means: its kind, the name that it is kept under, and its table.
+    pub(super) fn to_drop(
+        &self,
         kind: ObjectKind,
         name: &Name,
-        if_exists: bool,
-    ) -> ScriptResult<Change> {
+    ) -> ScriptResult<(ObjectKind, String, Option<TableRef>)> {
         let kind = match kind {
             ObjectKind::Table if self.is_named(ObjectKind::Source, name) => ObjectKind::Source,
             ObjectKind::Table if self.is_named(ObjectKind::Sink, name) => ObjectKind::Sink,
@@ -21,15 +25,32 @@ impl Editor {
             }
             kind => kind,
         };
-        let is_in_namespace =
-            matches!(kind, ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView);
+        let is_in_namespace = matches!(
+            kind,
+            ObjectKind::Table
+                | ObjectKind::View
+                | ObjectKind::MaterializedView
+                | ObjectKind::Assertion
+        );
         let table = is_in_namespace.then(|| self.resolve_new(name)).transpose()?;
         let key = table.as_ref().map_or_else(|| name.to_string(), ToString::to_string);
-        if kind == ObjectKind::View && self.definitions.materialized_views.contains_key(&key) {
-            return Err(name
-                .place
-                .invalid(format_args!("{key} stores rows. Use DROP MATERIALIZED VIEW.")));
+        let stored = self.definitions.materialized_views.get(&key).map(MaterializedView::kind);
+        match stored.filter(|it| is_in_namespace && kind != ObjectKind::Table && *it != kind) {
+            None => Ok((kind, key, table)),
+            Some(stored) => Err(name.place.invalid(format_args!(
+                "{key} is no {kind}. Use DROP {}.",
+                stored.to_string().to_uppercase()
+            ))),
         }
+    }
+
+    pub(super) fn drop_object(
+        &mut self,
+        kind: ObjectKind,
+        name: &Name,
+        if_exists: bool,
+    ) -> ScriptResult<Change> {
+        let (kind, key, table) = self.to_drop(kind, name)?;
         self.created.remove(&(kind, key.clone()));
         let sink = self.definitions.sinks.get(&key).cloned();
         let action =
@@ -41,10 +62,7 @@ impl Editor {
                 change.action = if if_exists { action } else { Action::Dropped };
                 (change.dropped_table, change.remains.sink) = (table, sink);
             }
-            (ObjectKind::Table, Manner::Apply) => change.warnings.push(format!(
-                "a file never drops rows. To drop those of {}, run DROP TABLE with `frazil sql`.",
-                change.name
-            )),
+            (ObjectKind::Table, Manner::Apply) => change.warnings.push(rows_stay(&change.name)),
             (_, Manner::Interactive) if action == Action::Absent && !if_exists => {
                 let hint = did_you_mean(&change.name, self.definitions.names(kind));
                 let message = format!("there is no {kind} named '{}'.{hint}", change.name);
@@ -92,7 +110,14 @@ impl Definitions {
             ObjectKind::Sink | ObjectKind::Table => self.sinks.keys().collect(),
             ObjectKind::Pipeline => self.pipelines.keys().collect(),
             ObjectKind::View => self.views.keys().collect(),
-            ObjectKind::MaterializedView => self.materialized_views.keys().collect(),
+            ObjectKind::MaterializedView | ObjectKind::Assertion => self
+                .materialized_views
+                .iter()
+                .filter(|(_, it)| it.kind() == kind)
+                .map(|(name, _)| name)
+                .collect(),
+            ObjectKind::Override => self.overrides.keys().collect(),
+            ObjectKind::Function => self.functions.keys().collect(),
             ObjectKind::Namespace | ObjectKind::Setting => Vec::new(),
         }
     }
@@ -116,14 +141,18 @@ impl Definitions {
         Ok(all)
     }
 
-    fn remove(&mut self, kind: ObjectKind, name: &str) -> bool {
+    pub(super) fn remove(&mut self, kind: ObjectKind, name: &str) -> bool {
         match kind {
             ObjectKind::Catalog => self.catalogs.remove(name).is_some(),
             ObjectKind::Connection => self.connections.remove(name).is_some(),
             ObjectKind::Source => self.sources.remove(name).is_some(),
             ObjectKind::Sink | ObjectKind::Table => self.sinks.remove(name).is_some(),
             ObjectKind::View => self.views.remove(name).is_some(),
-            ObjectKind::MaterializedView => self.materialized_views.remove(name).is_some(),
+            ObjectKind::MaterializedView | ObjectKind::Assertion => {
+                self.materialized_views.remove(name).is_some()
+            }
+            ObjectKind::Override => self.overrides.remove(name).is_some(),
+            ObjectKind::Function => self.functions.remove(name).is_some(),
             ObjectKind::Namespace | ObjectKind::Setting => false,
             ObjectKind::Pipeline => {
                 let Some(pipeline) = self.pipelines.remove(name) else { return false };

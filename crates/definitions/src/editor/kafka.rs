@@ -72,6 +72,7 @@ pub(super) fn read_kafka_source(
     let isolation = reader.choice(&["source.read_mode", "properties.isolation.level"], &levels)?;
     let group_id = reader.text(&["group_id", "source.group_id", "properties.group.id"])?;
     let excluded = reader.take(&["exclude_columns", "excluded_columns", "column.exclude.list"])?;
+    let excluded_tables = reader.take(&["exclude_tables"])?;
     let format = take_format_options(reader, |_| true);
     reader.finish(SOURCE)?;
     let start = match start {
@@ -106,6 +107,11 @@ pub(super) fn read_kafka_source(
         group_id,
         upsert,
         format_options,
+        excluded_tables: excluded_tables
+            .iter()
+            .flat_map(WrittenOption::list)
+            .map(String::from)
+            .collect(),
         excluded_columns: excluded.iter().flat_map(WrittenOption::list).map(String::from).collect(),
     })
 }

@@ -3,14 +3,17 @@
 //! Invariant: applying a statement twice gives what applying it once gives, except for
 //! `RESET SOURCE`. After an error the editor is of no more use, so nothing partial is stored.
 
+mod cascade;
 mod change;
 mod cluster;
 mod drop;
 mod kafka;
 mod layout;
+mod objects;
 mod options;
 mod pipeline;
 mod postgres;
+mod rename;
 mod restrict;
 mod secrets;
 mod settings;
@@ -28,16 +31,20 @@ pub use state::{Editor, Manner};
 use table::Declared;
 
 use crate::syntax::{
-    Body, Definition, Name, Object, ObjectKind, OnExisting, Placed, QueryText, Statement, Table,
-    Use, WrittenOption, parse_script,
+    Body, Definition, Name, Object, ObjectKind, OnExisting, Placed, Statement, Table, Use,
+    WrittenOption, parse_script,
 };
-use crate::{Definitions, MaterializedView, PipelineState, Schedule, Scope, ScriptResult, View};
+use crate::{Definitions, PipelineState, Scope, ScriptResult, View};
 
 impl Definitions {
     /// What applying a script to an empty lake defines. Queries are not planned.
     pub fn from_script(script: &str) -> ScriptResult<Self> {
+        Self::from_statements(&parse_script(script)?)
+    }
+
+    pub fn from_statements(statements: &[Statement]) -> ScriptResult<Self> {
         let mut editor = Editor::new(Self::default(), Scope::default(), Manner::Apply, 0);
-        editor.apply(&parse_script(script)?)?;
+        editor.apply(statements)?;
         Ok(editor.definitions)
     }
 }
@@ -49,20 +56,32 @@ impl Editor {
         let before = self.definitions.clone();
         let mut changes = Vec::new();
         for statement in statements {
-            changes.push(match &statement.body {
-                Body::Define(definition) => self.define(definition)?,
+            let change = match &statement.body {
+                Body::Define(definition) => self.define(definition, &mut changes)?,
+                Body::Use(Use::Nothing) => {
+                    (self.scope, self.presets) = Default::default();
+                    self.created_elsewhere.clone_from(&self.created);
+                    continue;
+                }
+                Body::DropUnstated => {
+                    changes.extend(self.drop_each(self.unstated(), statement.place));
+                    continue;
+                }
                 Body::Use(choice) => self.use_scope(choice)?,
                 Body::Set(setting) => self.set(setting)?,
                 Body::Amend { .. } if self.manner == Manner::Apply => {
                     return Err(statement.place.invalid(
-        "this changes rows each time that it runs, so it cannot stand in a file that \
-         may be applied again. Run it once with `frazil sql`.",
-    ));
+                        "this changes rows each time that it runs, so it cannot stand in a file that \
+                         may be applied again. Run it once with `frazil sql`.",
+                    ));
                 }
-                Body::Read(_) | Body::Refresh { .. } | Body::Undrop(_) | Body::Amend { .. } => {
-                    continue;
-                }
-            });
+                Body::Read(_)
+                | Body::Refresh { .. }
+                | Body::Undrop(_)
+                | Body::Amend { .. }
+                | Body::Copy { .. } => continue,
+            };
+            changes.push(change);
         }
         if self.is_restricted {
             restrict::check(&before, &self.definitions, &changes)?;
@@ -72,7 +91,12 @@ impl Editor {
         Ok(changes)
     }
 
-    fn define(&mut self, definition: &Definition) -> ScriptResult<Change> {
+    /// What a CASCADE takes first goes to `changes`.
+    fn define(
+        &mut self,
+        definition: &Definition,
+        changes: &mut Vec<Change>,
+    ) -> ScriptResult<Change> {
         match definition {
             Definition::Create { name, on_existing, object } => {
                 // A misspelt option is reported first.
@@ -80,7 +104,16 @@ impl Editor {
                 Ok(self.create(name, *on_existing, object)?.with_warnings(secrets?))
             }
             Definition::Insert(insert) => self.insert(insert),
-            Definition::Drop { kind, name, if_exists } => self.drop_object(*kind, name, *if_exists),
+            Definition::Drop { kind, name, if_exists, cascades } => {
+                if *cascades {
+                    let (kind, key, _) = self.to_drop(*kind, name)?;
+                    changes.extend(self.drop_each(self.dependents((kind, key)), name.place));
+                }
+                self.drop_object(*kind, name, *if_exists)
+            }
+            Definition::Rename { kind, name, new_name, if_exists } => {
+                self.rename(*kind, name, new_name, *if_exists)
+            }
             Definition::AlterColumn { table, column, new_name, if_exists } => {
                 self.alter_column(table, column, new_name.clone(), *if_exists)
             }
@@ -141,6 +174,16 @@ impl Editor {
             Object::MaterializedView { table, query } => {
                 self.create_materialized_view(name, on_existing, table, query)
             }
+            Object::Assertion { options, query } => {
+                self.create_assertion(name, on_existing, options, query)
+            }
+            Object::Static { table, contents } => {
+                self.create_static(name, on_existing, table, contents)
+            }
+            Object::Override { table, query } => {
+                self.create_override(name, on_existing, table, query.as_ref())
+            }
+            Object::Function(function) => self.create_function(name, on_existing, function),
         }
     }
 
@@ -166,37 +209,6 @@ impl Editor {
         Ok(change?.with_warnings(reader.warnings))
     }
 
-    fn create_materialized_view(
-        &mut self,
-        name: &Name,
-        on_existing: OnExisting,
-        clauses: &Table,
-        query: &QueryText,
-    ) -> ScriptResult<Change> {
-        let mut reader = OptionReader::new(&clauses.options, name.place)?;
-        let view = MaterializedView {
-            table: self.resolve_new(name)?,
-            query: query.stored_text(),
-            scope: self.scope.clone(),
-            schedule: (reader.schedule(&["schedule", "refresh.schedule"])?)
-                .unwrap_or_else(Schedule::every_five_minutes),
-            layout: layout::read_layout(clauses, &mut reader, &["compaction.schedule"])?,
-            options: reader.written.clone(),
-        };
-        reader.finish("a materialized view")?;
-        if view.layout.settings.retention_ms.is_some() {
-            return Err(name.place.invalid(
-                "a materialized view always equals its query, so it has no retention. Filter in \
-                 the query, or give its input a retention.",
-            ));
-        }
-        let key = Placed { value: view.table.to_string(), place: name.place };
-        let change = self.put(ObjectKind::MaterializedView, key, on_existing, view, |all| {
-            &mut all.materialized_views
-        })?;
-        Ok(change.with_query(query).with_warnings(reader.warnings))
-    }
-
     fn put<T: PartialEq + Clone>(
         &mut self,
         kind: ObjectKind,
@@ -214,10 +226,17 @@ impl Editor {
             );
             return Ok(Change::new(kind, name, Action::Unchanged).with_warnings(vec![warning]));
         }
+        let is_elsewhere = self.created_elsewhere.contains(&(kind, name.value.clone()));
         let shelf = shelf(&mut self.definitions);
         let action = match (shelf.get(&name.value), on_existing) {
             (None, _) => Action::Created,
             (Some(old), _) if *old == object => Action::Unchanged,
+            (Some(_), _) if is_elsewhere => {
+                return Err(name.place.invalid(format_args!(
+                    "another file defines {kind} {} too. Keep one of the two.",
+                    name.value
+                )));
+            }
             (Some(_), OnExisting::Keep) => {
                 let warning = format!(
                     "{kind} {} differs from this statement, and IF NOT EXISTS keeps it.",
@@ -257,6 +276,9 @@ impl Editor {
 
     fn use_scope(&mut self, choice: &Use) -> ScriptResult<Change> {
         let (kind, name) = match choice {
+            Use::Nothing => {
+                return Err(frazil_base::Error::internal("a file's start is no statement").into());
+            }
             Use::Catalog(name) => {
                 let catalog = self.definitions.resolve_catalog(&name.value);
                 let catalog = catalog.map_err(|error| name.place.blame(error))?;

@@ -10,7 +10,7 @@ use crate::{
     Start,
 };
 
-const MAX_PARALLELISM: u32 = 1_000;
+const MAX_COUNT: u32 = 1_000;
 
 impl Editor {
     /// A bare INSERT is a pipeline named after its target.
@@ -186,18 +186,20 @@ impl Editor {
 fn read_settings(reader: &mut OptionReader) -> ScriptResult<(PipelineSettings, DeadLetterPolicy)> {
     let defaults = PipelineSettings::default();
     let dead_letters = read_dead_letter_policy(reader)?;
-    let parallelism = |text: &str| {
-        let count = text.trim().parse().ok().filter(|count| (1..=MAX_PARALLELISM).contains(count));
-        count.ok_or(format!("expected a number from 1 to {MAX_PARALLELISM}."))
+    let count = |text: &str| {
+        let count = text.trim().parse().ok().filter(|count| (1..=MAX_COUNT).contains(count));
+        count.ok_or(format!("expected a number from 1 to {MAX_COUNT}."))
     };
     let modes = [("wake", Mode::Wake), ("push", Mode::Push), ("pull", Mode::Pull)];
     let settings = PipelineSettings {
         checkpoint_interval_ms: (reader.duration_ms(&[CHECKPOINT_INTERVAL])?)
             .unwrap_or(defaults.checkpoint_interval_ms),
-        parallelism: reader.parse(&[PARALLELISM], parallelism)?,
+        parallelism: reader.parse(&[PARALLELISM], count)?,
         bad_data: dead_letters.bad_data.unwrap_or(defaults.bad_data),
         mode: reader.choice(&["mode"], &modes)?,
         schedule: reader.schedule(&["schedule"])?.unwrap_or(defaults.schedule),
+        max_tables: reader.parse(&["max_tables"], count)?,
+        hash_key: reader.text(&["hmac.secret"])?,
     };
     reader.finish("a pipeline")?;
     Ok((settings, dead_letters))

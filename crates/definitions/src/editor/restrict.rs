@@ -7,7 +7,7 @@ use frazil_lake::catalog::{CatalogConfig, CatalogKind};
 
 use super::options::fold;
 use super::{Action, Change, Editor};
-use crate::syntax::ObjectKind;
+use crate::syntax::{Contents, ObjectKind};
 use crate::{Cluster, Connector, Definitions, KafkaSource, Options, ScriptResult};
 
 impl Editor {
@@ -26,9 +26,9 @@ pub(super) fn check(
     after: &Definitions,
     changes: &[Change],
 ) -> ScriptResult<()> {
-    for change in
-        changes.iter().filter(|change| matches!(change.action, Action::Created | Action::Updated))
-    {
+    for change in changes.iter().filter(|change| {
+        matches!(change.action, Action::Created | Action::Updated) || change.contents.is_some()
+    }) {
         if let Some(why) = objection(before, after, change) {
             return Err(change.place.blame(frazil_base::Error::denied(format_args!(
                 "over HTTP, a statement cannot {why}. Run it with `frazil apply`, or use a \
@@ -47,7 +47,24 @@ fn objection(before: &Definitions, after: &Definitions, change: &Change) -> Opti
         options.and_then(catalog_objection)
     };
     match change.kind {
+        _ if matches!(change.contents, Some(Contents::File { .. })) => Some("read a file".into()),
         ObjectKind::Catalog | ObjectKind::Sink => catalog(),
+        // Its table would let a client test guesses against the secret.
+        ObjectKind::Pipeline => after
+            .pipelines
+            .get(name)?
+            .settings
+            .hash_key
+            .as_ref()
+            .map(|_| "use 'hmac.secret'".into()),
+        ObjectKind::Override => {
+            let pipeline = after.pipelines.get(&after.overrides.get(name)?.pipeline)?;
+            pipeline
+                .settings
+                .hash_key
+                .as_ref()
+                .map(|_| "change a pipeline that has 'hmac.secret'".into())
+        }
         ObjectKind::Connection => {
             let connection = after.connections.get(name)?;
             own_objection(&connection.cluster, &connection.options).or_else(|| {

@@ -11,9 +11,13 @@ impl Editor {
         let options: &[WrittenOption] = match object {
             Object::Catalog(options)
             | Object::Connection(options)
-            | Object::Pipeline { options, .. } => options,
-            Object::Table(table) | Object::MaterializedView { table, .. } => &table.options,
-            Object::Namespace | Object::View(_) => &[],
+            | Object::Pipeline { options, .. }
+            | Object::Assertion { options, .. } => options,
+            Object::Table(table)
+            | Object::MaterializedView { table, .. }
+            | Object::Static { table, .. }
+            | Object::Override { table, .. } => &table.options,
+            Object::Namespace | Object::View(_) | Object::Function(_) => &[],
         };
         let mut warnings = Vec::new();
         for option in options {

@@ -7,6 +7,7 @@ use super::layout::{read_keeping, read_layout};
 use super::options::{OptionReader, read_dead_letter_policy, spelt_as_declared};
 use super::postgres::read_postgres_source;
 use super::state::{Editor, check_table_name};
+use crate::many_tables::template_parts;
 use crate::syntax::{Name, Table, WrittenOption, distinct_columns};
 use crate::{
     Column, Connector, IcebergSource, Options, ScriptResult, Sink, SourceTable, Start, TableRef,
@@ -158,8 +159,11 @@ fn refuse_topic(table: &Table) -> ScriptResult<()> {
 }
 
 pub(super) fn target_of(table: TableRef) -> Target {
-    let is_template = ["{table}", "{topic}"].iter().any(|part| table.name.name.contains(part));
-    if is_template { Target::PerTopic(table) } else { Target::Table(table) }
+    match template_parts(&table.name.name) {
+        None => Target::Table(table),
+        Some((_, "table" | "topic" | "schema", _)) => Target::PerTopic(table),
+        Some(_) => Target::PerValue(table),
+    }
 }
 
 fn read_iceberg_source(
@@ -175,7 +179,9 @@ fn read_iceberg_source(
             .invalid("an Iceberg source has its table's columns. Leave them out."));
     }
     match (target, start) {
-        (Target::PerTopic(_), _) => Err(reader.missing("an Iceberg source", "table = '…'")),
+        (Target::PerTopic(_) | Target::PerValue(_), _) => {
+            Err(reader.missing("an Iceberg source", "table = '…'"))
+        }
         (_, Start::GroupOffsets) => {
             Err(reader.place.invalid("an Iceberg source has no group offsets."))
         }
@@ -183,7 +189,11 @@ fn read_iceberg_source(
     }
 }
 
-fn read_sink(target: Target, table: &Table, reader: &mut OptionReader) -> ScriptResult<Sink> {
+pub(super) fn read_sink(
+    target: Target,
+    table: &Table,
+    reader: &mut OptionReader,
+) -> ScriptResult<Sink> {
     if let Some(column) = table.columns.iter().find(|column| column.value.metadata.is_some()) {
         return Err(column.place.invalid("METADATA columns belong to a Kafka source."));
     }
@@ -212,7 +222,7 @@ fn read_sink(target: Target, table: &Table, reader: &mut OptionReader) -> Script
     })
 }
 
-fn columns_and_key(table: &Table) -> ScriptResult<(Vec<Column>, Vec<String>)> {
+pub(super) fn columns_and_key(table: &Table) -> ScriptResult<(Vec<Column>, Vec<String>)> {
     let columns = distinct_columns(&table.columns)?;
     let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
     let key = spelt_as_declared(&table.primary_key, &names)?;

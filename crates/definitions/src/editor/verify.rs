@@ -2,7 +2,10 @@
 
 use super::{Action, Change};
 use crate::syntax::ObjectKind;
-use crate::{Connector, Definitions, IngestSpec, ScriptError, ScriptResult, TableRef, Topics};
+use crate::{
+    Connector, Definitions, IngestSpec, Override, ScriptError, ScriptResult, TableRef, Topics,
+    UNROUTED, did_you_mean, table_word,
+};
 
 /// What is wrong, and the names of the objects that it involves.
 struct Fault {
@@ -51,6 +54,10 @@ fn check_references(all: &Definitions) -> Result<(), Fault> {
             &user,
         )?;
         require(ObjectKind::Sink, &pipeline.sink, all.sinks.contains_key(&pipeline.sink), &user)?;
+    }
+    for (name, own) in &all.overrides {
+        let exists = all.pipelines.contains_key(&own.pipeline);
+        require(ObjectKind::Pipeline, &own.pipeline, exists, &format!("override {name}"))?;
     }
     for (name, source) in &all.sources {
         let user = format!("source {name}");
@@ -127,8 +134,56 @@ fn check_pipelines(all: &Definitions, dropped: &[&TableRef]) -> Result<(), Fault
             let involved = [pipeline.name.as_str(), &pipeline.source, &pipeline.sink];
             return fault(&involved, format!("pipeline {}: {why}", pipeline.name));
         }
+        for own in &spec.overrides {
+            let name = format!("{}.{}", own.pipeline, own.table);
+            let overridden = || misfit(all, &spec.clone().overridden(Some(own)), &specs, &keyed);
+            if let Some(why) = unmatched(spec, own).or_else(overridden) {
+                return fault(&[&name, &pipeline.source], format!("override {name}: {why}"));
+            }
+        }
     }
     Ok(())
+}
+
+fn unmatched(spec: &IngestSpec, own: &Override) -> Option<String> {
+    if spec.routing.is_some() {
+        let is_home = table_word(&own.table) == UNROUTED;
+        return is_home.then(|| "the unrouted records have the pipeline's own query.".into());
+    } else if !spec.has_topic_pattern() {
+        return Some("its pipeline writes one table. Change the pipeline itself.".into());
+    }
+    let topics = spec.listed_topics()?;
+    let hint = did_you_mean(&own.table, topics.iter().filter_map(|it| it.rsplit('.').next()));
+    let is_matched = topics.iter().any(|topic| spec.override_of(topic) == Some(own));
+    (!is_matched).then(|| format!("its source has no such table.{hint}"))
+}
+
+fn misrouted(spec: &IngestSpec) -> Option<String> {
+    let Some(routing) = &spec.routing else {
+        let excludes = spec.kafka().is_some_and(|it| !it.excluded_tables.is_empty());
+        return match () {
+            () if spec.pipeline.settings.max_tables.is_some() => Some(
+                "max_tables is for a sink whose name has a field in it, as in web.\"{type}\"."
+                    .into(),
+            ),
+            () if excludes && !spec.has_topic_pattern() => {
+                Some("it writes one table, so exclude_tables has no effect.".into())
+            }
+            () => None,
+        };
+    };
+    let (field, declared) = (&routing.field, spec.value_fields());
+    let is_one_topic = spec.kafka().is_some_and(|it| matches!(it.topics, Topics::One(_)));
+    if !is_one_topic || spec.is_keyed() || routing.table_for("t").name.name.contains('{') {
+        Some("one field routes the plain events of one topic into append tables.".into())
+    } else if !declared.is_empty()
+        && !declared.iter().any(|it| it.name().eq_ignore_ascii_case(field))
+    {
+        let hint = did_you_mean(field, declared.iter().map(|it| it.name()));
+        Some(format!("it routes by {field}, which is not among the source's fields.{hint}"))
+    } else {
+        None
+    }
 }
 
 fn table_read(spec: &IngestSpec) -> Option<&TableRef> {
@@ -145,12 +200,16 @@ fn misfit(
     keyed: &[&IngestSpec],
 ) -> Option<String> {
     let is_pattern = spec.kafka().is_some_and(|kafka| matches!(kafka.topics, Topics::Pattern(_)));
-    let (table, is_keyed) = (spec.table(), keyed.contains(&spec));
+    let (table, is_keyed) = (spec.table(), spec.is_keyed());
     let keeping = &spec.sink.layout.settings.keeping;
     let suffixes =
         ["_changelog", "_live"].into_iter().chain(keeping.has_history.then_some("_history"));
     let companions = Vec::from_iter(suffixes.map(|suffix| table.with_suffix(suffix)));
-    if is_pattern && !spec.has_topic_pattern() {
+    if let Some(why) = misrouted(spec) {
+        Some(why)
+    } else if spec.sink.contents.is_some() {
+        Some(format!("{table} is made from a query or a file, so no pipeline can write to it."))
+    } else if is_pattern && !spec.has_topic_pattern() {
         Some(
             "a topic pattern makes a table for each topic. Give the sink table = '{table}'.".into(),
         )

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, SecondsFormat};
 use frazil_base::stored::Stored;
 use frazil_base::{Error, Result};
+use frazil_lake::catalog::TableName;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cluster, Definitions, IngestSpec, KafkaSource, Mode, Options, Start, Topics};
@@ -83,6 +84,8 @@ impl Definitions {
             .chain(self.views.values().map(|view| &view.table))
             .chain(self.materialized_views.values().map(|view| &view.table));
         let namespaces = written.filter(|table| table.catalog.is_none());
+        let stored = self.materialized_views.values().filter(|view| view.table.catalog.is_none());
+        let of_helpers = stored.map(|view| TableName::helper_namespace(&view.table.name.namespace));
         let catalogs = (self.catalogs.values())
             .chain(self.sinks.values().filter_map(|sink| sink.own_catalog.as_ref()))
             .chain(self.sources.values().filter_map(|source| source.own_catalog.as_ref()));
@@ -91,7 +94,10 @@ impl Definitions {
             Ok((name.clone(), pipeline.map_err(|e| e.during(format_args!("pipeline '{name}'")))?))
         });
         Ok(Manifest {
-            namespaces: namespaces.map(|table| table.name.namespace.clone()).collect(),
+            namespaces: namespaces
+                .map(|table| table.name.namespace.clone())
+                .chain(of_helpers)
+                .collect(),
             catalog_secrets: secrets_of(catalogs, variables)?,
             pipelines: pipelines.collect::<Result<_>>()?,
         })
@@ -103,6 +109,11 @@ impl Definitions {
         let database =
             spec.postgres().map(|it| secrets_of([&it.address], variables)).transpose()?;
         let kafka = kafka.or(database.map(|secrets| KafkaAccess { secrets, ..Default::default() }));
+        let mut kafka = kafka.unwrap_or_default();
+        if let Some(key) = &settings.hash_key {
+            substitute(key, variables)?;
+            kafka.secrets.extend(secret_ids(key));
+        }
         let schedule = spec.schedule();
         Ok(DeployedPipeline {
             mode: spec.mode(),
@@ -119,7 +130,7 @@ impl Definitions {
             ),
             shards: settings.parallelism.filter(|_| spec.postgres().is_none()).unwrap_or(1),
             has_slot: spec.postgres().is_some(),
-            kafka: kafka.unwrap_or_default(),
+            kafka,
         })
     }
 }
@@ -228,7 +239,7 @@ mod tests {
     fn the_msk_example_is_woken_with_iam_auth() {
         let variables = [("BROKERS", "b-1:9098, b-2:9098"), ("CLUSTER_ARN", "arn:aws:kafka:c")];
         let expected = json!({
-            "format": 2, "namespaces": ["shop"], "catalog_secrets": [],
+            "format": 2, "namespaces": ["shop", "shop__frazil"], "catalog_secrets": [],
             "pipelines": {"orders_in": {
                 "mode": "wake", "is_default_mode": true, "table": "shop.orders", "paused": false,
                 "batch_window_seconds": 60, "schedules": ["cron(0/5 * * * ? *)"],

@@ -1,8 +1,10 @@
 //! What a lake's statements have defined. Everything here is plain, stored data.
 
 mod columns;
+mod function;
 mod names;
 mod options;
+mod overrides;
 mod pipeline;
 mod postgres;
 mod resolve;
@@ -20,8 +22,10 @@ use frazil_lake::Kind;
 use serde::{Deserialize, Serialize};
 
 pub use columns::{Column, ColumnType, MetadataKind};
+pub use function::{Function, Parameter};
 pub use names::{DEFAULT_NAMESPACE, Scope, TableRef, quote_identifier};
 pub use options::Options;
+pub use overrides::Override;
 pub use pipeline::{Mode, Pipeline, PipelineSettings, PipelineState, Reset};
 pub(crate) use postgres::address_of;
 pub use postgres::{PostgresSource, TableChoice};
@@ -29,14 +33,15 @@ pub use schedule::Schedule;
 pub use sink::{
     KeepingSettings, Layout, PartitionField, Sink, SortField, TableSettings, Target, Transform,
 };
+pub use source::table_word;
+pub(crate) use source::whole_name;
 pub use source::{
     BadData, Cluster, Connection, Connector, DeadLetterPolicy, IcebergSource, Isolation,
     KafkaSource, MskIam, SourceTable, Start, Topics,
 };
-pub(crate) use source::{table_word, whole_name};
 pub(crate) use vacancy::Input;
 pub use vacancy::{Remains, Route, Vacancy};
-pub use view::{MaterializedView, View};
+pub use view::{Assertion, MaterializedView, View};
 
 use crate::suggest::did_you_mean;
 
@@ -55,8 +60,11 @@ pub struct Definitions {
     pub pipelines: BTreeMap<String, Pipeline>,
     /// By the text of their [`TableRef`].
     pub views: BTreeMap<String, View>,
-    /// By the text of their [`TableRef`].
+    /// By the text of their [`TableRef`]. Assertions are among them.
     pub materialized_views: BTreeMap<String, MaterializedView>,
+    /// By `pipeline.table`.
+    pub overrides: BTreeMap<String, Override>,
+    pub functions: BTreeMap<String, Function>,
     /// The last reset of each dropped pipeline. A new one of that name goes on from it, since
     /// the table still holds the positions of the earlier generations.
     pub dropped_resets: BTreeMap<String, Reset>,
@@ -68,8 +76,8 @@ impl Stored for Definitions {
     const NAME: &'static str = "set of definitions";
     const FORMAT: u32 = Kind::Definitions.format();
 
-    fn migrated(self, _format: u32) -> Self {
-        self.with_partition_renamed()
+    fn migrated(self, format: u32) -> Self {
+        if format == 1 { self.with_partition_renamed() } else { self }
     }
 }
 
@@ -88,6 +96,11 @@ impl Definitions {
 
     pub fn connection(&self, name: &str) -> Result<&Connection> {
         find(&self.connections, "connection", name)
+    }
+
+    /// `sql` with each call of a defined function written out.
+    pub fn expanded(&self, sql: &str) -> Result<String> {
+        crate::syntax::expand(sql, &self.functions)
     }
 
     pub fn view(&self, table: &TableRef) -> Option<&View> {

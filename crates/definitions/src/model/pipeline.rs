@@ -59,6 +59,12 @@ pub struct PipelineSettings {
     pub mode: Option<Mode>,
     /// When it runs on AWS in pull mode. `IngestSpec::schedule` knows the other modes.
     pub schedule: Schedule,
+    /// How many tables a field may route to, if declared.
+    #[serde(default)]
+    pub max_tables: Option<u32>,
+    /// A reference to the key of `hmac(value)`.
+    #[serde(default)]
+    pub hash_key: Option<String>,
 }
 
 impl Default for PipelineSettings {
@@ -69,6 +75,8 @@ impl Default for PipelineSettings {
             bad_data: BadData::DeadLetter,
             mode: None,
             schedule: Schedule::every_minute(),
+            max_tables: None,
+            hash_key: None,
         }
     }
 }

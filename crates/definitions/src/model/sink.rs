@@ -30,6 +30,9 @@ pub struct Sink {
     pub own_catalog: Option<Options>,
     /// As written, for `SHOW CREATE`.
     pub options: Options,
+    /// For a table that is filled once: `AS` and its query, or `FROM` and its file.
+    #[serde(default)]
+    pub contents: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +41,8 @@ pub enum Target {
     Table(TableRef),
     /// For a topic pattern. The name holds `{table}` or `{topic}`.
     PerTopic(TableRef),
+    /// The name holds a field of the records, in braces.
+    PerValue(TableRef),
 }
 
 impl Sink {
@@ -53,6 +58,7 @@ impl Sink {
             dead_letters: DeadLetterPolicy::default(),
             own_catalog: None,
             options: Options::default(),
+            contents: None,
         }
     }
 
@@ -65,7 +71,7 @@ impl Target {
     /// The table, or the template of the tables' names.
     pub fn table(&self) -> &TableRef {
         match self {
-            Self::Table(table) | Self::PerTopic(table) => table,
+            Self::Table(table) | Self::PerTopic(table) | Self::PerValue(table) => table,
         }
     }
 }
@@ -198,10 +204,10 @@ impl Layout {
         self.iceberg_properties.clone().into_iter().chain(ours).collect()
     }
 
-    /// The table properties to remove, since the definition no longer has them.
-    pub fn unset_properties(&self) -> Vec<String> {
-        let unset = self.settings.properties().into_iter().filter(|(_, value)| value.is_none());
-        unset.map(|(name, _)| name.to_owned()).collect()
+    /// Those to set, and with no value those to remove.
+    pub fn wanted_properties(&self) -> BTreeMap<String, Option<String>> {
+        let ours = self.settings.properties().into_iter().map(|(name, it)| (name.to_owned(), it));
+        self.properties().into_iter().map(|(name, it)| (name, Some(it))).chain(ours).collect()
     }
 
     /// With the present names of the columns that it names.

@@ -47,6 +47,9 @@ pub struct KafkaSource {
     pub format_options: Options,
     /// `column`, or for a topic pattern also `table.column`.
     pub excluded_columns: Vec<String>,
+    /// Among those of a topic pattern, or of a field that routes.
+    #[serde(default)]
+    pub excluded_tables: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,7 +141,7 @@ impl Isolation {
 }
 
 /// Every catalog accepts lower-case letters, digits and underscores.
-pub(crate) fn table_word(text: &str) -> String {
+pub fn table_word(text: &str) -> String {
     text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 

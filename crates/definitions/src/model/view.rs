@@ -23,4 +23,13 @@ pub struct MaterializedView {
     pub layout: Layout,
     /// As written, for `SHOW CREATE`.
     pub options: Options,
+    #[serde(default)]
+    pub assertion: Option<Assertion>,
+}
+
+/// Of a view that must have no rows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assertion {
+    /// While it fails, the views that read its tables are not refreshed.
+    pub holds_back: bool,
 }

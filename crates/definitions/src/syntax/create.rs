@@ -2,12 +2,12 @@
 
 use super::tokens::{Cursor, Kind, Token};
 use super::{
-    Definition, Insert, Object, ObjectKind, OnExisting, Placed, QueryText, Table, WrittenOption,
-    columns,
+    Contents, Definition, Insert, Object, ObjectKind, OnExisting, Placed, QueryText, Table,
+    WrittenOption, columns, functions,
 };
 use crate::{PartitionField, ScriptResult, Transform, did_you_mean};
 
-pub(super) const KINDS: [(&str, ObjectKind); 12] = [
+pub(super) const KINDS: [(&str, ObjectKind); 15] = [
     ("TABLE", ObjectKind::Table),
     ("STREAMING PIPELINE", ObjectKind::Pipeline),
     ("PIPELINE", ObjectKind::Pipeline),
@@ -20,6 +20,9 @@ pub(super) const KINDS: [(&str, ObjectKind); 12] = [
     ("NAMESPACE", ObjectKind::Namespace),
     ("DATABASE", ObjectKind::Namespace),
     ("SCHEMA", ObjectKind::Namespace),
+    ("ASSERTION", ObjectKind::Assertion),
+    ("OVERRIDE", ObjectKind::Override),
+    ("FUNCTION", ObjectKind::Function),
 ];
 
 pub(super) fn create(cursor: &mut Cursor) -> ScriptResult<Definition> {
@@ -38,7 +41,19 @@ pub(super) fn create(cursor: &mut Cursor) -> ScriptResult<Definition> {
         ObjectKind::Connection => Object::Connection(with_options(cursor)?),
         ObjectKind::Namespace => Object::Namespace,
         ObjectKind::Setting => return Err(name.place.invalid("use SET for a setting.")),
-        ObjectKind::Table | ObjectKind::Source | ObjectKind::Sink => Object::Table(table(cursor)?),
+        ObjectKind::Table | ObjectKind::Source | ObjectKind::Sink => table_object(cursor)?,
+        ObjectKind::Function => Object::Function(functions::function(cursor)?),
+        ObjectKind::Override => {
+            let table = table(cursor)?;
+            Object::Override {
+                table,
+                query: cursor.at("AS").then(|| as_query(cursor)).transpose()?,
+            }
+        }
+        ObjectKind::Assertion => {
+            let options = if cursor.at("WITH") { with_options(cursor)? } else { Vec::new() };
+            Object::Assertion { options, query: as_query(cursor)? }
+        }
         ObjectKind::Pipeline => pipeline(cursor)?,
         ObjectKind::View => Object::View(as_query(cursor)?),
         ObjectKind::MaterializedView => {
@@ -81,16 +96,22 @@ fn table(cursor: &mut Cursor) -> ScriptResult<Table> {
         cursor.parenthesized(|cursor| columns::element(cursor, &mut table))?;
     }
     table_clauses(cursor, &mut table)?;
-    if cursor.at("AS") {
-        return Err(cursor.place().invalid(
-            "a table cannot be made from a query. Use CREATE MATERIALIZED VIEW, or INSERT INTO … \
-             SELECT for a stream.",
-        ));
-    }
-    if cursor.peek(0).is_some() {
-        return Err(cursor.expected_one_of(&["WITH", "PARTITIONED BY", "';'"]));
-    }
     Ok(table)
+}
+
+fn table_object(cursor: &mut Cursor) -> ScriptResult<Object> {
+    let table = table(cursor)?;
+    let contents = if cursor.at("AS") {
+        Contents::Query(as_query(cursor)?, Default::default())
+    } else if cursor.eat("FROM") {
+        let written = cursor.text("a file's name in quotes")?.value;
+        Contents::File { path: written.clone().into(), written }
+    } else if cursor.peek(0).is_some() {
+        return Err(cursor.expected_one_of(&["WITH", "PARTITIONED BY", "AS", "FROM", "';'"]));
+    } else {
+        return Ok(Object::Table(table));
+    };
+    Ok(Object::Static { table, contents })
 }
 
 fn table_clauses(cursor: &mut Cursor, table: &mut Table) -> ScriptResult<()> {
@@ -144,7 +165,7 @@ fn partition_field(cursor: &mut Cursor) -> ScriptResult<Placed<PartitionField>> 
     )))
 }
 
-fn with_options(cursor: &mut Cursor) -> ScriptResult<Vec<WrittenOption>> {
+pub(super) fn with_options(cursor: &mut Cursor) -> ScriptResult<Vec<WrittenOption>> {
     cursor.expect("WITH")?;
     cursor.parenthesized(|cursor| {
         let option = option(cursor)?;

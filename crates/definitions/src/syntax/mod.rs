@@ -4,22 +4,26 @@ mod amend;
 mod columns;
 mod create;
 mod deduplication;
+mod functions;
 mod name;
 mod query;
 mod statement;
 mod tokens;
 mod tree;
+mod words;
 
 pub(crate) use columns::distinct_columns;
 pub(crate) use deduplication::Deduplication;
+pub(crate) use functions::{calls, expand};
 pub use name::{Name, Placed};
 pub use query::QueryText;
 pub(crate) use tokens::rename_identifier;
 use tokens::{Cursor, tokenize};
 pub use tree::{
-    Amendment, Body, Definition, Erasing, Insert, Object, ObjectKind, OnExisting, Read, Statement,
-    Table, Use, WrittenOption,
+    Amendment, Body, Contents, Definition, Erasing, Insert, Object, ObjectKind, OnExisting, Read,
+    Statement, Table, Use, WrittenOption,
 };
+pub use words::possible_columns;
 
 use crate::ScriptResult;
 

@@ -39,13 +39,36 @@ impl QueryText {
             if let Some(reference) = first_reference(&cursor.script[token.span.clone()]) {
                 return Err(token.place.invalid(format_args!(
                     "{reference} works only in options. In a query it would be plain text, and a \
-                     hash that is salted with it would have no secret. Leave the column out, or \
-                     hash it before it is sent. For the text itself, write '$' || '{{…}}'."
+                     hash that is salted with it would have no secret. Give the pipeline 'hmac.secret', \
+                     and write hmac(column). For the text itself, write '$' || '{{…}}'."
                 )));
             }
             token.span = token.span.start - start..token.span.end - start;
         }
         Ok(Self { text: cursor.script[start..end].to_owned(), place: first.place, tokens })
+    }
+
+    /// Takes the brackets too.
+    pub(super) fn in_brackets(cursor: &mut Cursor) -> ScriptResult<Self> {
+        cursor.expect_symbol('(')?;
+        let mut depth = 1;
+        let is_inside = |token: &Token| {
+            depth += i32::from(token.is_symbol('(')) - i32::from(token.is_symbol(')'));
+            depth > 0
+        };
+        let query = Self::rest_of(&mut Cursor::new(cursor.script, cursor.take_while(is_inside)))?;
+        cursor.expect_symbol(')').map(|()| query)
+    }
+
+    pub(super) fn all_of(table: &Name) -> Self {
+        let parts = Vec::from_iter(
+            table.parts().into_iter().map(|it| format!("\"{}\"", it.replace('"', "\"\""))),
+        );
+        Self {
+            text: format!("SELECT * FROM {}", parts.join(".")),
+            place: table.place,
+            tokens: Vec::new(),
+        }
     }
 
     /// The text to store, which is the same however the file's lines end.

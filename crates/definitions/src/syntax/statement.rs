@@ -12,7 +12,7 @@ type Parse = fn(&mut Cursor) -> ScriptResult<Body>;
 
 const QUERY_WORDS: [&str; 4] = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
 
-const COMMANDS: [(&str, Parse); 17] = [
+const COMMANDS: [(&str, Parse); 18] = [
     ("CREATE", |cursor| create::create(cursor).map(define)),
     ("INSERT", |cursor| create::insert(cursor).map(Definition::Insert).map(define)),
     ("DROP", drop),
@@ -29,6 +29,7 @@ const COMMANDS: [(&str, Parse); 17] = [
     ("DESCRIBE", describe),
     ("DESC", describe),
     ("REFRESH", refresh),
+    ("COPY", copy),
     ("DELETE", amend::delete),
     ("ERASE", |cursor| amend::erase(cursor, Erasing::Gracefully)),
     ("CHECK", |cursor| cursor.expect("ERASE").and_then(|()| amend::erase(cursor, Erasing::Check))),
@@ -48,7 +49,7 @@ pub(super) fn parse(mut cursor: Cursor) -> ScriptResult<Option<Statement>> {
         Body::Read(Read::Query(QueryText::rest_of(&mut cursor)?))
     } else if let Some((_, parse)) = COMMANDS.iter().find(|(word, _)| cursor.eat(word)) {
         parse(&mut cursor)?
-    } else if ["UPDATE", "MERGE", "TRUNCATE", "COPY"].iter().any(|word| cursor.at(word)) {
+    } else if ["UPDATE", "MERGE", "TRUNCATE"].iter().any(|word| cursor.at(word)) {
         return Err(place.invalid(
             "rows come only through pipelines. Change them at the source, load a file with \
              `frazil ingest`, or remove them with DELETE.",
@@ -84,24 +85,45 @@ fn drop(cursor: &mut Cursor) -> ScriptResult<Body> {
     cursor.eat("TEMPORARY");
     let kind = cursor.choose(&KINDS)?;
     let if_exists = cursor.eat("IF EXISTS");
-    Ok(define(Definition::Drop { kind, name: cursor.name("a name")?, if_exists }))
+    let name = cursor.name("a name")?;
+    let cascades = !cursor.eat("RESTRICT") && cursor.eat("CASCADE");
+    Ok(define(Definition::Drop { kind, name, if_exists, cascades }))
+}
+
+fn copy(cursor: &mut Cursor) -> ScriptResult<Body> {
+    let query = match cursor.at_symbol('(') {
+        true => QueryText::in_brackets(cursor)?,
+        false => QueryText::all_of(&cursor.name("a table, or a query in brackets")?),
+    };
+    if cursor.at("FROM") {
+        return Err(cursor.place().invalid(
+            "load a file with CREATE TABLE name FROM 'file.csv', or into a pipeline's table with \
+             `frazil ingest --file`.",
+        ));
+    }
+    cursor.expect("TO")?;
+    let path = cursor.text("a file's name in quotes")?;
+    let options = if cursor.at("WITH") { create::with_options(cursor)? } else { Vec::new() };
+    Ok(Body::Copy { query, path, options })
 }
 
 fn alter(cursor: &mut Cursor) -> ScriptResult<Body> {
     let redefine = cursor.place().invalid(
         "to change a definition, edit its file and apply it again, or use CREATE OR REPLACE. ALTER \
-         TABLE has only RENAME COLUMN, DROP COLUMN and PRUNE.",
+         has RENAME TO, and for a table also RENAME COLUMN, DROP COLUMN and PRUNE.",
     );
-    if cursor.eat("TABLE") {
-        let table = cursor.name("a table")?;
-        if cursor.eat("PRUNE") {
-            return amend::prune(cursor, table);
+    let kind = cursor.choose(&KINDS)?;
+    let (if_exists, name) = (cursor.eat("IF EXISTS"), cursor.name("a name")?);
+    let pipeline = match kind {
+        _ if cursor.eat("RENAME TO") => {
+            let new_name = cursor.name("the new name")?;
+            return Ok(define(Definition::Rename { kind, name, new_name, if_exists }));
         }
-        return alter_column(cursor, table)?.map(define).ok_or(redefine);
-    } else if cursor.at("VIEW") || cursor.at("MATERIALIZED") {
-        return Err(redefine);
-    }
-    let pipeline = pipeline_name(cursor)?;
+        ObjectKind::Table if cursor.eat("PRUNE") => return amend::prune(cursor, name),
+        ObjectKind::Table => return alter_column(cursor, name)?.map(define).ok_or(redefine),
+        ObjectKind::Pipeline => name,
+        _ => return Err(redefine),
+    };
     let actions = [("RESET SOURCE TO", None), ("REWIND", Some(true)), ("REBUILD", Some(false))];
     if let Some(rewinds) = cursor.choose(&actions)? {
         return amend::read_again(cursor, pipeline, rewinds);
@@ -116,7 +138,7 @@ fn alter(cursor: &mut Cursor) -> ScriptResult<Body> {
 }
 
 fn alter_column(cursor: &mut Cursor, table: Name) -> ScriptResult<Option<Definition>> {
-    let is_rename = !cursor.at("RENAME TO") && cursor.eat("RENAME");
+    let is_rename = cursor.eat("RENAME");
     if !is_rename && !cursor.eat("DROP") {
         return Ok(None);
     }
@@ -158,6 +180,9 @@ fn show(cursor: &mut Cursor) -> ScriptResult<Body> {
         ("NAMESPACES", ObjectKind::Namespace),
         ("DATABASES", ObjectKind::Namespace),
         ("SCHEMAS", ObjectKind::Namespace),
+        ("ASSERTIONS", ObjectKind::Assertion),
+        ("OVERRIDES", ObjectKind::Override),
+        ("FUNCTIONS", ObjectKind::Function),
     ])?;
     let can_narrow = matches!(kind, ObjectKind::Table | ObjectKind::Namespace);
     let within = (can_narrow && cursor.eat_any(&["FROM", "IN"])).then(|| cursor.name("a name"));

@@ -158,6 +158,11 @@ impl<'a> Cursor<'a> {
         std::mem::take(&mut self.rest)
     }
 
+    pub fn take_while(&mut self, mut is_taken: impl FnMut(&Token) -> bool) -> &'a [Token] {
+        let count = self.rest.iter().take_while(|token| is_taken(token)).count();
+        self.rest.split_off(..count).unwrap_or_default()
+    }
+
     /// Whether these keywords, parted by spaces, come next.
     pub fn at(&self, phrase: &str) -> bool {
         let mut words = phrase.split(' ').enumerate();

@@ -1,9 +1,10 @@
 //! Statements as they were written.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use super::{Name, Placed, QueryText};
-use crate::{Column, LineColumn, PartitionField, Start};
+use crate::{Column, Function, LineColumn, PartitionField, Start};
 
 pub struct Statement {
     pub place: LineColumn,
@@ -21,6 +22,13 @@ pub enum Body {
         full: bool,
     },
     Undrop(Name),
+    Copy {
+        query: QueryText,
+        path: Placed<String>,
+        options: Vec<WrittenOption>,
+    },
+    /// Drops what the script has not stated. No text parses to it.
+    DropUnstated,
     Amend {
         amendment: Amendment,
         /// It was written after EXPLAIN.
@@ -65,6 +73,8 @@ pub enum Erasing {
 }
 
 pub enum Use {
+    /// Another file begins, and no earlier USE or SET counts. No text parses to it.
+    Nothing,
     Catalog(Placed<String>),
     Namespace(Name),
 }
@@ -100,6 +110,13 @@ pub enum Definition {
         kind: ObjectKind,
         name: Name,
         if_exists: bool,
+        cascades: bool,
+    },
+    Rename {
+        kind: ObjectKind,
+        name: Name,
+        new_name: Name,
+        if_exists: bool,
     },
     Start(Name),
     Stop(Name),
@@ -128,9 +145,41 @@ pub enum Object {
     Connection(Vec<WrittenOption>),
     Namespace,
     Table(Table),
-    Pipeline { options: Vec<WrittenOption>, paused: bool, insert: Insert },
+    Pipeline {
+        options: Vec<WrittenOption>,
+        paused: bool,
+        insert: Insert,
+    },
     View(QueryText),
-    MaterializedView { table: Table, query: QueryText },
+    MaterializedView {
+        table: Table,
+        query: QueryText,
+    },
+    Assertion {
+        options: Vec<WrittenOption>,
+        query: QueryText,
+    },
+    /// A table that is filled once.
+    Static {
+        table: Table,
+        contents: Contents,
+    },
+    Override {
+        table: Table,
+        query: Option<QueryText>,
+    },
+    Function(Function),
+}
+
+#[derive(Clone, Debug)]
+pub enum Contents {
+    /// With where its short names are looked up, once an editor has had it.
+    Query(QueryText, crate::Scope),
+    File {
+        written: String,
+        /// From the working folder.
+        path: PathBuf,
+    },
 }
 
 #[derive(Default)]
@@ -166,6 +215,9 @@ pub enum ObjectKind {
     Pipeline,
     View,
     MaterializedView,
+    Assertion,
+    Override,
+    Function,
     Setting,
 }
 
@@ -181,6 +233,9 @@ impl fmt::Display for ObjectKind {
             Self::Pipeline => "pipeline",
             Self::View => "view",
             Self::Setting => "setting",
+            Self::Assertion => "assertion",
+            Self::Override => "override",
+            Self::Function => "function",
             Self::MaterializedView => "materialized view",
         })
     }

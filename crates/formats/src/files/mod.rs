@@ -56,6 +56,11 @@ impl Records {
         if let Values::Json(splitter) = &self.values { splitter.unfinished_line } else { None }
     }
 
+    /// Whether it has a header, and that lacks this declared column.
+    pub fn lacks(&self, column: &str) -> bool {
+        matches!(&self.values, Values::Csv(objects) if !objects.has_heading(column))
+    }
+
     fn next_value(&mut self) -> Result<Option<Bytes>> {
         match &mut self.values {
             Values::Json(splitter) => splitter.next_value(),

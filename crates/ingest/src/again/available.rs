@@ -32,7 +32,8 @@ pub(super) async fn watermarks(
     {
         let place = TopicPartition { pipeline: route.name(), topic: route.topic(), partition };
         match all.get(&partition) {
-            Some(marks) if marks.start > at.next => {
+            // A branch stands at its last record, however old.
+            Some(marks) if marks.start > at.next && route.value().is_none() => {
                 return Err(place.lost_to_retention(at.next, marks.start));
             }
             Some(marks) if marks.end >= at.next => {}

@@ -63,7 +63,13 @@ impl Ingestor {
             };
             return Ok(routes.iter().map(copied).collect());
         }
-        for route in &routes {
+        // A trunk's position is that of all its tables, and must not pass records that they lack.
+        if only.is_some() && routes.iter().any(|route| route.routing().is_some()) {
+            return Err(Error::invalid(
+                "the table of the unrouted records cannot be rebuilt. DELETE from it instead.",
+            ));
+        }
+        for route in routes.iter().filter(|route| route.routing().is_none()) {
             let outcome = Box::pin(self.rebuild_route(route, options)).await;
             rebuilt.extend(outcome.map_err(|error| {
                 error.during(format_args!("cannot rebuild {}", route.spec.table()))
@@ -77,7 +83,10 @@ impl Ingestor {
         route: &Arc<Route>,
         options: Amending,
     ) -> Result<Option<Rebuilt>> {
-        let Some(mut table) = route.table().await? else { return Ok(None) };
+        let trunk = if route.value().is_some() { self.only_route()?.table().await? } else { None };
+        let of_trunk = trunk.map(|it| it.position().offsets()).unwrap_or_default();
+        let table = route.table().await?.filter(|it| !route.is_displaced_by(it));
+        let Some(mut table) = table else { return Ok(None) };
         table.check_writable()?;
         if !options.dry_run {
             table = table.write_out_fills(Default::default()).await?;
@@ -91,8 +100,14 @@ impl Ingestor {
                     table = table.reload().await?;
                 }
                 let marks = watermarks(kafka, route, table.position()).await?;
-                let starts =
-                    starts(&table, &route.topic_id().to_string(), &marks, is_merged, has_new_key);
+                let log = route.topic_id().to_string();
+                let mut starts = starts(&table, &log, &marks, is_merged, has_new_key);
+                // Where a branch has had no record, it has none before its trunk's position.
+                for (partition, start) in starts.iter_mut().flatten() {
+                    if table.position().partition(&log, *partition).is_none() {
+                        *start = offset_of(&of_trunk, &log, *partition).max(*start);
+                    }
+                }
                 (route.topic_id(), marks, starts)
             }
             Reads::Table(upstream)
@@ -249,7 +264,8 @@ impl Rebuild<'_> {
             Available::read(kafka, self.route, shadow.position(), with_gaps.collect()).await?;
         let is_whole = position.sources.get(&log).into_iter().flatten().all(|(&partition, at)| {
             read.get(&partition).map(|it| it.first) <= first_covered(position, &log, partition)
-                && available.gaps(partition) <= at.gaps
+                // A branch's gaps count the records of the other tables too.
+                && available.gaps(partition) <= if self.route.value().is_some() { 0 } else { at.gaps }
         });
         Ok(Reach {
             starts: read.iter().map(|(partition, at)| (*partition, at.first)).collect(),

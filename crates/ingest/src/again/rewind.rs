@@ -55,6 +55,12 @@ impl Ingestor {
         let Reads::Kafka(kafka) = &self.reads else {
             return Err(refused(&format_args!("pipeline {name}"), &"only a topic keeps its past"));
         };
+        if self.spec().routing.is_some() {
+            return Err(refused(
+                &format_args!("pipeline {name}"),
+                &"its tables share one position",
+            ));
+        }
         let (routes, mut rewound) = (self.routes_named(only).await?, Vec::new());
         let rehearsal =
             (routes.len() > 1 && !options.dry_run).then_some(Amending { dry_run: true, ..options });

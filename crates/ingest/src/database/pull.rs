@@ -66,6 +66,8 @@ impl Ingestor {
     ) -> Result<Vec<(QualifiedName, Arc<Route>)>> {
         let routes =
             Vec::from_iter(tables.map(|name| (name.clone(), self.route(&name.to_string()))));
+        let names = Vec::from_iter(routes.iter().map(|(name, _)| name.to_string()));
+        names.iter().try_for_each(|name| self.spec().refuse_near_miss(&names, name))?;
         let mut taken = BTreeMap::new();
         for ((name, route), suffix) in
             routes.iter().flat_map(|it| ["", "_changelog", "_live"].map(|suffix| (it, suffix)))

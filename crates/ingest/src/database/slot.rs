@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use frazil_base::{Context, Error, Result};
-use frazil_definitions::{Definitions, IngestSpec, TableRef, quote_identifier};
-use frazil_lake::Lake;
+use frazil_definitions::{Definitions, IngestSpec, Override, TableRef, quote_identifier};
+use frazil_lake::{Lake, Table};
 use frazil_postgres::{Checkup, Ledger, Settings, SlotRecord, SlotState, is_copying};
 
 use super::ledger::SlotLedger;
@@ -24,7 +24,15 @@ async fn settings_of(lake: &Lake, spec: &IngestSpec) -> Result<Settings> {
     })?;
     let query = pipeline.query.replace(&pipeline.source, "");
     let recipe = (query, &pipeline.insert_columns, &spec.source.columns, &spec.sink.columns);
+    let own_recipe = |own: &Override| {
+        let recipe = serde_json::to_string(&(&own.query, &own.columns))
+            .or_internal("an override's query")?;
+        Ok((own.table.clone(), digest(&recipe)))
+    };
+    let reshaped =
+        spec.overrides.iter().filter(|own| own.query.is_some() || !own.columns.is_empty());
     Ok(Settings {
+        own_recipes: reshaped.map(own_recipe).collect::<Result<_>>()?,
         recipe: digest(&serde_json::to_string(&recipe).or_internal("a pipeline's query")?),
         pipeline: quote_identifier(&pipeline.name).to_string(),
         generation: pipeline.generation(),
@@ -92,12 +100,19 @@ impl Ingestor {
     pub async fn copying(&self) -> Result<Vec<TableRef>> {
         let mut copying = Vec::new();
         for route in self.database_routes().await? {
-            let (table, id) = (route.table().await?, route.topic_id().to_string());
-            let mark =
-                table.as_ref().and_then(|it| it.position().partition(&id, 0)?.mark.as_deref());
-            copying.extend(mark.is_none_or(is_copying).then(|| route.spec.table().clone()));
+            let is_copying = route.is_copying(route.table().await?.as_ref());
+            copying.extend(is_copying.then(|| route.spec.table().clone()));
         }
         Ok(copying)
+    }
+}
+
+impl Route {
+    /// Whether it mirrors a database's table, and has yet to copy all of it.
+    pub(crate) fn is_copying(&self, table: Option<&Table>) -> bool {
+        let at = table.and_then(|it| it.position().partition(&self.topic_id().to_string(), 0));
+        self.spec.postgres().is_some()
+            && at.and_then(|at| at.mark.as_deref()).is_none_or(is_copying)
     }
 }
 

@@ -129,6 +129,7 @@ impl<'a> Comparison<'a> {
         if self.changelog.property(&self.route.stated_property()) != Some(&stated.text) {
             return Err(altered());
         }
+        self.route.fetch_hash_key().await?;
         let plan = self.route.plan_for(stated.shape.clone(), Some(&self.changelog), false).await?;
         if let Some(transform) = plan.transform.as_ref().filter(|_| self.key.is_empty()) {
             self.columns = transform.columns.iter().map(|column| column.name().clone()).collect();

@@ -4,13 +4,13 @@
 mod account;
 mod admission;
 mod amendment;
+mod branching;
 mod partitions;
 mod pending;
 mod versions;
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use frazil_base::{Deadline, Error, Result};
 use frazil_formats::files::Conventions;
@@ -29,7 +29,7 @@ use crate::source::{Source, Then};
 use crate::summary::Summary;
 
 const TABLES_AT_ONCE: usize = 8;
-const PAUSE_POLL: Duration = Duration::from_millis(250);
+
 /// How often a run begins again because other writers moved the position first.
 const MOST_RESTARTS: u32 = 30;
 
@@ -102,7 +102,7 @@ impl Driver {
     pub(crate) async fn run(&mut self, source: &mut dyn Source, pull: &Pull) -> Result<Summary> {
         let (mut summary, mut restarts, mut then) = (Summary::default(), 0, Then::Seek);
         loop {
-            if self.preview_limit.is_none() && self.give_way(pull).await? {
+            if self.give_way(pull).await? {
                 then = Then::Seek;
             }
             let tables = self.routes.iter().zip(&self.tables);
@@ -135,19 +135,19 @@ impl Driver {
         }
     }
 
-    /// Waits while a rewind or a rebuild asks for that, and returns whether it did. After one, only the
-    /// newest definition may read on.
+    /// Returns whether a position may have moved.
     async fn give_way(&mut self, pull: &Pull) -> Result<bool> {
-        let mut has_waited = false;
+        let mut has_moved = false;
         for (route, table) in self.routes.iter().zip(&mut self.tables) {
             let Some(table) = table else { continue };
-            while table.position().paused_until_ms > route.env().now_ms() && !pull.must_end() {
-                tokio::time::sleep(PAUSE_POLL).await;
-                (*table, has_waited) = (table.reload().await?, true);
+            if self.preview_limit.is_none() {
+                has_moved |= route.give_way(table, pull).await?;
             }
-            route.check_is_newest(table).await?;
+            if let Some(newer) = route.with_own_rules(table).await? {
+                (*table, has_moved) = (newer, true);
+            }
         }
-        Ok(has_waited)
+        Ok(has_moved)
     }
 
     /// Returns whether no commit was stale.
@@ -200,7 +200,7 @@ async fn fill(
     let then = loop {
         let (batches, then) = source.poll().await?;
         for batch in batches {
-            pending[table_of(&batch.origin.source)?].add(batch, &mut room).await?;
+            pending[table_of(&batch.origin.source)?].add(batch, pull, &mut room).await?;
         }
         match then {
             _ if room == Some(0) => break Then::End,

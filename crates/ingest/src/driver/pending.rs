@@ -18,8 +18,10 @@ use frazil_lake::{
 };
 use tokio::time::Instant;
 
+use super::Pull;
 use super::account::Account;
 use super::admission::{Delivery, TopicPartition, admit};
+use super::branching::Branches;
 use crate::chunk::{Chunk, Origin, Stated};
 use crate::convert::{Converted, MAY_RESURRECT, Plan};
 use crate::dead_letters::DeadLetter;
@@ -43,6 +45,7 @@ pub(super) struct PendingCommit {
     converting: VecDeque<Converting>,
     has_stored_letters: bool,
     began: Instant,
+    branches: Branches,
 }
 
 struct Converting {
@@ -69,6 +72,7 @@ impl PendingCommit {
             converting: VecDeque::new(),
             has_stored_letters: false,
             began: Instant::now(),
+            branches: Branches::default(),
         })
     }
 
@@ -76,20 +80,33 @@ impl PendingCommit {
     pub fn is_due(&self) -> bool {
         let interval_ms = self.route.spec.pipeline.settings.checkpoint_interval_ms;
         let has_waited = self.began.elapsed() >= Duration::from_millis(interval_ms);
-        (self.has_stored_letters || self.batch.files.len() >= MOST_FILES)
-            || (self.account.summary.records > 0 && has_waited)
+        (self.has_stored_letters || self.batch.files.len() >= MOST_FILES || self.branches.is_full())
+            || (self.account.summary.records + self.branches.records > 0 && has_waited)
     }
 
     /// Takes the records that the position does not cover, as far as there is `room` for them.
-    pub async fn add(&mut self, batch: SourceBatch, room: &mut Option<u64>) -> Result<()> {
+    pub async fn add(
+        &mut self,
+        batch: SourceBatch,
+        pull: &Pull,
+        room: &mut Option<u64>,
+    ) -> Result<()> {
         let SourceBatch { origin, content } = batch;
         let (mut records, rows) = match content {
             Content::Columns => {
                 return self.settle(&Chunk::new(origin, Vec::new())).await.map(drop);
             }
-            Content::Pulled(records) => return self.admit(origin, records, false, room).await,
-            Content::Pushed(records) => return self.admit(origin, records, true, room).await,
+            Content::Pulled(records) => {
+                return self.admit(origin, records, false, pull, room).await;
+            }
             Content::Letters(letters) => return self.replay(origin, letters).await,
+            _ if self.route.spec.routing.is_some() => {
+                return Err(Error::invalid(format_args!(
+                    "pipeline {} routes by a field, and so takes records only by reading its topic.",
+                    self.route.name()
+                )));
+            }
+            Content::Pushed(records) => return self.admit(origin, records, true, pull, room).await,
             Content::Changes(stated, rows, changes) => {
                 let first = self
                     .account
@@ -137,6 +154,7 @@ impl PendingCommit {
         mut origin: Origin,
         mut records: Vec<Record>,
         is_pushed: bool,
+        pull: &Pull,
         room: &mut Option<u64>,
     ) -> Result<()> {
         let route = self.route.clone();
@@ -152,11 +170,53 @@ impl PendingCommit {
             let at = &mut self.account.partition(source, *partition).at;
             let admitted = admit(at, records, &place, delivery)?;
             self.account.summary.already_covered += if is_pushed { admitted.covered } else { 0 };
-            self.take(&origin, admitted.new, None, room).await?;
+            let own = self.own_records(&origin, admitted.new, pull, room).await?;
+            self.take(&origin, own, None, room).await?;
             records = admitted.earlier;
             origin.source.earlier += 1;
         }
         Ok(())
+    }
+
+    /// Where a field routes, a trunk hands the others to their tables, and a branch passes over them.
+    async fn own_records(
+        &mut self,
+        origin: &Origin,
+        records: Vec<Record>,
+        pull: &Pull,
+        room: &mut Option<u64>,
+    ) -> Result<Vec<Record>> {
+        let route = self.route.clone();
+        if route.spec.routing.is_none() || records.is_empty() {
+            return Ok(records);
+        }
+        let table = match self.table.clone() {
+            Some(table) => table,
+            None => self.settle(&Chunk::new(origin.clone(), Vec::new())).await?.1,
+        };
+        if route.routing().is_none() {
+            return route.own_records(records).await;
+        }
+        let (own, table) =
+            self.branches.take((&route, &table), origin, records, pull, room).await?;
+        // The plan may not know the columns of a newer version.
+        self.plan.take_if(|_| self.table.as_ref().is_some_and(|it| it.schema() != table.schema()));
+        self.table = Some(table);
+        Ok(own)
+    }
+
+    /// For a branch: records that its trunk has admitted.
+    pub async fn take_routed(
+        &mut self,
+        origin: Origin,
+        records: Vec<Record>,
+        room: &mut Option<u64>,
+    ) -> Result<()> {
+        let Origin { source, topic, partition, .. } = &origin;
+        let place = TopicPartition { pipeline: self.route.name(), topic, partition: *partition };
+        let at = &mut self.account.partition(source, *partition).at;
+        let admitted = admit(at, records, &place, Delivery::Pulled)?;
+        self.take(&origin, admitted.new, None, room).await
     }
 
     async fn take(
@@ -178,13 +238,13 @@ impl PendingCommit {
     }
 
     async fn replay(&mut self, origin: Origin, letters: Vec<DeadLetter>) -> Result<()> {
-        let (refused, letters): (Vec<_>, Vec<_>) = letters
-            .into_iter()
-            .filter(|letter| !letter.is_erased())
-            .partition(|letter| self.may_resurrect(&origin, letter));
+        let (letters, mut refused) = self.route.replayable(letters).await?;
+        let (late, letters): (Vec<_>, Vec<_>) =
+            letters.into_iter().partition(|letter| self.may_resurrect(&origin, letter));
+        refused.extend(late.iter().map(|letter| letter.with_reason(MAY_RESURRECT.to_owned())));
         for letter in refused {
             self.account.summary.records += 1;
-            self.account.keep_dead(&origin, letter.with_reason(MAY_RESURRECT.to_owned()));
+            self.account.keep_dead(&origin, letter);
         }
         // A reader may be past the offsets that a rollback took, and would skip their new rows.
         let rolled_back_from = self.account.rolled_back_from(&origin);
@@ -255,6 +315,7 @@ impl PendingCommit {
         self.account.summary.records += chunk.records.len() as u64;
         self.account.summary.bytes += chunk.bytes as u64;
         chunk.origin.decoder.fetch_schemas(&chunk.records).await?;
+        self.route.fetch_hash_key().await?;
         let (plan, table) = match self.plan.clone().zip(self.table.clone()) {
             Some(settled) => settled,
             None => self.settle(&chunk).await?,
@@ -341,6 +402,16 @@ impl PendingCommit {
     /// Commits unless nothing moved, also with no rows. Gives what it added, or `None` if it is
     /// stale and nothing of it counts, and the newest table.
     pub async fn commit(mut self) -> Result<(Option<Summary>, Option<Table>)> {
+        let Some(routed) = std::mem::take(&mut self.branches).commit().await? else {
+            return Ok((None, self.route.table().await?));
+        };
+        let (mut summary, table) = self.commit_own().await?;
+        summary.iter_mut().for_each(|it| *it += &routed);
+        Ok((summary, table))
+    }
+
+    /// Without its branches.
+    pub async fn commit_own(mut self) -> Result<(Option<Summary>, Option<Table>)> {
         self.finish_files().await?;
         let Some((table, began_on)) = self.table.zip(self.began_on) else {
             return Ok((Some(self.account.summary), None));

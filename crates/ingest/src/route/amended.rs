@@ -1,6 +1,7 @@
 //! What a run must mind in a table that was rewound, rebuilt or erased from.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use frazil_base::{Error, Result};
 use frazil_definitions::Definitions;
@@ -9,26 +10,48 @@ use frazil_lake::Table;
 use super::base::{Amended, Route};
 use crate::chunk::Chunk;
 use crate::convert::Converted;
+use crate::driver::Pull;
 use crate::erasures::Erasures;
+
+const PAUSE_POLL: Duration = Duration::from_millis(250);
 
 impl Route {
     /// A run that began before its query was mended would read the records again through the old one.
-    pub(crate) async fn check_is_newest(&self, table: &Table) -> Result<()> {
+    async fn check_is_newest(&self, table: &Table) -> Result<()> {
         let barrier = Some(table.position().last_rollback());
         let is_checked = |it: &Amended| it.is_exempt || it.checked_at == barrier;
         if barrier == Some((0, 0)) || is_checked(&self.amended.lock()) {
             return Ok(());
         }
-        if let Ok(stored) = Definitions::load(&self.lake).await?.ingest_spec(self.name())
-            && stored.for_topic(self.topic()).recipe()? != self.spec.recipe()?
-        {
-            return Err(Error::unavailable(format_args!(
-                "pipeline {} was changed while it ran. The next run uses its new definition.",
-                self.name()
-            )));
-        }
+        self.check_definition().await?;
         self.amended.lock().checked_at = barrier;
         Ok(())
+    }
+
+    pub(super) async fn check_definition(&self) -> Result<()> {
+        let Ok(stored) = Definitions::load(&self.lake).await?.ingest_spec(self.name()) else {
+            return Ok(());
+        };
+        let stored =
+            self.value().map_or_else(|| stored.for_topic(self.topic()), |it| stored.for_value(it));
+        match stored.recipe()? == self.spec.recipe()? {
+            true => Ok(()),
+            false => Err(Error::unavailable(format_args!(
+                "pipeline {} was changed while it ran. The next run uses its new definition.",
+                self.name()
+            ))),
+        }
+    }
+
+    /// Waits while a rewind or a rebuild asks for that, and returns whether the position may have moved.
+    /// After one, only the newest definition may read on.
+    pub(crate) async fn give_way(&self, table: &mut Table, pull: &Pull) -> Result<bool> {
+        let mut has_waited = false;
+        while table.position().paused_until_ms > self.env().now_ms() && !pull.must_end() {
+            tokio::time::sleep(PAUSE_POLL).await;
+            (*table, has_waited) = (table.reload().await?, true);
+        }
+        self.check_is_newest(table).await.map(|()| has_waited)
     }
 
     pub(crate) async fn leave_out_erased(

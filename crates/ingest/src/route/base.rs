@@ -8,6 +8,7 @@ use frazil_base::{Env, Error, Result};
 use frazil_definitions::{IngestSpec, Job};
 use frazil_formats::{Decoder, FormatSettings, SourceSpec, files};
 use frazil_lake::{Input, Lake, SourceId, Table};
+use frazil_query::HashKey;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -30,6 +31,10 @@ pub(crate) struct Route {
     pub report: Mutex<Reported>,
     pub(super) amended: Mutex<Amended>,
     pub stands_in: Option<StandIn>,
+    /// Where a field routes: what reads that field alone, and the route of each value.
+    pub(super) field_decoder: OnceCell<Arc<Decoder>>,
+    pub(super) branches: Mutex<BTreeMap<String, Arc<Route>>>,
+    pub(super) hash_key: HashKey,
 }
 
 /// Of a route into the shadow that a rebuild fills.
@@ -70,7 +75,30 @@ pub(crate) struct Reported {
 impl Route {
     pub(crate) fn new(spec: IngestSpec, lake: Lake, is_one_of_many: bool) -> Self {
         let (decoder, shaping, report, amended, stands_in) = Default::default();
-        Self { spec, lake, is_one_of_many, decoder, shaping, report, amended, stands_in }
+        let (field_decoder, branches, hash_key) = Default::default();
+        Self {
+            spec,
+            lake,
+            is_one_of_many,
+            decoder,
+            shaping,
+            report,
+            amended,
+            stands_in,
+            field_decoder,
+            branches,
+            hash_key,
+        }
+    }
+
+    /// Before its plans convert a record. They can be made without.
+    pub(crate) async fn fetch_hash_key(&self) -> Result<()> {
+        if !self.hash_key.is_set()
+            && let Some(key) = self.spec.hash_key().await?
+        {
+            self.hash_key.set(key);
+        }
+        Ok(())
     }
 
     pub(crate) fn standing_in(self, stand_in: StandIn) -> Self {

@@ -3,6 +3,7 @@
 
 mod amended;
 mod base;
+mod branches;
 mod settings;
 mod shaping;
 mod stated;

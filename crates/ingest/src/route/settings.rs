@@ -70,14 +70,7 @@ impl Route {
     }
 
     pub(crate) fn settings(&self) -> BTreeMap<String, Option<String>> {
-        let layout = &self.spec.sink.layout;
-        let unset = layout.unset_properties().into_iter().map(|name| (name, None));
-        layout
-            .properties()
-            .into_iter()
-            .map(|(name, value)| (name, Some(value)))
-            .chain(unset)
-            .collect()
+        self.spec.sink.layout.wanted_properties()
     }
 
     /// The table that rows are appended to, and then its keyed table.

@@ -65,7 +65,14 @@ impl Route {
             return Ok(plan);
         }
         let layout = SourceLayout::new(&self.spec, &shape.schema());
-        let planned = Transform::plan(self.env(), &self.spec, &layout.schema, &shape, &renamed);
+        let planned = Transform::plan(
+            self.env(),
+            &self.hash_key,
+            &self.spec,
+            &layout.schema,
+            &shape,
+            &renamed,
+        );
         let transform = match shape.schema().fields().is_empty() {
             false => Some(planned.await?),
             true if self.spec.is_keyed() || layout.schema.fields().is_empty() => {

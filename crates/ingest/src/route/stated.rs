@@ -98,12 +98,14 @@ impl Route {
             renamed: alteration.renamed.clone(),
             ..Default::default()
         })?;
-        // Such a column is added anew, and the source copies its values again.
+        // Such a column is added anew. The source copies again only for a change of its own.
+        let retyped = transform.columns_reading(|field| stated.retyped.contains(field));
         let cannot_follow = |column: &&FieldRef| {
             let (columns, replaceable) =
                 (Fields::from([(*column).clone()]), [column.name().clone()].into());
             let has = renamed.arrow_schema().field_with_name(column.name());
-            has.is_ok_and(|has| has.data_type() != column.data_type())
+            retyped.contains(column.name())
+                && has.is_ok_and(|has| has.data_type() != column.data_type())
                 && renamed
                     .as_altered(&Alteration { columns, replaceable, ..Default::default() })
                     .is_err()
@@ -183,17 +185,24 @@ mod tests {
             shape: Shape::stated(&fields, vec!["id".into()], &BTreeMap::new()).unwrap(),
             renamed: BTreeMap::new(),
             dropped: BTreeSet::new(),
+            retyped: BTreeSet::new(),
             follows: None,
             text: names.join(" "),
         }
     }
 
     async fn route() -> Arc<Route> {
+        route_in(&Lake::in_memory(Env::system()), "*").await
+    }
+
+    async fn route_in(lake: &Lake, columns: &str) -> Arc<Route> {
         let script = "CREATE TABLE db WITH (connector = 'postgres-cdc', tables = '*',
               url = 'postgres://app@127.0.0.1:9/shop');
             CREATE STREAMING PIPELINE p AS INSERT INTO n.\"{table}\" SELECT * FROM db;";
-        let definitions = Definitions::from_script(script).unwrap();
-        let ingestor = Ingestor::open(&Lake::in_memory(Env::system()), &definitions, "p").await;
+        let definitions =
+            Definitions::from_script(&script.replace("SELECT *", &format!("SELECT {columns}")))
+                .unwrap();
+        let ingestor = Ingestor::open(lake, &definitions, "p").await;
         ingestor.unwrap().route("public.orders")
     }
 
@@ -210,6 +219,19 @@ mod tests {
         let (_, after) = route.settle_stated(Some(before.clone()), &next).await.unwrap();
         assert_eq!(after.arrow_schema(), before.arrow_schema());
         assert!(after.metadata().last_column_id() > before.metadata().last_column_id());
+    }
+
+    #[tokio::test]
+    async fn a_column_that_its_query_now_computes_in_another_type_outlives_a_change_of_the_others()
+    {
+        let lake = Lake::in_memory(Env::system());
+        let first = route_in(&lake, "id, CAST(id AS DOUBLE) AS x").await;
+        let (_, before) = first.settle_stated(None, &stating(&["id"])).await.unwrap();
+        let next = Stated { follows: Some("id".into()), ..stating(&["id", "late"]) };
+        let second = route_in(&lake, "id, id * 1.5 AS x").await;
+        let (_, after) = second.settle_stated(Some(before.clone()), &next).await.unwrap();
+        let id_of_x = |it: &Table| it.metadata().current_schema().field_id_by_name("x").unwrap();
+        assert_eq!(id_of_x(&after), id_of_x(&before));
     }
 
     #[tokio::test]

@@ -121,6 +121,10 @@ impl DatabaseTable {
             shape: Shape::stated(&fields, key, &defaults.collect())?,
             renamed: columns.renamed_since(since),
             dropped: columns.dropped_since(since),
+            retyped: columns
+                .retyped_since(older.as_ref().map(|_| since))
+                .filter_map(name_of)
+                .collect(),
             follows: older.map(|(_, text)| text),
             text: text.clone(),
         };

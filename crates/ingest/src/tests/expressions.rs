@@ -57,3 +57,20 @@ async fn a_wide_source_passes_on_the_columns_that_its_query_does_not_name() {
         expected
     );
 }
+
+#[tokio::test]
+async fn each_item_of_a_list_becomes_a_row() {
+    let query =
+        "SELECT id, sku, 6 / qty AS share FROM src CROSS JOIN UNNEST(items) AS item (sku, qty)";
+    let (lake, columns) = (lake(), "(id BIGINT, items ARRAY<ROW<sku TEXT, qty INT>>)");
+    let ingestor = open(&lake, &script(columns, "", query)).await;
+    let records = [
+        r#"{"id":1,"items":[{"sku":"a","qty":1},{"sku":"b","qty":2}]}"#,
+        r#"{"id":2,"items":[]}"#,
+        r#"{"id":3}"#,
+        r#"{"id":4,"items":[{"sku":"c","qty":3},{"sku":"d","qty":0}]}"#,
+    ];
+    ingestor.push(run_of(0, records)).await.unwrap();
+    assert_eq!(rows(&lake, "out", &["id", "sku", "share"]).await, ["1|a|6", "1|b|3"]);
+    assert_eq!(ingestor.dead_letters(9).await.unwrap().len(), 1);
+}

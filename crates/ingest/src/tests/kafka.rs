@@ -7,15 +7,15 @@ use frazil_lake::{Operation, Rewrite};
 use super::*;
 use crate::{EmbeddedBroker, Preview, Producer, Pull};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
-struct Kafka {
-    broker: EmbeddedBroker,
+pub(super) struct Kafka {
+    pub broker: EmbeddedBroker,
     producer: Producer,
 }
 
 impl Kafka {
-    fn with(topics: &[(&str, i32)]) -> Self {
+    pub fn with(topics: &[(&str, i32)]) -> Self {
         let broker = EmbeddedBroker::start().unwrap();
         topics
             .iter()
@@ -23,7 +23,7 @@ impl Kafka {
         Self { producer: Producer::connect(broker.address()).unwrap(), broker }
     }
 
-    fn send(&self, topic: &str, partition: i32, values: impl IntoIterator<Item = String>) {
+    pub fn send(&self, topic: &str, partition: i32, values: impl IntoIterator<Item = String>) {
         for value in values {
             self.producer.send(topic, Some(partition), None, Some(value.as_bytes())).unwrap();
         }

@@ -6,6 +6,7 @@ mod expressions;
 mod files;
 mod kafka;
 mod pushed;
+mod routing;
 mod tables;
 mod typed_rows;
 

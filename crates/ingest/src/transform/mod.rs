@@ -12,6 +12,7 @@ mod outputs;
 mod query;
 mod rows;
 mod steps;
+mod unnest;
 
 pub(crate) use self::changes::Events;
 pub use self::condition::Condition;

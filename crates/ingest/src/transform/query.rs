@@ -10,7 +10,7 @@ use frazil_base::{Env, Error, Result};
 use frazil_definitions::IngestSpec;
 use frazil_formats::{AddedKey, Replacement, Shape};
 use frazil_lake::columns;
-use frazil_query::{base_context, parse_query};
+use frazil_query::{HashKey, base_context, parse_query};
 
 use super::narrowing::Narrowing;
 use super::outputs::{Output, kept_key, outputs, sink_key};
@@ -40,6 +40,7 @@ pub(crate) struct Question {
 impl Transform {
     pub(crate) async fn plan(
         env: &Env,
+        hash_key: &HashKey,
         spec: &IngestSpec,
         input: &SchemaRef,
         shape: &Shape,
@@ -49,7 +50,11 @@ impl Transform {
         let query = &parse_query(&spec.pipeline.query).map_err(about)?;
         let steps_over = |input: SchemaRef| async move {
             let source = Arc::new(EmptyTable::new(input.clone()));
-            let (state, plan) = query.plan_over(&base_context(env), source).await?.into_parts();
+            let context = base_context(env);
+            if spec.pipeline.settings.hash_key.is_some() {
+                hash_key.register(&context);
+            }
+            let (state, plan) = query.plan_over(&context, source).await?.into_parts();
             Steps::new(&state, plan, &input, env.now_ms())
         };
         let mut widened = None;
@@ -63,6 +68,12 @@ impl Transform {
             Some(steps) => steps,
             None => steps_over(input.clone()).await.map_err(about)?,
         };
+        if spec.is_keyed() && steps.unnests() {
+            return Err(about(Error::invalid(
+                "UNNEST makes several rows of one, and a keyed table has one row a key. Put it in a \
+                 materialized view over that table.",
+            )));
+        }
         let mut outputs = outputs(spec, &steps).map_err(about)?;
         let (mut key, added_key) = match spec.is_keyed() {
             true if spec.is_keyed_by_sink() => (sink_key(spec, &mut outputs).map_err(about)?, None),

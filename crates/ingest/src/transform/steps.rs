@@ -22,6 +22,7 @@ use frazil_query::OrQueryError;
 
 use super::Rows;
 use super::narrowing::{Narrowing, widen};
+use super::unnest::Unnesting;
 
 /// Which source columns a value is made from.
 #[derive(Clone, Default)]
@@ -41,6 +42,8 @@ struct Step {
     input: DFSchemaRef,
     is_filter: bool,
     expressions: Vec<Expr>,
+    /// Such a step has no expressions.
+    unnesting: Option<Unnesting>,
 }
 
 impl Step {
@@ -111,6 +114,9 @@ impl Steps {
     /// Of steps that were planned on `narrowing` of `input`. `None` if they do more with a column
     /// that stands for others than pass it on.
     pub(super) fn widened(self, narrowing: Narrowing, input: &Schema) -> Option<Self> {
+        if self.unnests() {
+            return None;
+        }
         let single = |index: &usize| {
             Some(&narrowing.runs[*index]).filter(|it| it.len() == 1).map(|it| it.start)
         };
@@ -145,6 +151,10 @@ impl Steps {
         Ok(Rows { batch, ..rows })
     }
 
+    pub(super) fn unnests(&self) -> bool {
+        self.steps.iter().any(|step| step.unnesting.is_some())
+    }
+
     pub(super) fn columns(&self) -> impl Iterator<Item = (&FieldRef, &Lineage)> {
         self.output.fields().iter().zip(&self.lineage)
     }
@@ -156,6 +166,21 @@ impl Steps {
             LogicalPlan::Filter(filter) => (&filter.input, true, vec![filter.predicate.clone()]),
             LogicalPlan::Projection(projection) => {
                 (&projection.input, false, projection.expr.clone())
+            }
+            LogicalPlan::Unnest(unnest) => {
+                let unnesting = Unnesting::of(unnest).ok_or_else(|| {
+                    Error::invalid("write that as FROM source CROSS JOIN UNNEST(list) AS item, once for each level.")
+                })?;
+                self.add(&unnest.input)?;
+                unnesting.lists.iter().for_each(|index| self.lineage[*index].copy_of = None);
+                let (input, unnesting) = (unnest.input.schema().clone(), Some(unnesting));
+                self.steps.push(Step {
+                    input,
+                    is_filter: false,
+                    expressions: Vec::new(),
+                    unnesting,
+                });
+                return Ok(());
             }
             other => return Err(needs_state(describe(other))),
         };
@@ -173,7 +198,7 @@ impl Steps {
             true => self.filtered_by.extend(lineage.into_iter().flat_map(|lineage| lineage.reads)),
             false => self.lineage = lineage,
         }
-        self.steps.push(Step { input, is_filter, expressions });
+        self.steps.push(Step { input, is_filter, expressions, unnesting: None });
         Ok(())
     }
 
@@ -213,6 +238,7 @@ impl Steps {
             };
             Ok(CompiledStep {
                 is_filter: step.is_filter,
+                unnesting: step.unnesting.clone(),
                 expressions: step.expressions.iter().map(physical).collect::<Result<_, _>>()?,
                 failures: step.expressions.iter().map(|e| step.failure_of(e)).collect(),
             })
@@ -231,14 +257,14 @@ fn describe(plan: &LogicalPlan) -> &'static str {
         LogicalPlan::Limit(_) => "LIMIT",
         LogicalPlan::Distinct(_) => "DISTINCT",
         LogicalPlan::Union(_) => "UNION",
-        LogicalPlan::Unnest(_) => "UNNEST",
+
         _ => "something other than SELECT and WHERE",
     }
 }
 
 fn needs_state(what: &str) -> Error {
     Error::invalid(format_args!(
-        "the query uses {what}, and a pipeline turns each record into one row with no state. \
+        "the query uses {what}, and a pipeline handles each record on its own. \
          Ingest the plain rows, and put this query in CREATE MATERIALIZED VIEW."
     ))
 }
@@ -250,13 +276,18 @@ struct CompiledStep {
     expressions: Vec<Arc<dyn PhysicalExpr>>,
     /// What to say when each expression fails.
     failures: Vec<String>,
+    unnesting: Option<Unnesting>,
 }
 
 impl Evaluator {
     fn run(&self, input: &RecordBatch) -> Result<Rows> {
         let mut rows =
             Rows { batch: input.clone(), input_rows: (0..input.num_rows() as u32).collect() };
-        for CompiledStep { is_filter, expressions, failures } in &self.0 {
+        for CompiledStep { is_filter, expressions, failures, unnesting } in &self.0 {
+            if let Some(unnesting) = unnesting {
+                rows = unnesting.apply(rows)?;
+                continue;
+            }
             let (count, mut values) = (rows.batch.num_rows(), Vec::new());
             for (expression, failure) in expressions.iter().zip(failures) {
                 let value = expression.evaluate(&rows.batch).and_then(|it| it.into_array(count));

@@ -33,6 +33,8 @@ pub use pointer::{Pointer, PointerCatalog, PointerStore};
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use sql::check_sqlite;
 
+pub const HELPER_SUFFIX: &str = "__frazil";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
     pub namespace: String,
@@ -47,6 +49,16 @@ impl TableName {
     /// As two folders.
     pub fn path(&self) -> String {
         format!("{}/{}", path_segment(&self.namespace), path_segment(&self.name))
+    }
+
+    /// The namespace of the helper tables of the views in `namespace`.
+    pub fn helper_namespace(namespace: &str) -> String {
+        format!("{namespace}{HELPER_SUFFIX}")
+    }
+
+    /// The namespace that users know it by.
+    pub fn user_namespace(&self) -> &str {
+        self.namespace.strip_suffix(HELPER_SUFFIX).unwrap_or(&self.namespace)
     }
 
     pub fn with_suffix(&self, suffix: &str) -> Self {
@@ -116,6 +128,11 @@ pub trait Catalog: Send + Sync {
 
     /// Forgets the table. Its files stay, unless the service insists on removing them.
     async fn drop_table(&self, name: &TableName) -> Result<()>;
+
+    /// In one step. Returns `false` if the catalog has no such step.
+    async fn rename_table(&self, _from: &TableName, _to: &TableName) -> Result<bool> {
+        Ok(false)
+    }
 
     async fn create_namespace(&self, namespace: &str) -> Result<()>;
 

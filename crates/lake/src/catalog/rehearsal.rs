@@ -140,6 +140,14 @@ impl Catalog for RehearsedCatalog {
         metadata::write(&*self.rehearsal.written, &uri, &metadata).await
     }
 
+    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<bool> {
+        if let Some(table) = self.load_table(from).await? {
+            self.changed.lock().insert(from.clone(), None);
+            self.keep(LoadedTable { name: to.clone(), ..table });
+        }
+        Ok(true)
+    }
+
     async fn pointer(&self, name: &TableName) -> Result<Option<String>> {
         if let Some(table) = self.changed.lock().get(name) {
             return Ok(table.as_ref().map(|table| table.metadata_location.clone()));

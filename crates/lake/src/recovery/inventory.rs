@@ -109,7 +109,7 @@ fn unless_denied<T: Default>(result: Result<T>) -> Result<T> {
 fn is_defined(name: &TableName, defined: &[TableName]) -> bool {
     defined.iter().any(|known| {
         let rest = name.name.strip_prefix(&known.name);
-        known.namespace == name.namespace
+        known.namespace == name.user_namespace()
             && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
     })
 }

@@ -167,7 +167,8 @@ fn misfit(have: impl std::fmt::Display, arriving: impl std::fmt::Display) -> Err
     Error::needs_repair(format_args!(
         "the table holds it as {have}, it now arrives as {arriving}, and Iceberg cannot change one \
          into the other. CAST it in the query, or give it a new name with AS. Or rebuild the table \
-         in the new type: `frazil apply FILE --rebuild PIPELINE`."
+         in the new type: `frazil apply FILE --rebuild PIPELINE`, or for a PostgreSQL mirror DROP \
+         TABLE, after which it is copied again."
     ))
 }
 

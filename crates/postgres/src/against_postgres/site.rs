@@ -26,6 +26,7 @@ pub fn settings_for(url: &str) -> Settings {
         publication: None,
         owner: url.into(),
         recipe: String::new(),
+        own_recipes: Vec::new(),
         copies_first: true,
         copiers: 2,
         chunk_rows: 100,

@@ -69,6 +69,16 @@ impl Columns {
         names.filter(|name| !self.has(name) && !renamed.contains_key(*name)).cloned().collect()
     }
 
+    /// Those that `older` lacks, or has in another type.
+    pub fn retyped_since(&self, older: Option<&Self>) -> impl Iterator<Item = &String> {
+        let is_kept = move |new: &Column| {
+            older.is_some_and(|it| {
+                it.list.iter().any(|old| old.name == new.name && old.kind == new.kind)
+            })
+        };
+        self.list.iter().filter(move |new| !is_kept(new)).map(|new| &new.name)
+    }
+
     fn has(&self, name: &str) -> bool {
         self.list.iter().any(|column| column.name == name)
     }

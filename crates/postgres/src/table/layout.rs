@@ -97,7 +97,7 @@ impl Layout {
             given_up: given_up.take(NAMES_KEPT).collect(),
             oid: table.oid,
             publishing: table.publishing,
-            recipe: settings.recipe.clone(),
+            recipe: settings.recipe_for(&table.name),
             file: table.file,
             last_number: table.last_number,
             key: table.key.iter().map(|index| table.attributes[*index].number).collect(),

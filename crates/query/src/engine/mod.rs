@@ -17,7 +17,7 @@ pub use relations::{Relation, RelationKind};
 pub use resolve::Planned;
 use resolve::Resolver;
 pub use rows::Rows;
-pub use setup::{Limits, QueryEngine};
+pub use setup::{Foreseen, Limits, QueryEngine};
 
 use crate::OrQueryError;
 

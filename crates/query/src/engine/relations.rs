@@ -54,7 +54,7 @@ impl QueryEngine {
         let defined = plain.chain(materialized);
         let mut names: BTreeSet<_> =
             defined.filter(|name| name.catalog.as_deref() == catalog).cloned().collect();
-        for namespace in lake.catalog().list_namespaces().await? {
+        for namespace in lake.user_namespaces().await? {
             let tables = lake.catalog().list_tables(&namespace).await?.into_iter();
             names.extend(tables.map(|name| TableRef { catalog: catalog.map(Into::into), name }));
         }

@@ -7,6 +7,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::TimestampMillisecondType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use frazil_base::{Error, Result, SnapshotId};
@@ -90,8 +91,9 @@ impl<'a> Resolver<'a> {
         scope: &'b Scope,
     ) -> BoxFuture<'b, Result<DataFrame>> {
         async move {
-            let query = parse_query(sql)?;
-            self.texts.push(sql.to_owned());
+            let sql = self.engine.definitions.expanded(sql)?;
+            let query = parse_query(&sql)?;
+            self.texts.push(sql);
             let mut tables = Vec::new();
             for table in query.tables() {
                 tables.push(self.resolve(table, scope).await?);
@@ -149,6 +151,9 @@ impl<'a> Resolver<'a> {
         let provider: Arc<dyn TableProvider> = if name.name.namespace == INFORMATION_SCHEMA {
             is_now()?;
             in_memory(self.engine.information(name).await?)?
+        } else if let Some(columns) = self.engine.foreseen.get(name).filter(|_| *as_of == AsOf::Now)
+        {
+            Arc::new(EmptyTable::new(columns.clone()))
         } else if suffix.starts_with('$')
             && let Some(table) = self.load(&base).await?
         {

@@ -1,13 +1,15 @@
 //! What an engine is made of, and the session that each of its queries gets.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
 use frazil_base::Result;
-use frazil_definitions::Definitions;
+use frazil_definitions::{Definitions, TableRef};
 use frazil_lake::Lake;
 
 use crate::OrQueryError;
@@ -24,8 +26,12 @@ pub struct Limits {
     pub rows: Option<usize>,
 }
 
+/// The columns that tables are yet to get. A query that reads one of these can be checked, and has no rows.
+pub type Foreseen = BTreeMap<TableRef, SchemaRef>;
+
 #[derive(Clone)]
 pub struct QueryEngine {
+    pub(super) foreseen: Arc<Foreseen>,
     pub(super) lake: Lake,
     pub(super) definitions: Arc<Definitions>,
     pub(super) limits: Limits,
@@ -35,7 +41,17 @@ pub struct QueryEngine {
 
 impl QueryEngine {
     pub fn new(lake: Lake, definitions: Arc<Definitions>) -> Self {
-        Self { lake, definitions, limits: Limits::default(), is_listing: false }
+        Self {
+            lake,
+            definitions,
+            limits: Limits::default(),
+            is_listing: false,
+            foreseen: Arc::default(),
+        }
+    }
+
+    pub fn foreseeing(self, foreseen: Foreseen) -> Self {
+        Self { foreseen: Arc::new(foreseen), ..self }
     }
 
     pub fn with_limits(self, limits: Limits) -> Self {

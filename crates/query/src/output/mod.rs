@@ -1,6 +1,6 @@
 //! Rows as text: a table for people, JSON Lines for programs, CSV for spreadsheets.
 //!
-//! No format lets a value act on a terminal or run as a formula. JSON Lines alone is lossless.
+//! No format but raw CSV lets a value act on a terminal or run as a formula. That and JSON Lines are lossless.
 
 mod json;
 mod text;
@@ -26,6 +26,8 @@ pub enum Format {
     Table,
     Jsonl,
     Csv,
+    /// For programs: text stays as it is.
+    RawCsv,
 }
 
 impl FromStr for Format {
@@ -36,8 +38,9 @@ impl FromStr for Format {
             "table" => Ok(Self::Table),
             "jsonl" => Ok(Self::Jsonl),
             "csv" => Ok(Self::Csv),
+            "raw-csv" => Ok(Self::RawCsv),
             _ => Err(Error::invalid(format_args!(
-                "unknown format '{name}': use table, jsonl or csv"
+                "unknown format '{name}': use table, jsonl, csv or raw-csv"
             ))),
         }
     }
@@ -62,7 +65,7 @@ impl<W: Write> RowWriter<W> {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         match self.format {
             Format::Table => self.add_to_page(batch),
-            Format::Csv => self.write_csv(batch),
+            Format::Csv | Format::RawCsv => self.write_csv(batch),
             Format::Jsonl => {
                 let (rows, mut lines) = (JsonRows::new(batch)?, String::new());
                 for row in 0..batch.num_rows() {
@@ -77,7 +80,7 @@ impl<W: Write> RowWriter<W> {
     pub fn finish(mut self) -> Result<W> {
         match self.format {
             Format::Table if !self.has_header || self.page_rows() > 0 => self.write_page()?,
-            Format::Csv => self.write_csv_header()?,
+            Format::Csv | Format::RawCsv => self.write_csv_header()?,
             _ => {}
         }
         self.out.flush().map_err(cannot_write)?;
@@ -88,11 +91,18 @@ impl<W: Write> RowWriter<W> {
         self.out.write_all(text.as_bytes()).map_err(cannot_write)
     }
 
+    fn csv_field(&self, value: &str) -> String {
+        match self.format {
+            Format::RawCsv => text::quoted(value.replace('"', "\"\"")),
+            _ => text::csv_field(value),
+        }
+    }
+
     fn write_csv_header(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.has_header, true) {
             return Ok(());
         }
-        let names: Vec<_> = self.names.iter().map(|name| text::csv_field(name)).collect();
+        let names: Vec<_> = self.names.iter().map(|name| self.csv_field(name)).collect();
         self.put(&(names.join(",") + "\n"))
     }
 
@@ -102,7 +112,7 @@ impl<W: Write> RowWriter<W> {
         for row in 0..batch.num_rows() {
             for column in 0..batch.num_columns() {
                 lines.extend((column > 0).then_some(','));
-                lines.extend(rows.text(column, row).map(|value| text::csv_field(&value)));
+                lines.extend(rows.text(column, row).map(|value| self.csv_field(&value)));
             }
             lines.push('\n');
         }

@@ -47,7 +47,12 @@ pub(super) fn csv_field(text: &str) -> String {
             _ => field.push(character),
         }
     }
-    match field.is_empty() || field.contains([',', ';', '"', '\n', '\t']) {
+    quoted(field)
+}
+
+/// For a field whose own quotes are doubled. An empty one differs from NULL by its quotes.
+pub(super) fn quoted(field: String) -> String {
+    match field.is_empty() || field.contains([',', ';', '"', '\n', '\r', '\t']) {
         true => format!("\"{field}\""),
         false => field,
     }

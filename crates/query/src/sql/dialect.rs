@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use datafusion::sql::sqlparser::ast::{Expr, Statement};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Statement, Value};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -13,6 +13,9 @@ use crate::error::syntax_error;
 
 /// A chain of operators parses into a tree as deep as it is long, and trees are walked by recursion.
 const MAX_OPERATORS: usize = 1000;
+
+/// `->` binds tighter than all but `::`. The parser's own would read `a->>'b' = 1` as `a->>('b' = 1)`.
+const ARROW_PRECEDENCE: u8 = 45;
 
 #[derive(Debug)]
 struct Frazil;
@@ -53,6 +56,11 @@ impl Dialect for Frazil {
         }
     }
 
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        matches!(parser.peek_token_ref().token, Token::Arrow | Token::LongArrow)
+            .then_some(Ok(ARROW_PRECEDENCE))
+    }
+
     /// The parser's own takes all of `b OR c` as the right side of `a IS DISTINCT FROM b OR c`.
     fn parse_infix(
         &self,
@@ -61,6 +69,23 @@ impl Dialect for Frazil {
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, FROM, IS, NOT};
+        // A minus would take the next arrow into its operand.
+        if let [arrow @ (Token::Arrow | Token::LongArrow), Token::Minus, Token::Number(digits, _)] =
+            parser.peek_tokens()
+        {
+            (0..3).for_each(|_| parser.advance_token());
+            let op = if arrow == Token::Arrow {
+                BinaryOperator::Arrow
+            } else {
+                BinaryOperator::LongArrow
+            };
+            let index = Expr::value(Value::SingleQuotedString(format!("-{digits}")));
+            return Some(Ok(Expr::BinaryOp {
+                left: Box::new(left.clone()),
+                op,
+                right: Box::new(index),
+            }));
+        }
         let test = match parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             true => Expr::IsDistinctFrom,
             false if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) => Expr::IsNotDistinctFrom,
@@ -103,6 +128,7 @@ pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     }
     unify_time_travel(&mut tokens);
     unify_nested_types(&mut tokens);
+    unify_sessions(&mut tokens);
     Ok(tokens)
 }
 
@@ -127,6 +153,34 @@ fn unify_time_travel(tokens: &mut Vec<TokenWithSpan>) {
         index += 1;
         !matches!(keywords[index - 1..], [FOR, VERSION | TIMESTAMP, AS, OF, ..])
     });
+}
+
+/// Makes arguments of the keys in `SESSION(TABLE t PARTITION BY a, b, DESCRIPTOR(time), gap)`.
+fn unify_sessions(tokens: &mut Vec<TokenWithSpan>) {
+    let (mut depth, mut sessions, mut index) = (0_usize, Vec::new(), 0);
+    while let Some(token) = tokens.get(index) {
+        let word_at = |index: usize| tokens.get(index).map(|it| keyword(&it.token));
+        let is_key =
+            (word_at(index), word_at(index + 1)) == (Some(Keyword::PARTITION), Some(Keyword::BY));
+        match token.token {
+            Token::LParen => {
+                depth += 1;
+                sessions.extend(
+                    (word_at(index.wrapping_sub(1)) == Some(Keyword::SESSION)).then_some(depth),
+                );
+            }
+            Token::RParen => {
+                sessions.pop_if(|it| *it == depth);
+                depth = depth.saturating_sub(1);
+            }
+            _ if is_key && sessions.last() == Some(&depth) => {
+                tokens[index].token = Token::Comma;
+                tokens.remove(index + 1);
+            }
+            _ => {}
+        }
+        index += 1;
+    }
 }
 
 /// Spells `ROW<…>`, `ROW(…)`, `ARRAY(…)` and `MAP<…>` after `AS` the way the parser knows them:

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, Int64Builder, ListArray, ListBuilder};
+use arrow::array::{Array, AsArray, Int64Builder, ListArray, ListBuilder, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
+use arrow::datatypes::{DataType, Int64Type, IntervalUnit, TimeUnit};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
 use super::calendar::{date_bin, date_trunc};
+use super::elapsed::whole_units;
 use super::exact::list_functions;
-use super::kernels::on_text;
+use super::hashes::hmac;
+use super::kernels::{function, on_text};
 use super::patterns::{java_regex, literal_replacement};
 use super::zones::{self, at_time_zone};
 use super::{json, time_text};
@@ -26,10 +28,39 @@ pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
         date_bin(),
         date_trunc(),
         at_time_zone(),
+        whole_units(),
+        hmac(),
+        regexp_group(),
         on_text("java_regex", |pattern| Ok(java_regex(pattern))),
         on_text("literal_replacement", |text| Ok(literal_replacement(text))),
     ];
     own.into_iter().chain(time_text::all()).chain(json::all()).chain(list_functions())
+}
+
+/// `regexp_group(text, pattern, number)`: that group of the first match, or NULL. 0 is all of it.
+fn regexp_group() -> Arc<ScalarUDF> {
+    use DataType::{Int64, Utf8};
+    function("regexp_group", [Utf8, Utf8, Int64], Utf8, |[texts, patterns, groups]| {
+        let (mut compiled, mut found) = (None::<regex::Regex>, Vec::new());
+        let pairs = texts.as_string::<i32>().iter().zip(patterns.as_string::<i32>());
+        for row in pairs.zip(groups.as_primitive::<Int64Type>()) {
+            let ((Some(text), Some(pattern)), Some(group)) = row else {
+                found.push(None);
+                continue;
+            };
+            let regex = match compiled.take().filter(|it| it.as_str() == pattern) {
+                Some(regex) => regex,
+                None => regex::Regex::new(pattern).map_err(|it| exec_datafusion_err!("{it}"))?,
+            };
+            let Some(group) = usize::try_from(group).ok().filter(|it| *it < regex.captures_len())
+            else {
+                return exec_err!("the pattern of regexp_extract has no group {group}");
+            };
+            found.push(regex.captures(text).and_then(|it| it.get(group)).map(|it| it.as_str()));
+            compiled = Some(regex);
+        }
+        Ok(Arc::new(StringArray::from(found)))
+    })
 }
 
 /// `hop_starts(time, slide, size)`: the start of every window that holds `time`.
@@ -94,7 +125,7 @@ impl ScalarUDFImpl for HopStarts {
     }
 }
 
-fn microseconds(interval: &ColumnarValue) -> Result<i64> {
+pub(super) fn microseconds(interval: &ColumnarValue) -> Result<i64> {
     if let ColumnarValue::Scalar(ScalarValue::IntervalMonthDayNano(Some(length))) = interval
         && length.months == 0
         && let Some(days) = i64::from(length.days).checked_mul(86_400_000_000)
@@ -102,5 +133,5 @@ fn microseconds(interval: &ColumnarValue) -> Result<i64> {
     {
         return Ok(total);
     }
-    exec_err!("the slide and size of a HOP must be positive, constant, and not in months or years")
+    exec_err!("the lengths of a window must be positive, constant, and not in months or years")
 }

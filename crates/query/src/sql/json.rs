@@ -11,25 +11,46 @@ use serde_json::value::RawValue;
 
 use super::kernels::function;
 
-pub(super) fn all() -> [Arc<ScalarUDF>; 2] {
+pub(super) fn all() -> [Arc<ScalarUDF>; 6] {
+    let scalar = |json: &str| is_scalar(json).then(|| as_text(json))?;
     [
-        finder("json_value", |json| !json.starts_with(['{', '['])),
-        finder("get_json_object", |_| true),
+        finder("json_value", steps, scalar),
+        finder("get_json_object", steps, as_text),
+        finder("json_query", steps, |json| (!is_scalar(json)).then(|| json.to_owned())),
+        finder("json_extract", steps, |json| Some(json.to_owned())),
+        finder("json_member", step_or_path, |json| Some(json.to_owned())),
+        finder("json_member_text", step_or_path, as_text),
     ]
 }
 
-/// `name(text, '$.items[0].name')`: the value there as text, or NULL if there is none that it wants.
-fn finder(name: &str, wants: fn(&str) -> bool) -> Arc<ScalarUDF> {
+fn is_scalar(json: &str) -> bool {
+    !json.starts_with(['{', '['])
+}
+
+/// A string loses its quotes, and `null` is NULL.
+fn as_text(json: &str) -> Option<String> {
+    serde_json::from_str(json).unwrap_or_else(|_| Some(json.to_owned()))
+}
+
+/// `name(text, '$.items[0].name')`: what `gives` makes of the value there, or NULL if there is none.
+fn finder(
+    name: &str,
+    steps_of: fn(&str) -> Result<Vec<&str>>,
+    gives: fn(&str) -> Option<String>,
+) -> Arc<ScalarUDF> {
     function(name, [Utf8, Utf8], Utf8, move |[texts, paths]| {
         let pairs = texts.as_string::<i32>().iter().zip(paths.as_string::<i32>());
         let values = pairs.map(|pair| -> Result<Option<String>> {
             let (Some(json), Some(path)) = pair else { return Ok(None) };
-            let found = value_at(json, &steps(path)?).filter(|value| wants(value));
-            Ok(found
-                .and_then(|it| serde_json::from_str(it).unwrap_or_else(|_| Some(it.to_owned()))))
+            Ok(value_at(json, &steps_of(path)?).and_then(gives))
         });
         Ok(Arc::new(values.collect::<Result<StringArray>>()?))
     })
+}
+
+/// What follows `->`. A key may begin with a dollar, as MongoDB's do.
+fn step_or_path(text: &str) -> Result<Vec<&str>> {
+    if text.starts_with("$.") || text.starts_with("$[") { steps(text) } else { Ok(vec![text]) }
 }
 
 fn steps(path: &str) -> Result<Vec<&str>> {

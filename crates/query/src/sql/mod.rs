@@ -6,12 +6,15 @@
 mod calendar;
 mod context;
 mod dialect;
+mod elapsed;
 pub mod exact;
 mod functions;
 mod growth;
+mod hashes;
 mod json;
 mod kernels;
 mod names;
+mod names_of_functions;
 mod patterns;
 mod pushdown;
 mod refusals;
@@ -19,6 +22,7 @@ mod relations;
 mod rewrite;
 mod rounded;
 mod series;
+mod sessions;
 mod shared;
 mod synonyms;
 mod table_use;
@@ -26,9 +30,11 @@ mod table_use;
 mod tests;
 mod time_text;
 mod types;
+mod unnest;
 mod uuids;
 pub(crate) mod zones;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use context::base_context;
@@ -40,9 +46,12 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{ExplainStatement, Statement as Plannable};
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use frazil_base::{Error, Result};
+use frazil_base::{Env, Error, Result};
 pub(crate) use frazil_lake::columns::{VALID_FROM, VALID_TO};
 pub(crate) use growth::limit_growth;
+pub use hashes::HashKey;
+pub use names_of_functions::function_names;
+pub use sessions::SESSION_END;
 pub use table_use::{AsOf, TableUse};
 
 use crate::error::{OrQueryError, missing_column, query_error};
@@ -56,18 +65,33 @@ const MAX_PLAN_STEPS: usize = 20_000;
 pub struct ParsedQuery {
     tokens: Vec<TokenWithSpan>,
     tables: Vec<TableUse>,
+    calls: BTreeSet<String>,
 }
 
 pub fn parse_query(sql: &str) -> Result<ParsedQuery> {
     let tokens = dialect::tokenize(sql)?;
-    let tables = rewrite::rewrite(&mut dialect::parse(tokens.clone())?)?;
-    Ok(ParsedQuery { tokens, tables })
+    let mut statement = dialect::parse(tokens.clone())?;
+    let tables = rewrite::rewrite(&mut statement)?;
+    Ok(ParsedQuery { tokens, tables, calls: names_of_functions::called(&statement) })
 }
 
 impl ParsedQuery {
     /// In order of appearance, with repeats. Names that `WITH` defines are not among them.
     pub fn tables(&self) -> &[TableUse] {
         &self.tables
+    }
+
+    /// For a query that cannot be planned yet. A pipeline may have a key for `hmac`.
+    pub fn check_functions(&self, env: &Env, has_hash_key: bool) -> Result<()> {
+        names_of_functions::check_exist(&self.calls, env, has_hash_key)
+    }
+
+    /// The names of its columns, as far as its text gives them. `None` stands for a `*`, or for more.
+    pub fn output_names(&self) -> Result<Vec<Option<String>>> {
+        Ok(match dialect::parse(self.tokens.clone())? {
+            Statement::Query(query) => names::as_written(&query),
+            _ => vec![None],
+        })
     }
 
     /// Plans a pipeline's query, in which every table is `source`, whatever it is called.
@@ -93,6 +117,11 @@ impl ParsedQuery {
         let mut statement = dialect::parse(names::respell(&self.tokens, &tables))?;
         rewrite::rewrite(&mut statement)?;
         let mut state = context::start_query(context);
+        if self.calls.contains(hashes::KEYED_HASH)
+            && !state.scalar_functions().contains_key(hashes::KEYED_HASH)
+        {
+            return Err(names_of_functions::without_key());
+        }
         let tables = tables.into_iter().map(exact::disguised).collect::<Result<_, _>>();
         let tables = tables.or_query_error()?;
         state.register_relation_planner(Arc::new(relations::Relations(tables))).or_query_error()?;

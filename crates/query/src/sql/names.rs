@@ -128,3 +128,18 @@ fn written_name(item: &SelectItem, planned: &str) -> Option<String> {
         _ => None,
     }
 }
+
+pub(super) fn as_written(query: &Query) -> Vec<Option<String>> {
+    let name = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { alias: name, .. }
+        | SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => Some(name.value.clone()),
+        SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(parts)) => {
+            parts.last().map(|name| name.value.clone())
+        }
+        _ => None,
+    };
+    match first_select_items(&query.body) {
+        [] => vec![None],
+        items => items.iter().map(name).collect(),
+    }
+}

@@ -14,15 +14,17 @@ fn spelling(function: &str) -> Option<&'static str> {
         "locate" => "position(part IN text)",
         "split_index" => "split_part(text, separator, index + 1), which is '' past the end",
         "regexp" => "regexp_like(text, pattern)",
-        "regexp_extract" | "regexp_substr" => "regexp_match(text, pattern)[group]",
+        "regexp_substr" => "regexp_extract(text, pattern)",
         "hex" => "upper(to_hex(number)) or upper(encode(text, 'hex'))",
         "to_base64" => "encode(text, 'base64pad')",
         "from_base64" => "CAST(decode(text, 'base64pad') AS STRING)",
         "unix_timestamp" => "to_unixtime(time)",
         "timestampadd" => "time + INTERVAL '1' DAY",
-        "timestampdiff" => "extract(EPOCH FROM later - earlier), which is in seconds",
+        "session" | "session_start" | "session_end" => {
+            "FROM TABLE(SESSION(TABLE t PARTITION BY key, DESCRIPTOR(time), INTERVAL '30' MINUTE))"
+        }
         "convert_tz" => "CAST(time AT TIME ZONE 'from' AT TIME ZONE 'to' AS TIMESTAMP)",
-        "listagg" => "string_agg(text, ',')",
+
         _ => return None,
     })
 }

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use frazil_base::{Error, Result};
 
-use super::{AsOf, TableUse, VALID_FROM, VALID_TO, dialect, refusals, synonyms};
+use super::{AsOf, TableUse, VALID_FROM, VALID_TO, dialect, refusals, synonyms, unnest};
 
 /// Starts the name that stands for a table. No unquoted name can.
 pub(super) const TABLE_NUMBER: char = '\0';
@@ -114,7 +114,8 @@ impl VisitorMut for Rewriter {
                 *item = SelectItem::ExprWithAlias { expr: cast.clone(), alias };
             }
         }
-        flow(select.from.iter_mut().flat_map(|from| &mut from.joins).try_for_each(temporal_join))
+        let mut joins = select.from.iter_mut().flat_map(|from| &mut from.joins);
+        flow(joins.try_for_each(temporal_join).and_then(|()| unnest::bracket(select)))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
@@ -240,7 +241,8 @@ fn window_table(factor: &mut TableFactor) -> Result<()> {
         *factor = call;
     }
     let TableFactor::Table { name, args: Some(call), .. } = factor else { return Ok(()) };
-    let is_window = ["tumble", "hop"].contains(&name.to_string().to_lowercase().as_str());
+    let is_window =
+        ["tumble", "hop", "session"].contains(&name.to_string().to_lowercase().as_str());
     let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(input))) = call.args.first_mut() else {
         return Ok(());
     };

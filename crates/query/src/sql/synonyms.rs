@@ -3,18 +3,33 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CharacterLength, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArguments, Value, visit_expressions_mut,
+    AccessExpr, BinaryOperator, CharacterLength, DataType, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident, Subscript, Value,
+    visit_expressions_mut,
 };
 use frazil_base::{Error, Result};
 
 use super::dialect;
+use super::hashes::KEYED_HASH;
 use super::patterns::{Letters, strftime};
 use crate::OrQueryError;
 
 const DATE_PARTS: [&str; 7] = ["year", "quarter", "month", "week", "day", "hour", "minute"];
 /// Every value is padded to the length of its `CHAR`.
 const MAX_CHAR_LENGTH: u64 = 10_000;
+
+/// The names that [`replace`] knows, by kind.
+pub(super) const SYNONYMS: [(&str, &str); 2] = [
+    (
+        "scalar",
+        "array_contains ceiling current_row_timestamp date date_diff date_format day dayofmonth \
+         dayofweek dayofyear endswith from_iso8601_timestamp hmac_sha256 hmac_sha512 hop hop_end \
+         hop_start hour if json_extract_scalar localtimestamp minute mod month proctime quarter \
+         regexp_extract second startswith timestampdiff to_timestamp_ltz truncate tumble tumble_end \
+         tumble_start week year",
+    ),
+    ("aggregate", "approx_count_distinct count_if listagg max_by min_by"),
+];
 
 /// A call's replacement, with `$n` for its arguments.
 fn synonym(name: &str, arguments: &[Expr]) -> Option<String> {
@@ -59,6 +74,20 @@ fn synonym(name: &str, arguments: &[Expr]) -> Option<String> {
         ("count_if", 1) => "count(CASE WHEN $1 THEN 1 END)",
         ("approx_count_distinct", 1) => "approx_distinct($1)",
         ("json_extract_scalar", 2) => "json_value($1, $2)",
+        ("date_diff", 3) => "whole_units($1, CAST($2 AS TIMESTAMPTZ), CAST($3 AS TIMESTAMPTZ))",
+        ("timestampdiff", 3) => {
+            let Expr::Identifier(unit) = &arguments[0] else {
+                return synonym("date_diff", arguments);
+            };
+            let unit = unit.value.replace('\'', "''");
+            return Some(synonym("date_diff", arguments)?.replace("$1", &format!("'{unit}'")));
+        }
+        ("regexp_extract", 2) => "regexp_group($1, java_regex($2), 0)",
+        ("regexp_extract", 3) => "regexp_group($1, java_regex($2), $3)",
+        ("hmac", 1) => return Some(format!("{KEYED_HASH}(CAST($1 AS STRING))")),
+        ("hmac", 3) => "hmac(CAST($1 AS BYTES), CAST($2 AS BYTES), lower($3))",
+        ("hmac_sha256", 2) => "hmac(CAST($1 AS BYTES), CAST($2 AS BYTES), 'sha256')",
+        ("hmac_sha512", 2) => "hmac(CAST($1 AS BYTES), CAST($2 AS BYTES), 'sha512')",
         _ => return None,
     };
     Some(sql.to_owned())
@@ -126,8 +155,26 @@ pub(super) fn replace(expression: &mut Expr) -> Result<()> {
             *expression =
                 fill("at_time_zone($1, $2)", &[(**timestamp).clone(), (**time_zone).clone()])?;
         }
+        Expr::BinaryOp {
+            left,
+            op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow),
+            right,
+        } => {
+            let name =
+                if *op == BinaryOperator::Arrow { "json_member" } else { "json_member_text" };
+            let sql = format!("{name}($1, CAST($2 AS STRING))");
+            *expression = fill(&sql, &[(**left).clone(), (**right).clone()])?;
+        }
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            fields_as_subscripts(root, access_chain)
+        }
         Expr::Function(call) => {
             let name = call.name.to_string().to_lowercase();
+            match name.as_str() {
+                "listagg" => return as_string_agg(call),
+                "max_by" | "min_by" => return as_first_value(call, name == "max_by"),
+                _ => {}
+            }
             let Some(mut arguments) = plain_arguments(call) else { return Ok(()) };
             let sql = with_pattern(&name, &mut arguments)?.or_else(|| synonym(&name, &arguments));
             let Some(sql) = sql else { return Ok(()) };
@@ -141,6 +188,56 @@ pub(super) fn replace(expression: &mut Expr) -> Result<()> {
             *expression = Expr::Nested(Box::new(fill(&sql, &arguments)?));
         }
         _ => {}
+    }
+    Ok(())
+}
+
+/// DataFusion takes `items[1]['sku']`, and not `items[1].sku`.
+fn fields_as_subscripts(root: &Expr, chain: &mut [AccessExpr]) {
+    let mut is_column = matches!(root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+    for access in chain {
+        match access {
+            AccessExpr::Dot(Expr::Identifier(field)) if !is_column => {
+                let index = Expr::value(Value::SingleQuotedString(field.value.clone()));
+                *access = AccessExpr::Subscript(Subscript::Index { index });
+            }
+            AccessExpr::Dot(_) => {}
+            AccessExpr::Subscript(_) => is_column = false,
+        }
+    }
+}
+
+fn as_string_agg(call: &mut Function) -> Result<()> {
+    let FunctionArguments::List(list) = &mut call.args else { return Ok(()) };
+    if list.args.len() == 1 {
+        // Trino always has WITHIN GROUP, and Flink never. Each has its own default.
+        let separator = if call.within_group.is_empty() { "," } else { "" };
+        let separator = Expr::value(Value::SingleQuotedString(separator.to_owned()));
+        list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Expr(separator)));
+    }
+    if !call.within_group.is_empty() {
+        list.clauses.push(FunctionArgumentClause::OrderBy(std::mem::take(&mut call.within_group)));
+    }
+    call.name = vec![Ident::new("string_agg")].into();
+    Ok(())
+}
+
+/// The value itself breaks ties, so that every run gives the same one.
+fn as_first_value(call: &mut Function, is_max: bool) -> Result<()> {
+    let filter = call.filter.take().map_or(Expr::value(Value::Boolean(true)), |it| *it);
+    let Some([value, by]) = plain_arguments(call).and_then(|it| <[Expr; 2]>::try_from(it).ok())
+    else {
+        return Err(Error::invalid(format_args!(
+            "function {} takes a value and what to choose it by, with no OVER.",
+            call.name
+        )));
+    };
+    let order = if is_max { "DESC" } else { "ASC" };
+    let sql = format!(
+        "first_value($1 ORDER BY $2 {order}, $1 {order} NULLS LAST) FILTER (WHERE $2 IS NOT NULL AND $3)"
+    );
+    if let Expr::Function(first) = fill(&sql, &[value, by, filter])? {
+        *call = first;
     }
     Ok(())
 }

@@ -56,7 +56,7 @@ impl Cutter<'_> {
         let needs = needs.into_iter().map(|need| (need.measure, need.value)).collect();
         let (grouping, outputs) = Grouping::new(input, keys, needs)?;
         let number = self.stages.iter().filter(|it| matches!(it.work, Work::Groups(_))).count() + 1;
-        let target = self.view.with_suffix(&format!("__groups{number}"));
+        let target = self.helper(&format!("groups{number}"));
         let columns = grouping.stored_columns()?;
         let stored = inputs::helper_scan(TableReference::bare("groups"), &target, &columns)?;
         self.add(target, columns, Work::Groups(Box::new(grouping)));

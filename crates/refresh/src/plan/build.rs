@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Fields};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{Column, DFSchema, NullEquality, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::{
-    Accumulator, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, ident, lit,
+    Accumulator, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, ident,
+    lit,
 };
 
 const FEW_VALUES: usize = 16;
@@ -96,6 +97,30 @@ pub(crate) fn rows(name: &str, batches: &[RecordBatch]) -> Result<Option<Logical
     numbered(scan.clone(), columns_of(&scan)).map(Some)
 }
 
+/// The rows of `input` whose first `count` columns equal those of a row of `wanted`.
+pub(crate) fn matching(
+    input: LogicalPlan,
+    wanted: LogicalPlan,
+    count: usize,
+) -> Result<LogicalPlan> {
+    if count == 0 {
+        return Ok(input);
+    }
+    let side = |name: &str, rows| LogicalPlanBuilder::from(rows).alias(name);
+    let keys = |name: &str| {
+        Vec::from_iter((0..count).map(|key| Column::new(Some(name), column_name(key))))
+    };
+    let rows = side("input", input)?.join_detailed(
+        side("wanted", wanted)?.build()?,
+        JoinType::LeftSemi,
+        (keys("input"), keys("wanted")),
+        None,
+        NullEquality::NullEqualsNull,
+    );
+    let rows = rows?.build()?;
+    numbered(rows.clone(), columns_of(&rows))
+}
+
 /// The place of `item` in `items`, to which it is added if it is new.
 pub(super) fn place_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     items.iter().position(|known| *known == item).unwrap_or_else(|| {
@@ -145,7 +170,7 @@ fn few_values(pieces: &[&ArrayRef]) -> Option<Vec<ScalarValue>> {
 }
 
 /// Columns as a table gives them back: of Iceberg's types, and all nullable.
-pub(super) fn stored_columns(columns: impl Iterator<Item = Field>) -> frazil_base::Result<Fields> {
+pub(crate) fn stored_columns(columns: impl Iterator<Item = Field>) -> frazil_base::Result<Fields> {
     let field = |column: Field| {
         let is_uuid = *column.data_type() == DataType::FixedSizeBinary(16);
         let uuid = is_uuid.then(|| ("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned()));

@@ -1,5 +1,6 @@
-//! Takes histories and groups out of a query, and leaves scans of their tables in their place.
+//! Takes histories, groups and windows out of a query, and leaves scans of their tables in their place.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
@@ -7,10 +8,25 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result as PlanResult;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use frazil_definitions::TableRef;
+use frazil_lake::catalog::TableName;
 use frazil_query::scan::Versions;
 
 use super::inputs;
 use super::stage::{Stage, Work};
+use super::windows::limit_of;
+
+/// Of one of a view's helper tables.
+pub(crate) fn helper_name(view: &TableRef, part: &str) -> TableRef {
+    let namespace = TableName::helper_namespace(&view.name.namespace);
+    TableRef {
+        name: TableName::new(namespace, format!("{}__{part}", view.name.name)),
+        ..view.clone()
+    }
+}
+
+pub(crate) fn history_part(keyed: &TableRef) -> String {
+    format!("history_{keyed}").replace('.', "_")
+}
 
 #[derive(Clone)]
 pub(super) struct Cutter<'a> {
@@ -24,6 +40,10 @@ impl Cutter<'_> {
         self.stages.push(Stage { target, columns, work, sql: self.sql.clone() });
     }
 
+    pub fn helper(&self, part: &str) -> TableRef {
+        helper_name(self.view, part)
+    }
+
     /// A history outlives the definition that began it, so it is named after its keyed table.
     pub fn cut_histories(&mut self, query: LogicalPlan) -> PlanResult<LogicalPlan> {
         let cut = query.transform_up_with_subqueries(|node| {
@@ -31,9 +51,9 @@ impl Cutter<'_> {
             let Some(versions) = inputs::provider::<Versions>(scan) else {
                 return Ok(Transformed::no(node));
             };
-            let suffix = format!("__history_{}", versions.name).replace('.', "_");
+
             let (target, columns) =
-                (self.view.with_suffix(&suffix), scan.source.schema().fields().clone());
+                (self.helper(&history_part(&versions.name)), scan.source.schema().fields().clone());
             let stored = inputs::helper_scan(scan.table_name.clone(), &target, &columns)?;
             if !self.stages.iter().any(|stage| stage.target == target) {
                 self.add(target, columns, Work::History(Box::new(versions)));
@@ -44,7 +64,18 @@ impl Cutter<'_> {
     }
 
     pub fn cut_groups(&mut self, query: LogicalPlan) -> PlanResult<LogicalPlan> {
-        let cut = query.transform_up_with_subqueries(|node| {
+        let (used, limits) = (inputs::used_columns(&query), RefCell::new(Vec::new()));
+        let mut limit = None;
+        // Nothing branches between a filter and the ranking that it limits.
+        let note_limit = |node: LogicalPlan| {
+            match &node {
+                LogicalPlan::Filter(filter) => limit = limit_of(filter).or(limit),
+                LogicalPlan::Window(_) => limits.borrow_mut().push(limit.take()),
+                _ => {}
+            }
+            Ok(Transformed::no(node))
+        };
+        let cut = query.transform_down_up_with_subqueries(note_limit, |node| {
             let schema = node.schema().clone();
             Ok(Transformed::yes(match node.recompute_schema()? {
                 LogicalPlan::Aggregate(it) => {
@@ -53,6 +84,10 @@ impl Cutter<'_> {
                 LogicalPlan::Distinct(Distinct::All(input)) => {
                     let keys: Vec<_> = schema.columns().into_iter().map(Expr::Column).collect();
                     self.aggregate(&input, &keys, &[], &schema)?
+                }
+                LogicalPlan::Window(window) => {
+                    let limit = limits.borrow_mut().pop().flatten();
+                    self.window(window, limit, &used, &schema)?
                 }
                 // A table keeps no order.
                 LogicalPlan::Sort(sort) => (*sort.input).clone(),

@@ -7,13 +7,13 @@
 use std::fmt;
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use datafusion::common::{Column, NullEquality, plan_datafusion_err, plan_err};
+use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::math::expr_fn::abs;
 use datafusion::functions_aggregate::expr_fn::{count, max, min};
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, cast, lit, when,
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit, when,
 };
 use frazil_query::exact::sum;
 
@@ -264,26 +264,6 @@ impl Grouping {
         let is_stale = is_stale.unwrap_or(lit(false)).is_true();
         self.select(groups.build()?, |_, index| Ok(column(index)), vec![is_stale])
     }
-
-    /// The groups of `input` that have the keys of `stale`.
-    pub fn groups_again(&self, input: LogicalPlan, stale: LogicalPlan) -> Result<LogicalPlan> {
-        if self.keys == 0 {
-            return self.groups_of(input);
-        }
-        let side = |name: &str, rows| LogicalPlanBuilder::from(rows).alias(name);
-        let keys = |name: &str| -> Vec<Column> {
-            (0..self.keys).map(|key| Column::new(Some(name), column_name(key))).collect()
-        };
-        let rows = side("input", input)?.join_detailed(
-            side("stale", stale)?.build()?,
-            JoinType::LeftSemi,
-            (keys("input"), keys("stale")),
-            None,
-            NullEquality::NullEqualsNull,
-        );
-        let rows = rows?.build()?;
-        self.groups_of(build::numbered(rows.clone(), build::columns_of(&rows))?)
-    }
 }
 
 impl fmt::Display for Grouping {
@@ -301,7 +281,7 @@ fn presence(value: &Expr, schema: &datafusion::common::DFSchema) -> Result<Expr>
 }
 
 /// A type that a table gives back unchanged, and that holds every value of `own`.
-fn exact_type(own: &DataType) -> Result<DataType> {
+pub(super) fn exact_type(own: &DataType) -> Result<DataType> {
     use DataType::*;
     let stored = match own {
         Timestamp(TimeUnit::Nanosecond, _) | Time64(TimeUnit::Nanosecond) | Duration(_) => Int64,

@@ -1,7 +1,7 @@
 //! Cuts a view's query into stages. No I/O.
 //!
-//! Each `GROUP BY` or `DISTINCT` becomes a stage that keeps counts, sums and extremes by group, and
-//! each temporal join one that keeps the keyed table's history. What is left between them treats
+//! Each `GROUP BY` or `DISTINCT` becomes a stage that keeps counts, sums and extremes by group, a ranking or a
+//! session one that keeps its rows, and each temporal join one that keeps the keyed table's history. What is left between them treats
 //! every row by itself, so its changes follow from those of its inputs ([`delta`]).
 
 mod aggregates;
@@ -12,10 +12,12 @@ pub(crate) mod grouping;
 pub(crate) mod inputs;
 mod obstacles;
 mod stage;
+pub(crate) mod windows;
 
 use std::collections::BTreeMap;
 
 use cutter::Cutter;
+pub(crate) use cutter::{helper_name, history_part};
 use datafusion::logical_expr::LogicalPlan;
 use frazil_base::{Error, Result};
 use frazil_definitions::TableRef;
@@ -85,6 +87,8 @@ impl ViewPlan {
                         .to_owned()
                 }
                 Work::Groups(_) => "they update their groups".to_owned(),
+                Work::Windows(windowing) if windowing.form == windows::Form::Sessions => "they update the sessions of their keys".to_owned(),
+                Work::Windows(_) => "they are ranked with the first rows of their groups, and a group that loses one is read again".to_owned(),
                 _ => continue,
             };
             methods.extend((!methods.contains(&method)).then_some(method));

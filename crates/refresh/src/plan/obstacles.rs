@@ -7,7 +7,7 @@ use frazil_query::scan::{LiveRows, TableRows};
 
 use super::inputs;
 
-/// The first obstacle, as a reason. Aggregate functions are judged where they are taken apart.
+/// The first obstacle, as a reason. Aggregate and window functions are judged where they are taken apart.
 pub(super) fn find(query: &LogicalPlan) -> Option<String> {
     inputs::find(query, |node| in_expressions(node, changing_function))
         .map(|name| format!("it calls {name}(), whose value changes from run to run"))
@@ -40,7 +40,7 @@ fn of_node(node: &LogicalPlan) -> Option<String> {
         Plan::Aggregate(groups) if matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) => {
             "ROLLUP, CUBE or GROUPING SETS"
         }
-        Plan::Window(_) => "a window function (OVER)",
+
         Plan::Limit(_) => "LIMIT or OFFSET",
         Plan::Sort(sort) if sort.fetch.is_some() => "LIMIT or OFFSET",
         Plan::Distinct(Distinct::On(_)) => "DISTINCT ON",
@@ -51,6 +51,7 @@ fn of_node(node: &LogicalPlan) -> Option<String> {
         | Plan::Union(_)
         | Plan::Join(_)
         | Plan::Aggregate(_)
+        | Plan::Window(_)
         | Plan::Distinct(_)
         | Plan::Sort(_)
         | Plan::Values(_)

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::grouping::Grouping;
 use super::inputs;
+use super::windows::Windowing;
 
 #[derive(Clone)]
 pub(crate) struct Stage {
@@ -29,6 +30,7 @@ pub(crate) enum Work {
     /// A plan whose changes [`delta`] can work out.
     Rows(LogicalPlan),
     Groups(Box<Grouping>),
+    Windows(Box<Windowing>),
     History(Box<Versions>),
     /// Any other plan. `reads` is `None` if its result can change while its inputs do not.
     Recompute {
@@ -44,6 +46,7 @@ impl Stage {
         match &self.work {
             Work::Rows(plan) | Work::Recompute { plan, .. } => Some(plan),
             Work::Groups(grouping) => Some(&grouping.input),
+            Work::Windows(windowing) => Some(&windowing.input),
             Work::History(_) => None,
         }
     }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{filter_record_batch, take_record_batch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{cast, filter_record_batch, take_record_batch};
+use arrow::datatypes::{DataType, Int64Type};
 use frazil_base::{Context, Error, Result};
 use frazil_lake::batches::{bytes_held, row_positions};
-use frazil_lake::{KeyId, Locator, Read, ScanFile, Table};
+use frazil_lake::{KeyId, Locator, OpenFile, Read, ScanFile, Table};
 use futures::TryStreamExt;
 
 use super::rows::Bag;
@@ -71,14 +72,24 @@ impl Lookup<'_> {
 
     /// Every row with one of `keys`, which come in pieces of one array for each column of `key`.
     pub async fn with_keys(&self, key: &[String], keys: &[Vec<ArrayRef>]) -> Result<Found> {
-        self.search(key, keys, |_| true).await
+        self.with_keys_from(key, keys, None).await
+    }
+
+    /// With a `floor`, only those whose time in that column is not below it.
+    pub async fn with_keys_from(
+        &self,
+        key: &[String],
+        keys: &[Vec<ArrayRef>],
+        floor: Option<(&str, i64)>,
+    ) -> Result<Found> {
+        self.search(key, keys, floor, |_| true).await
     }
 
     /// Where one stored row lies for each of `rows`.
     pub async fn each_of(&self, rows: &[RecordBatch]) -> Result<Vec<(ScanFile, Vec<u64>)>> {
         let keys: Vec<_> = rows.iter().map(|batch| batch.columns().to_vec()).collect();
         let take_one = |left: &mut usize| left.checked_sub(1).map(|fewer| *left = fewer).is_some();
-        let found = self.search(&self.columns, &keys, take_one).await?;
+        let found = self.search(&self.columns, &keys, None, take_one).await?;
         match found.count() == rows.iter().map(RecordBatch::num_rows).sum::<usize>() {
             true => Ok(found.places),
             false => Err(Error::history_lost("it lacks rows that its inputs once gave")),
@@ -90,6 +101,7 @@ impl Lookup<'_> {
         &self,
         key: &[String],
         keys: &[Vec<ArrayRef>],
+        floor: Option<(&str, i64)>,
         takes: impl Fn(&mut usize) -> bool,
     ) -> Result<Found> {
         let (mut found, mut meter) = (Found::default(), self.executor.meter());
@@ -102,11 +114,33 @@ impl Lookup<'_> {
             let rows = UInt32Array::from_iter_values(matches.iter().map(|(row, _)| *row as u32));
             Ok((file, take_record_batch(&batch, &rows).or_internal(FAILED)?, matches))
         };
-        let numbered = files.clone().into_iter().enumerate();
-        let mut batches =
-            Arc::new(locator).scan(self.table, numbered, move |_, _| read.clone(), matching);
+        let time = floor.map(|(name, _)| self.table.column(name).cloned()).transpose()?;
+        let lowest = floor.map_or(i64::MIN, |(_, lowest)| lowest);
+        let reaches =
+            move |bounds: Option<(i64, i64)>| bounds.is_none_or(|(_, last)| last >= lowest);
+        let numbered = files.iter().cloned().enumerate();
+        let numbered =
+            Vec::from_iter(numbered.filter(|(_, file)| {
+                reaches(time.as_ref().and_then(|it| file.bounds(it).integers()))
+            }));
+        let choose = move |_: &ScanFile, open: &OpenFile| {
+            let bounds =
+                |group| time.as_ref().and_then(|it| open.group_bounds(group, it).integers());
+            let groups = (0..open.row_groups().len()).filter(|group| reaches(bounds(*group)));
+            Read { row_groups: Some(groups.collect()), ..read.clone() }
+        };
+        let mut batches = Arc::new(locator).scan(self.table, numbered, choose, matching);
         while let Some((file, rows, matches)) = batches.try_next().await? {
-            let taken = matches.iter().map(|(_, key)| Some(takes(&mut counts[*key as usize])));
+            let times = floor
+                .map(|(name, _)| cast(&rows[name], &DataType::Int64))
+                .transpose()
+                .or_internal(FAILED)?;
+            let times = times.as_ref().map(|it| it.as_primitive::<Int64Type>());
+            let is_late_enough =
+                |row: usize| times.is_none_or(|it| it.is_valid(row) && it.value(row) >= lowest);
+            let taken = matches.iter().enumerate().map(|(row, (_, key))| {
+                Some(is_late_enough(row) && takes(&mut counts[*key as usize]))
+            });
             let rows = filter_record_batch(&rows, &BooleanArray::from_iter(taken));
             meter(found.add(&files[file], rows.or_internal(FAILED)?)?)?;
         }

@@ -1,14 +1,12 @@
 //! Creates and drops the table of a view and its helper tables. It touches no table of another kind.
 
-use std::collections::BTreeMap;
-
 use frazil_base::{Error, Result};
 use frazil_definitions::{Layout, MaterializedView, TableRef};
-use frazil_lake::catalog::NewTable;
+use frazil_lake::catalog::{NewTable, TableName};
 use frazil_lake::schema::from_arrow;
 use frazil_lake::{Lake, Table, TableKind};
 
-use crate::plan::{Stage, Work};
+use crate::plan::{Stage, Work, helper_name};
 use crate::stage::{LastRefresh, reader_name};
 
 /// On a helper table: the name of its view.
@@ -45,17 +43,14 @@ impl ViewTables<'_> {
         let Some(table) = self.existing(&stage.target).await? else {
             return self.lake.create_table(&stage.target.name, wanted).await.map(drop);
         };
-        let set =
-            self.view.layout.properties().into_iter().map(|(name, value)| (name, Some(value)));
-        let unset = self.view.layout.unset_properties().into_iter().map(|name| (name, None));
-        table.set_properties(unset.chain(set).collect::<BTreeMap<_, _>>()).await.map(drop)
+        table.set_properties(self.view.layout.wanted_properties()).await.map(drop)
     }
 
     /// The stage's table, with the stage's columns. New ones take effect with the next commit. Only
     /// for another partitioning or sort order is the table dropped and made again.
     pub async fn ready_for(&self, stage: &Stage) -> Result<Table> {
         let wanted = self.new_table(stage)?;
-        if let Some(table) = self.existing(&stage.target).await? {
+        if let Some(table) = self.existing_or_moved(stage).await? {
             self.check_is_newest(&table).await?;
             let has_layout =
                 table.property(LAYOUT) == wanted.properties.get(LAYOUT).map(String::as_str);
@@ -65,6 +60,55 @@ impl ViewTables<'_> {
             self.drop_table(&table).await?;
         }
         self.lake.create_table(&stage.target.name, wanted).await
+    }
+
+    /// A history cannot be computed again, so one that lies beside its view is moved.
+    async fn existing_or_moved(&self, stage: &Stage) -> Result<Option<Table>> {
+        let (table, name) = (self.existing(&stage.target).await?, &stage.target.name);
+        if table.is_some() || !matches!(stage.work, Work::History(_)) {
+            return Ok(table);
+        }
+        let beside = TableName::new(&self.view.table.name.namespace, &name.name);
+        let is_another = self.lake.table(&beside).await?.is_some_and(|it| !self.is_helper(&it));
+        if is_another || !self.lake.rename_table(&beside, name).await? {
+            return self.existing(&stage.target).await;
+        }
+        let moved = self.lake.existing_table(name).await?;
+        self.release_inputs(&moved, &beside).await.map(|()| Some(moved))
+    }
+
+    fn is_helper(&self, table: &Table) -> bool {
+        table.kind() == TableKind::ViewState
+            && table.property(OWNER) == Some(&self.view.table.name.name)
+    }
+
+    /// Gives the view's table and its histories the names that they have under `to`. The other helper
+    /// tables are computed again. It may be killed, and repeated.
+    pub async fn rename(&self, to: &TableRef) -> Result<()> {
+        let prefix = format!("{}__", self.view.table.name.name);
+        let first = helper_name(to, "history_").name;
+        let is_history =
+            |it: &TableName| it.namespace == first.namespace && it.name.starts_with(&first.name);
+        for (old, new) in
+            self.lake.unfinished_renames().await?.iter().filter(|it| is_history(&it.1))
+        {
+            self.lake.rename_table(old, new).await?;
+        }
+        for helper in self.helpers(&[]).await? {
+            let part = helper.name().name.strip_prefix(&prefix).unwrap_or_default();
+            if part.starts_with("history_") {
+                self.lake.rename_table(helper.name(), &helper_name(to, part).name).await?;
+                self.release_inputs(&helper, helper.name()).await?;
+            }
+        }
+        self.lake.rename_table(&self.view.table.name, &to.name).await?;
+        for name in self.lake.catalog().list_tables(&first.namespace).await? {
+            if is_history(&name) {
+                let owner = [(OWNER.to_owned(), Some(to.name.name.clone()))];
+                self.lake.existing_table(&name).await?.set_properties(owner.into()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// A run that began before the view was replaced must not undo the replacement.
@@ -120,12 +164,18 @@ impl ViewTables<'_> {
     pub async fn helpers(&self, in_use: &[Stage]) -> Result<Vec<Table>> {
         let (view, mut helpers) = (&self.view.table, Vec::new());
         let prefix = format!("{}__", view.name.name);
-        for name in self.lake.catalog().list_tables(&view.name.namespace).await? {
+        let mut names = self.lake.catalog().list_tables(&view.name.namespace).await?;
+        names.extend(
+            self.lake
+                .catalog()
+                .list_tables(&TableName::helper_namespace(&view.name.namespace))
+                .await?,
+        );
+        for name in names {
             if name.name.starts_with(&prefix)
                 && !in_use.iter().any(|stage| stage.target.name == name)
                 && let Some(table) = self.lake.table(&name).await?
-                && table.kind() == TableKind::ViewState
-                && table.property(OWNER) == Some(&view.name.name)
+                && self.is_helper(&table)
             {
                 helpers.push(table);
             }
@@ -142,11 +192,16 @@ impl ViewTables<'_> {
     }
 
     async fn drop_table(&self, table: &Table) -> Result<()> {
-        let name = TableRef { name: table.name().clone(), ..self.view.table.clone() };
+        self.release_inputs(table, table.name()).await?;
+        self.lake.drop_table(table.name(), None).await
+    }
+
+    async fn release_inputs(&self, table: &Table, held_as: &TableName) -> Result<()> {
+        let name = TableRef { name: held_as.clone(), ..self.view.table.clone() };
         for input in table.position().inputs.values().filter_map(|cursor| cursor.table) {
             self.lake.release(input, &reader_name(&name)).await?;
         }
-        self.lake.drop_table(table.name(), None).await
+        Ok(())
     }
 }
 

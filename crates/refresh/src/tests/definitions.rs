@@ -14,7 +14,7 @@ async fn with_events() -> World {
 }
 
 async fn view_tables(world: &World) -> Vec<String> {
-    let tables = world.lake.catalog().list_tables("default").await.unwrap();
+    let tables = world.table_names().await;
     tables.into_iter().map(|table| table.name).filter(|name| name.starts_with('v')).collect()
 }
 

@@ -91,8 +91,8 @@ async fn stir(world: &World, random: &mut StdRng, sql: &str) {
     }
     if random.random_bool(0.4) {
         world.pass_hours(2);
-        for table in world.lake.catalog().list_tables("default").await.unwrap() {
-            world.compact(&table.name).await;
+        for table in world.table_names().await {
+            world.compact_table(&table).await;
         }
     }
 }
@@ -143,6 +143,24 @@ views! {
     temporal_join:
         "SELECT e.id, e.ts, c.region FROM events e
          LEFT JOIN customers FOR SYSTEM_TIME AS OF e.ts AS c ON e.customer = c.id";
+    latest_of_each_key:
+        "SELECT customer, ts, id FROM (SELECT customer, ts, id, ROW_NUMBER() OVER (PARTITION BY customer
+           ORDER BY ts DESC, id) AS n FROM events) WHERE n = 1";
+    first_of_each_group_of_keyed_rows:
+        "SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY region ORDER BY credit DESC, id) AS n
+           FROM customers) WHERE n <= 2";
+    ranks_with_ties_over_groups:
+        "SELECT kind, customer, sum(amount) total FROM events GROUP BY 1, 2
+         QUALIFY RANK() OVER (PARTITION BY kind ORDER BY sum(amount) DESC) < 3";
+    sessions:
+        "SELECT customer, window_start, window_end, count(*) n, sum(amount) total
+         FROM TABLE(SESSION(TABLE events PARTITION BY customer, DESCRIPTOR(ts), INTERVAL '20' MINUTE))
+         GROUP BY 1, 2, 3";
+    sessions_that_lose_rows:
+        "SELECT region, ts, window_start, window_end FROM SESSION(
+           (SELECT c.region, e.ts FROM events e JOIN customers c ON e.customer = c.id)
+           PARTITION BY region, DESCRIPTOR(ts), INTERVAL '10' MINUTE)";
+    unnested: "SELECT id, x FROM customers CROSS JOIN UNNEST([credit, id]) AS u (x)";
     views_over_views:
         "SELECT region, sum(credit) total FROM customers GROUP BY region",
         "SELECT total > 5 AS is_large, count(*) regions, min(total) least FROM v0 GROUP BY 1";

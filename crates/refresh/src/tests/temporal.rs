@@ -196,7 +196,8 @@ async fn a_history_ends_with_the_events_that_needed_it() {
         world.pass_hours(24 * 30);
         world.compact("customers").await;
     }
-    let history = "SELECT region FROM v__history_default_customers WHERE _op <> 'd'";
+    let history =
+        "SELECT region FROM default__frazil.v__history_default_customers WHERE _op <> 'd'";
     world
         .refresher()
         .refresh(&name("v"), &Options { full: true, ..Options::default() })
@@ -208,7 +209,10 @@ async fn a_history_ends_with_the_events_that_needed_it() {
     world.append("events", event(25)).await;
     world.compact("events").await;
     world.refresh("v").await;
-    assert_eq!(world.rows("SELECT count(*) FROM v__history_default_customers").await, ["2"]);
+    assert_eq!(
+        world.rows("SELECT count(*) FROM default__frazil.v__history_default_customers").await,
+        ["2"]
+    );
     world.log(json!([update("d", 40)])).await;
     world.append("events", event(45)).await;
     assert_eq!(world.follow("v").await, ["25,b,7", "45,d,7"]);
@@ -216,4 +220,24 @@ async fn a_history_ends_with_the_events_that_needed_it() {
     world.append("events", event(16)).await;
     let error = world.refresher().refresh(&name("v"), &Options::default()).await.unwrap_err();
     assert!(error.to_string().contains("has given up the versions"), "{error}");
+}
+
+#[tokio::test]
+async fn a_history_that_lies_beside_its_view_is_moved_with_all_its_versions() {
+    let world = with_events_at(&[15]).await;
+    let change = |region, time| json!({"id": 1, "region": region, "_event_time": time});
+    world.change(json!([change("old", 10), change("new", 20)])).await;
+    world.refresh("v").await;
+    for _ in 0..3 {
+        world.pass_hours(24 * 30);
+        world.compact("customers").await;
+    }
+    let history = world.table_names().await.into_iter().find(|it| it.name.contains("history"));
+    let history = history.unwrap();
+    assert!(world.lake.rename_table(&history, &name(&history.name).name).await.unwrap());
+
+    world.append("events", json!([{"id": 16, "customer": 1, "ts": 16}])).await;
+    world.refresh("v").await;
+    assert_eq!(world.rows("FROM v").await, ["15,old,", "16,old,"]);
+    assert!(!world.table_names().await.contains(&name(&history.name).name));
 }

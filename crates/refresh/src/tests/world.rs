@@ -217,9 +217,22 @@ impl World {
         self.compact("customers").await;
     }
 
+    /// With helper tables.
+    pub async fn table_names(&self) -> Vec<TableName> {
+        let mut names = Vec::new();
+        for namespace in self.lake.catalog().list_namespaces().await.unwrap() {
+            names.extend(self.lake.catalog().list_tables(&namespace).await.unwrap());
+        }
+        names
+    }
+
     pub async fn compact(&self, table: &str) {
+        self.compact_table(&name(table).name).await;
+    }
+
+    pub async fn compact_table(&self, table: &TableName) {
         let options = frazil_compact::Options { force: true, ..Default::default() };
-        frazil_compact::compact(&self.lake, &name(table).name, &options).await.unwrap();
+        frazil_compact::compact(&self.lake, table, &options).await.unwrap();
     }
 
     pub fn refresher(&self) -> Refresher {

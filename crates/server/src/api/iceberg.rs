@@ -157,7 +157,7 @@ async fn list_namespaces(
     Path(address): Path<Address>,
     Query(parameters): Query<Parameters>,
 ) -> Answer<Json<Value>> {
-    let mut names = address.lake(&api).await?.catalog().list_namespaces().await?;
+    let mut names = address.lake(&api).await?.user_namespaces().await?;
     // Namespaces have one level.
     if let Some(parent) = parameters.parent.as_ref().filter(|parent| !parent.is_empty()) {
         if !names.contains(parent) {

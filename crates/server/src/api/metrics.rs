@@ -43,6 +43,11 @@ const PIPELINES: &[Metric] = &[
     ("last_commit_timestamp_seconds", "last_commit_ms", Reading::Seconds, "The last commit."),
 ];
 
+/// Of each table of a pipeline.
+const INPUTS: &[Metric] = &[
+    ("lag_records", "lag_records", Reading::Number, "Records that wait for this table."),
+    ("failing", "last_error", Reading::IsSet, "1 if the last run failed for this table."),
+];
 const TABLES: &[Metric] = &[
     ("rows", "rows", Reading::Number, "Rows."),
     ("files", "files", Reading::Number, "Data files."),
@@ -53,7 +58,7 @@ const TABLES: &[Metric] = &[
 ];
 
 const VIEWS: &[Metric] = &[
-    ("failing", "last_error", Reading::IsSet, "1 if the last refresh failed."),
+    ("failing", "last_error", Reading::IsSet, "1 if the last refresh or check failed."),
     ("last_refresh_timestamp_seconds", "last_refresh_ms", Reading::Seconds, "The last refresh."),
 ];
 
@@ -100,6 +105,19 @@ pub(super) async fn scrape(State(api): State<Api>) -> Answer<Response> {
                 if let Some(value) = reading.of(&item[member]) {
                     page.sample(&[(subject, item["name"].as_str().unwrap_or_default())], value);
                 }
+            }
+        }
+    }
+    for (name, member, reading, help) in INPUTS {
+        page.begin(format!("frazil_pipeline_table_{name}"), help);
+        for pipeline in status["pipelines"].as_array().into_iter().flatten() {
+            for table in pipeline["tables"].as_array().into_iter().flatten() {
+                let names = [("pipeline", &pipeline["name"]), ("table", &table["table"])];
+                let labels = names.map(|(label, name)| (label, name.as_str().unwrap_or_default()));
+                reading
+                    .of(&table[member])
+                    .into_iter()
+                    .for_each(|value| page.sample(&labels, value));
             }
         }
     }

@@ -116,6 +116,7 @@ fn reading_routes() -> Router<Api> {
             get(dead_letters::list).delete(dead_letters::discard),
         )
         .route("/pipelines/{pipeline}/dead-letters/replay", post(dead_letters::replay))
+        .route("/pipelines/{pipeline}/verify", post(pipelines::verify))
         .route("/views/{view}/refresh", post(tables::refresh))
         .route("/tables/{table}/compact", post(tables::compact))
         .route("/tables/{table}/tail", get(streams::tail))

@@ -6,6 +6,7 @@ use axum::extract::State;
 use frazil_base::Error;
 use frazil_definitions::syntax::{self, Statement, parse_script};
 use frazil_definitions::{LineColumn, ScriptError};
+use frazil_ingest::{Ingestor, Verified};
 use frazil_statements::{Status, describe_pipeline};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,6 +14,8 @@ use serde_json::{Value, json};
 use super::error::{Answer, Body, Path, Query};
 use super::sql::with_warnings;
 use super::state::{Api, message, quoted};
+
+const KEYS_SHOWN: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,6 +54,25 @@ pub(super) async fn describe(
     Path(name): Path<String>,
 ) -> Answer<Json<Value>> {
     Ok(Json(describe_pipeline(&api.lake, &*api.definitions().await?, &name).await?))
+}
+
+/// Compares a database's tables with their mirrors, and changes nothing.
+pub(super) async fn verify(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Answer<Json<Value>> {
+    let ingestor = Ingestor::open(&api.lake, &*api.definitions().await?, &name).await?;
+    let described = |it: Verified| {
+        let shown = &it.differing[..it.differing.len().min(KEYS_SHOWN)];
+        json!({
+            "table": it.table.to_string(), "source": it.source, "rows": it.rows, "key": it.key,
+            "differing": it.differing.len(), "is_cut_short": it.is_cut_short, "keys": shown,
+            "changing": it.changing,
+        })
+    };
+    Ok(Json(
+        json!({ "tables": Vec::from_iter(ingestor.verify(&[]).await?.into_iter().map(described)) }),
+    ))
 }
 
 pub(super) async fn create(

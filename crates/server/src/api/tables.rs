@@ -133,7 +133,8 @@ pub(super) async fn refresh(
     let definitions = api.definitions().await?;
     let view = &definitions.find_materialized_view(&name)?.table;
     let (deadline, memory_bytes) = (api.job_deadline(), Some(api.limits.memory_bytes));
-    let options = frazil_refresh::Options { full, deadline, memory_bytes };
+    let options =
+        frazil_refresh::Options { full, deadline, memory_bytes, passes_assertions: false };
     Ok(message(
         Refresher::new(api.lake.clone(), definitions.clone()).refresh(view, &options).await?,
     ))

@@ -47,7 +47,11 @@ async fn open(folder: &Path, newer: Option<&str>) -> Result<Lake> {
         serde_json::from_slice(&std::fs::read(folder.join(CATALOG_FILE))?)?;
     for (name, location) in &catalog {
         let metadata = &serde_json::from_slice(&storage.get_existing(location).await?)?;
-        cloud.pointers.insert(&TableName::new("n", name), Pointer { location, metadata }).await?;
+        let (namespace, name) = name.split_once('.').unwrap_or(("n", name));
+        cloud
+            .pointers
+            .insert(&TableName::new(namespace, name), Pointer { location, metadata })
+            .await?;
     }
     Ok(cloud.direct.clone())
 }

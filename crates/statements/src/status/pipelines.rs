@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use frazil_base::{Deadline, Error, ErrorKind, Result};
-use frazil_definitions::{Definitions, IngestSpec, Job, Mode, RunReport};
+use frazil_definitions::{Definitions, IngestSpec, Job, Mode, Override, RunReport, table_word};
 use frazil_ingest::{Ingestor, PartitionProgress};
 use frazil_lake::Lake;
 use futures::FutureExt;
@@ -55,9 +55,26 @@ pub struct PipelineStatus {
     /// When the oldest of those first failed. `None` also without the right to list them.
     pub oldest_dead_letter_ms: Option<i64>,
     pub notes: Vec<String>,
+    /// Each that it has written or tried to.
+    pub tables: Vec<PipelineTable>,
     /// Those of `notes` that say a table is not whole.
     #[serde(skip)]
     pub(super) faults: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct PipelineTable {
+    pub table: String,
+    /// The topic, or the database's table.
+    pub source: String,
+    pub records: u64,
+    /// `None` where that is not known for this table alone.
+    pub lag_records: Option<u64>,
+    pub dead_letters: u64,
+    pub last_commit_ms: Option<i64>,
+    pub last_error: Option<Failure>,
+    /// A database's rows are still being copied.
+    pub copying: bool,
 }
 
 pub(super) async fn all(
@@ -118,12 +135,24 @@ impl Survey<'_> {
         let own = RunReport::load(self.lake, &Job::Ingest(status.name.clone())).await?;
         let (mut reports, mut dropped) = (vec![(String::new(), own)], 0);
         for table in ingestor.progress().await? {
-            status.records += table.records;
+            status.tables.push(PipelineTable {
+                table: table.table.to_string(),
+                source: table.source.clone(),
+                records: table.records,
+                lag_records: None,
+                dead_letters: table.dead_letters,
+                last_commit_ms: table.last_commit_ms,
+                last_error: table.report.last_error.clone().map(Failure::from),
+                copying: table.is_copying,
+            });
+            if !table.is_branch {
+                status.records += table.records;
+                status.partitions.extend(table.partitions);
+            }
             status.dead_letters += table.dead_letters;
             status.oldest_dead_letter_ms =
                 status.oldest_dead_letter_ms.into_iter().chain(table.oldest_dead_letter_ms).min();
             status.last_commit_ms = status.last_commit_ms.max(table.last_commit_ms);
-            status.partitions.extend(table.partitions);
             dropped += table.dropped;
             status.notes.extend(table.doubts.iter().map(|it| format!("{}: {it}", table.table)));
             status.notes.extend(table.fault.clone());
@@ -142,6 +171,7 @@ impl Survey<'_> {
             });
             status.last_error = status.last_error.take().or(failure);
         }
+        status.notes.extend(unused_overrides(spec, &status.tables));
         status.notes.extend(
             (dropped > 0).then(|| format!("bad_data = 'drop' has dropped {dropped} records.")),
         );
@@ -163,7 +193,12 @@ impl Survey<'_> {
             }
         } else if let Some(timeout) = self.options.broker_timeout.filter(|_| is_asked) {
             match self.lag(spec, &ingestor, timeout).await {
-                Ok(lag) => status.lag_records = Some(lag),
+                Ok(lags) => {
+                    status.lag_records = Some(lags.values().sum());
+                    for table in status.tables.iter_mut().filter(|_| spec.routing.is_none()) {
+                        table.lag_records = Some(lags.get(&table.source).copied().unwrap_or(0));
+                    }
+                }
                 Err(error) if is_running => {
                     status.notes.push(format!("the lag is unknown: {error}"))
                 }
@@ -176,14 +211,19 @@ impl Survey<'_> {
         Ok(last_run_ms)
     }
 
-    async fn lag(&self, spec: &IngestSpec, ingestor: &Ingestor, timeout: Duration) -> Result<u64> {
+    async fn lag(
+        &self,
+        spec: &IngestSpec,
+        ingestor: &Ingestor,
+        timeout: Duration,
+    ) -> Result<BTreeMap<String, u64>> {
         let silence = cluster_of(spec).and_then(|cluster| self.silences.get(cluster));
         if let Some(error) = silence.and_then(OnceLock::get) {
             return Err(error.clone());
         }
         // A quick refusal may concern one topic only.
         let quick = Deadline::after(timeout / 2);
-        let lag = ingestor.lag(timeout).await;
+        let lag = ingestor.lags(timeout).await;
         if let (Err(error), Some(silence)) = (&lag, silence)
             && quick.has_passed()
         {
@@ -222,8 +262,71 @@ impl Survey<'_> {
     }
 }
 
+fn unused_overrides(spec: &IngestSpec, tables: &[PipelineTable]) -> Vec<String> {
+    let is_used = |own: &&Override| match &spec.routing {
+        Some(routing) => tables
+            .iter()
+            .any(|it| it.table == routing.table_for(&table_word(&own.table)).to_string()),
+        None => {
+            tables.is_empty() || tables.iter().any(|it| spec.override_of(&it.source) == Some(own))
+        }
+    };
+    let unused = spec.overrides.iter().filter(|own| !is_used(own));
+    unused.map(|own| format!("the override of {} has matched no table yet.", own.table)).collect()
+}
+
 impl PipelineStatus {
-    pub(super) fn problem(&self, now_ms: i64, max_lag: Option<Duration>) -> Option<String> {
+    /// Those that fail, where it has several.
+    pub fn failing_tables(&self) -> impl Iterator<Item = (&PipelineTable, &Failure)> {
+        let each = self.tables.iter().filter(|it| it.table != self.table);
+        each.filter_map(|it| Some((it, it.last_error.as_ref()?)))
+    }
+
+    /// Forgets its other tables and their failures. Returns whether any is left.
+    pub(super) fn narrow(&mut self, tables: &[String]) -> bool {
+        let others = Vec::from_iter(self.tables.extract_if(.., |it| !tables.contains(&it.table)));
+        let is_of_another = |own: &mut Failure| {
+            others.iter().any(|it| own.message.starts_with(&format!("{}: ", it.table)))
+        };
+        if self.last_error.take_if(is_of_another).is_some() && self.health == Health::Failing {
+            self.health = Health::Idle;
+        }
+        self.faults.retain(|fault| {
+            !others.iter().any(|it| fault.starts_with(&format!("table {} ", it.table)))
+        });
+        if !others.is_empty() {
+            self.lag_records = self
+                .tables
+                .iter()
+                .map(|it| it.lag_records)
+                .sum::<Option<u64>>()
+                .or(self.lag_records);
+        }
+        !self.tables.is_empty()
+    }
+
+    pub(super) fn problems(&self, now_ms: i64, max_lag: Option<Duration>) -> Vec<String> {
+        let of_table = |(table, failure): (&PipelineTable, &Failure)| {
+            let lag =
+                table.lag_records.map(|it| format!(", {it} records behind")).unwrap_or_default();
+            format!(
+                "pipeline {} is failing for {}{lag}: {}",
+                self.name, table.table, failure.message
+            )
+        };
+        let mut all = Vec::from_iter(
+            self.failing_tables().filter(|_| self.health != Health::Stopped).map(of_table),
+        );
+        let is_said = |own: &Failure| {
+            self.failing_tables().any(|(it, _)| own.message.starts_with(&format!("{}: ", it.table)))
+        };
+        if !self.last_error.as_ref().is_some_and(is_said) {
+            all.extend(self.problem(now_ms, max_lag));
+        }
+        all
+    }
+
+    fn problem(&self, now_ms: i64, max_lag: Option<Duration>) -> Option<String> {
         let problem = match (self.health, &self.last_error) {
             (Health::Stopped, _) => return None,
             (_, Some(failure)) => format!("is failing: {}", failure.message),

@@ -213,7 +213,7 @@ impl Site {
                 vec![both(files[0].deletes[0].file().file_path(), WHOLE)]
             }
             Kind::HelperTable => {
-                let names = lake.catalog().list_tables("shop").await.unwrap();
+                let names = lake.catalog().list_tables("shop__frazil").await.unwrap();
                 let helper = names.iter().find(|name| name.name.starts_with("counts__")).unwrap();
                 let files = lake.existing_table(helper).await.unwrap().files().await.unwrap();
                 vec![both(files[0].path(), "computed again")]

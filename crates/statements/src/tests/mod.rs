@@ -1,8 +1,10 @@
 mod amending;
 mod damage;
+mod deploys;
 mod doctor;
 mod dropping;
 mod keeping;
+mod objects;
 mod scripts;
 mod status;
 mod succession;

@@ -59,7 +59,7 @@ async fn a_dry_run_reports_changes_and_makes_none() {
     let lake = empty_lake();
     let session = Session::new(lake.clone()).applying().dry_run();
     let report = lines(session, &[SOURCE, PIPELINE].concat()).await.unwrap();
-    assert_eq!(report, ["source events: created", "pipeline p: created"]);
+    assert_eq!(report, ["source events: would create", "pipeline p: would create"]);
     assert!(lake.storage().list(&format!("{}/", lake.root())).await.unwrap().is_empty());
     assert_eq!(sql(&lake, "SHOW TABLES").await, [""; 0]);
 }

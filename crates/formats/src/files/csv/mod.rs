@@ -40,6 +40,10 @@ impl Objects {
         Ok(Self { rows: Rows::new(open()?, columns)?, findings, empty_rows: 0, held_back: None })
     }
 
+    pub fn has_heading(&self, column: &str) -> bool {
+        self.rows.header.iter().any(|heading| heading.field.as_deref() == Some(column))
+    }
+
     /// Bare separators are how a database writes a row of NULLs. At the end of the file they are
     /// what a spreadsheet leaves below its table.
     pub fn next_object(&mut self) -> Result<Option<Bytes>> {

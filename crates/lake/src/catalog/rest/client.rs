@@ -52,6 +52,10 @@ impl Service {
         extended(&self.base, ["namespaces"])
     }
 
+    pub fn renames(&self) -> Url {
+        extended(&self.base, ["tables", "rename"])
+    }
+
     /// A route under a namespace. Dots separate its levels.
     pub fn namespace(&self, namespace: &str, rest: &[&str]) -> Url {
         extended(&self.namespaces(), [&[&*namespace.replace('.', LEVEL_SEPARATOR)], rest].concat())

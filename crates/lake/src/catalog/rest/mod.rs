@@ -131,6 +131,14 @@ impl Catalog for RestCatalog {
         accept(&self.client.request(Method::DELETE, url, None).await?, &[404])
     }
 
+    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<bool> {
+        self.create_namespace(&to.namespace).await?;
+        let identifier = |it: &TableName| json!({"namespace": Vec::from_iter(it.namespace.split('.')), "name": it.name});
+        let body = json!({"source": identifier(from), "destination": identifier(to)});
+        let url = self.client.service().await?.renames();
+        accept(&self.client.request(Method::POST, url, Some(&body)).await?, &[]).map(|()| true)
+    }
+
     /// The protocol can add a table, and cannot move one.
     async fn point(&self, name: &TableName, from: Option<&str>, to: &str) -> Result<bool> {
         if from.is_some() {

@@ -1,3 +1,4 @@
+mod everyday;
 mod flink;
 mod numbers;
 mod times;
