@@ -8,8 +8,8 @@ import { groupTables } from "../../crates/server/console/lib/graph-groups.js";
 import { layOut } from "../../crates/server/console/lib/graph-layout.js";
 import { barTicks, completeSpec, timeTicks, toPlot } from "../../crates/server/console/lib/plot.js";
 import { createRateMeter } from "../../crates/server/console/lib/rates.js";
-import { culprit, previewQuery, wordAt } from "../../crates/server/console/lib/sql.js";
-import { causes, totalLag, withLag } from "../../crates/server/console/lib/status.js";
+import { culprit, previewQuery, rewindStatement, versionsQuery, wordAt } from "../../crates/server/console/lib/sql.js";
+import { aged, assertionsOf, causes, totalLag, withLag } from "../../crates/server/console/lib/status.js";
 
 const columnsOf = (types) => Object.entries(types).map(([name, type]) => ({ name, type }));
 
@@ -44,6 +44,7 @@ test("names that are not plain are quoted in generated SQL", () => {
   assert.equal(previewQuery("shop.orders"), "SELECT * FROM shop.orders LIMIT 100;");
   assert.equal(previewQuery('Shop.a"; DROP'), 'SELECT * FROM "Shop"."a""; DROP" LIMIT 100;');
   assert.equal(previewQuery("shop.order"), 'SELECT * FROM shop."order" LIMIT 100;');
+  assert.equal(previewQuery("glue.shop.orders"), "SELECT * FROM glue.shop.orders LIMIT 100;");
 });
 
 test("an error's column counts characters, not UTF-16 units", () => {
@@ -160,9 +161,15 @@ test("a lag that is partly unknown is no total", () => {
 });
 
 test("a slower reading of the lag cannot undo a stop", () => {
-  const slow = [{ name: "p", health: "stuck", lag_records: 4 }];
-  const health = (fresh) => withLag({ pipelines: [{ name: "p", health: fresh }] }, slow).pipelines[0].health;
+  const slow = [{ name: "p", health: "stuck", lag_records: 4, tables: [] }];
+  const health = (fresh) => withLag({ pipelines: [{ name: "p", health: fresh, tables: [] }] }, slow).pipelines[0].health;
   assert.deepEqual(["idle", "stopped"].map(health), ["stuck", "stopped"]);
+});
+
+test("a stopped pipeline's lost slot is told, and the error of its last run is not", () => {
+  const stopped = (message) => ({ name: "p", state: "stopped", notes: [], tables: [], last_error: { message } });
+  const told = (slow) => causes(withLag({ pipelines: [stopped("old")] }, [stopped(slow)]).pipelines).map(({ message }) => message);
+  assert.deepEqual(["old", "the slot is gone"].map(told), [[], ["the slot is gone"]]);
 });
 
 test("failures that differ only in their own names have one cause", () => {
@@ -185,4 +192,23 @@ test("failed runs and unknown lags of one cluster are one error", () => {
     { name: "b", last_error: { message: outage("k:2 refused") } },
   ]);
   assert.deepEqual([only.tone, only.names, others], ["bad", ["b", "a"], []]);
+});
+
+test("what is typed into a rewind or a key stays a value", () => {
+  assert.equal(rewindStatement('a"b', null, "'; DROP"), `ALTER PIPELINE "a""b" REWIND TO TIMESTAMP '''; DROP'`);
+  assert.match(versionsQuery("s.t_history", { Id: "' OR '", n: "1" }), / WHERE "Id" = ''' OR ''' AND n = '1' ORDER /);
+});
+
+test("an assertion that has not run, cannot run or is not heard from does not pass", () => {
+  const error = (message) => ({ last_refresh_ms: 1, last_error: { at_ms: 2, message } });
+  const views = [
+    { name: "s.new", assertion: "alarm" },
+    { name: "s.fine", assertion: "hold", last_refresh_ms: 1 },
+    { name: "s.lost", assertion: "hold", ...error("cannot refresh s.lost: no column n") },
+    { name: "s.sums", ...error("cannot refresh s.sums: it is held back: cannot refresh s.lost: no column n") },
+  ];
+  const status = { pipelines: [], tables: [], views };
+  const found = assertionsOf(status).map(({ verdict, held }) => [verdict, ...held]);
+  assert.deepEqual(found, [["unchecked"], ["passing"], ["broken", "s.sums"]]);
+  assert.equal(assertionsOf(aged(status, 9000))[1].verdict, "unknown");
 });

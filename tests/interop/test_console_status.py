@@ -42,6 +42,7 @@ def pipeline(name, **facts):
         "dead_letters": 0,
         "last_commit_ms": NOW_MS - 1000,
         "notes": [],
+        "tables": [],
         **facts,
     }
 
@@ -132,6 +133,19 @@ def test_a_database_is_one_node_that_opens(page):
     expect(page.locator(".node")).to_have_count(2)
     page.get_by_role("button", name=f"{TABLES} tables").click()
     expect(page.locator(".node.table")).to_have_count(TABLES)
+
+
+def test_one_of_a_databases_tables_is_found_among_the_rest(page):
+    written = [
+        {"table": f"db.t{n}", "source": f"public.t{n}", "copying": n >= 100} for n in range(TABLES)
+    ]
+    pretend(page, [pipeline("mirror", tables=written)], [table(it["table"]) for it in written])
+    go(page, "Overview")
+    expect(page.locator(".node.group")).to_contain_text("Copying")
+    page.locator(".node.pipeline").click()
+    expect(figure(page, "Tables copied")).to_have_text(f"100 of {TABLES}")
+    page.get_by_label("Search tables").press_sequentially("t149")
+    expect(names(page, "Tables")).to_have_text(["db.t149 ▸Copying"])
 
 
 def test_a_hung_server_is_not_shown_as_flowing_and_its_notice_stays_in_view(page):

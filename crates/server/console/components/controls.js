@@ -78,6 +78,9 @@ export function Dialog({ title, submit, tone = "primary", onSubmit, onRemove, on
     attempt((signal) => onSubmit(Object.fromEntries(new FormData(event.target)), signal));
   }
 
+  // By the second click of a double click, the next dialog may lie under the pointer.
+  const singly = (event) => event.detail > 1 && event.preventDefault();
+
   return html`<dialog ref=${dialog} aria-label=${title} onClose=${onClose}>
     <form onSubmit=${send}>
       <h2>${title}</h2>
@@ -85,7 +88,7 @@ export function Dialog({ title, submit, tone = "primary", onSubmit, onRemove, on
       <div class="actions">
         ${onRemove && html`<button type="button" class="remove" onClick=${() => attempt(onRemove)}>Remove</button>`}
         <button type="button" onClick=${cancel}>Cancel</button>
-        <button class=${tone} aria-busy=${busy}>${submit}</button>
+        <button class=${tone} aria-busy=${busy} onClick=${singly}>${submit}</button>
       </div>
     </form>
   </dialog>`;

@@ -6,8 +6,9 @@ import { layOut } from "../lib/graph-layout.js";
 import { useStore } from "../lib/hooks.js";
 import { link } from "../lib/route.js";
 import { splitName } from "../lib/sql.js";
+import { readsDatabase, tablesWithErrors } from "../lib/status.js";
 import { createStore } from "../lib/store.js";
-import { HealthBadge, healthOf } from "./health.js";
+import { Badge, healthOf } from "./health.js";
 
 // Across, units are hundredths of a column. Down, they are pixels.
 const COLUMN = 100;
@@ -17,13 +18,15 @@ const NODE_HEIGHT = 74;
 const LEAST_COLUMN_PIXELS = 195;
 
 const openedGroups = createStore([]);
-const FAILING = html`<${HealthBadge} pipeline=${{ health: "failing" }} />`;
+const FAILING = html`<${Badge} of="failing" />`;
+const COPYING = html`<${Badge} of="copying" />`;
 
 function describeGroup({ id, tables, isOpen }, status) {
-  const failing = status.tables.filter((table) => table.last_error && tables.includes(table.name)).length;
+  const members = status.tables.filter((table) => tables.includes(table.name));
+  const failing = members.filter((table) => table.last_error).length;
   const others = openedGroups.get().filter((opened) => opened !== id);
   return {
-    kind: html`Database ${failing > 0 && FAILING}`,
+    kind: html`Database ${failing > 0 ? FAILING : members.some((table) => table.copying) && COPYING}`,
     detail: `${failing ? `${count(failing)} failing · ` : ""}${isOpen ? "Hide" : "Show"} them`,
     tone: failing > 0 && "bad",
     toggle: () => openedGroups.set(isOpen ? others : [...others, id]),
@@ -34,24 +37,27 @@ function describeGroup({ id, tables, isOpen }, status) {
 function contentOf(table, updatedMs, now) {
   const unmerged = table.unmerged_changes > 0 && `${compact(table.unmerged_changes)} unmerged`;
   if (updatedMs == null) return unmerged || "No rows yet";
-  return `${compact(table.rows)} rows · ${unmerged || ago(updatedMs, now)}`;
+  return `${compact(table.rows)} ${table.rows === 1 ? "row" : "rows"} · ${unmerged || ago(updatedMs, now)}`;
 }
 
 function describePipeline(pipeline, rate, now) {
   const lag = pipeline.lag_records == null ? "" : ` · lag ${compact(pipeline.lag_records)}`;
   return {
-    kind: html`Pipeline <${HealthBadge} pipeline=${pipeline} />`,
+    kind: html`Pipeline <${Badge} of=${pipeline.health} />`,
     detail: `${rate ? perSecond(rate) : ago(pipeline.last_commit_ms, now)}${lag}`,
     tone: healthOf(pipeline).tone,
     flowing: pipeline.health === "flowing",
-    href: pipeline.dead_letters ? link("dead-letters", pipeline.name) : null,
+    href: link("overview", pipeline.name),
   };
 }
 
 function describe(node, status, rates) {
   const find = (list) => list.find((item) => item.name === node.name);
   if (node.kind === "group") return describeGroup(node, status);
-  if (node.kind === "topic") return { kind: "Topic" };
+  if (node.kind === "topic") {
+    const isDatabase = status.pipelines.some((pipeline) => pipeline.source === node.name && readsDatabase(pipeline));
+    return { kind: isDatabase ? "PostgreSQL" : "Topic" };
+  }
   if (node.kind === "pipeline") {
     const pipeline = find(status.pipelines);
     return pipeline ? describePipeline(pipeline, rates.get(node.name), status.now_ms) : { kind: "Pipeline" };
@@ -61,7 +67,7 @@ function describe(node, status, rates) {
   if (!table) return { kind: node.kind === "view" ? "View" : "Table", tone: failed && "bad" };
   const updatedMs = view?.last_refresh_ms ?? table.last_commit_ms;
   return {
-    kind: html`${KINDS[table.kind]} ${failed && FAILING}`,
+    kind: html`${KINDS[table.kind]} ${failed ? FAILING : table.copying && COPYING}`,
     detail: contentOf(table, updatedMs, status.now_ms),
     tone: failed && "bad",
     href: link("tables", node.name),
@@ -88,7 +94,8 @@ export function FlowGraph({ graph, status, rates }) {
   const width = (columns - 1) * COLUMN + NODE_WIDTH;
   const height = (rows - 1) * ROW + NODE_HEIGHT;
   const share = (units) => `${(units / width) * 100}%`;
-  const facts = new Map(nodes.map((node) => [node, describe(node, status, rates)]));
+  const known = { ...status, tables: tablesWithErrors(status) };
+  const facts = new Map(nodes.map((node) => [node, describe(node, known, rates)]));
   const isFlowing = (edge) => facts.get(edge.from).flowing || facts.get(edge.to).flowing;
 
   function Node(node) {

@@ -11,9 +11,22 @@ const HEALTH = {
   unattended: { tone: "warning", mark: "?", title: "Unattended", meaning: "Nothing runs this pipeline." },
 };
 
-export const healthOf = ({ health }) => HEALTH[health] ?? { tone: "calm", title: health };
+// Those of tables and assertions.
+const STATES = {
+  ...HEALTH,
+  copying: { tone: "info", mark: "▸", title: "Copying", meaning: "The database's rows are not all copied yet." },
+  passing: { tone: "good", mark: "✓", title: "Passing", meaning: "Its query gave no rows." },
+  violated: { tone: "bad", mark: "✕", title: "Failing", meaning: "Its query gave rows." },
+  broken: { tone: "bad", mark: "?", title: "Cannot be checked", meaning: "Its query ended in an error." },
+  unchecked: { tone: "calm", mark: "○", title: "Not checked yet", meaning: "Its query has not run." },
+};
 
-export function HealthBadge({ pipeline }) {
-  const { tone, mark, title, meaning } = healthOf(pipeline);
+export const healthOf = ({ health }) => STATES[health] ?? { tone: "calm", title: health };
+
+export function Badge({ of: health }) {
+  const { tone, mark, title, meaning } = healthOf({ health });
   return html`<span class="badge ${tone}" title=${meaning}><span aria-hidden="true">${mark}</span>${title}</span>`;
 }
+
+export const HealthBadge = ({ pipeline }) =>
+  html`<${Badge} of=${pipeline.health} />${pipeline.tables.some((table) => table.copying) && html` <${Badge} of="copying" />`}`;

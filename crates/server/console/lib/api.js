@@ -54,6 +54,7 @@ export const api = {
   sql: (body, signal) => request("POST", ["sql"], { body, signal }),
   start: (pipeline) => request("POST", ["pipelines", pipeline, "start"]),
   stop: (pipeline) => request("POST", ["pipelines", pipeline, "stop"]),
+  verify: async (pipeline) => (await request("POST", ["pipelines", pipeline, "verify"])).tables,
 
   tables: async () => (await request("GET", ["tables"])).tables,
   table: (name) => request("GET", ["tables", name]),

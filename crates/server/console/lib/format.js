@@ -48,6 +48,8 @@ export const KINDS = {
   keyed: "Keyed table",
   history: "History",
   view: "Materialized view",
+  assertion: "Assertion",
+  static: "Static table",
   foreign: "Written elsewhere",
   live: "Live view",
   plain_view: "View",

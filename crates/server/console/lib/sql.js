@@ -15,9 +15,23 @@ export function splitName(name) {
   return [name.slice(0, dot), name.slice(dot + 1)];
 }
 
-export const tableName = (name) => splitName(name).map(identifier).join(".");
+export const tableName = (name) => name.split(".").map(identifier).join(".");
+
+const literal = (text) => `'${text.replaceAll("'", "''")}'`;
 
 export const previewQuery = (name) => `SELECT * FROM ${tableName(name)} LIMIT 100;`;
+
+export const snapshotQuery = (name, id) => `SELECT * FROM ${tableName(name)} FOR VERSION AS OF ${id} LIMIT 100;`;
+
+/** The values of `key` go in as text, which the engine casts without rounding. */
+export function versionsQuery(history, key) {
+  const conditions = Object.entries(key).map(([column, value]) => `${identifier(column)} = ${literal(value)}`);
+  return `SELECT * FROM ${tableName(history)} WHERE ${conditions.join(" AND ")} ORDER BY _valid_from DESC`;
+}
+
+/** With no `table`, it takes all of the pipeline's. */
+export const rewindStatement = (pipeline, table, time) =>
+  `ALTER PIPELINE ${identifier(pipeline)} REWIND ${table ? `TABLE ${tableName(table)} ` : ""}TO TIMESTAMP ${literal(time)}`;
 
 /** The span of the word at a line and column. Those count from 1, in code points. */
 export function wordAt(text, line, column) {

@@ -1,9 +1,10 @@
 import { html } from "../vendor/preact.js";
-import { ActionButton } from "../components/controls.js";
+import { Assertions } from "../components/assertions.js";
 import { FirstSteps } from "../components/first-steps.js";
 import { FlowGraph } from "../components/flow-graph.js";
 import { HealthBadge, healthOf } from "../components/health.js";
 import { Card, Figures, PageHeader } from "../components/layout.js";
+import { DeadLetterCount, StartOrStop } from "../components/pipeline-controls.js";
 import { Problems } from "../components/problems.js";
 import { createListChoices, SearchableList } from "../components/searchable-list.js";
 import { Loaded } from "../components/states.js";
@@ -12,7 +13,8 @@ import { ago, count, perSecond } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
 import { createRateMeter } from "../lib/rates.js";
 import { link } from "../lib/route.js";
-import { aged, total, totalLag, withLag } from "../lib/status.js";
+import { aged, assertionsOf, total, totalLag, withLag } from "../lib/status.js";
+import { Pipeline } from "./pipeline.js";
 
 const REFRESH_MS = 2000;
 const LAG_REFRESH_MS = 5000;
@@ -48,15 +50,11 @@ function summary({ pipelines }, rates) {
 }
 
 function Pipelines({ status, rates, onChange }) {
-  function toggle(pipeline) {
-    const { name } = pipeline;
-    const [title, action] = isRunning(pipeline) ? ["Stop", api.stop] : ["Start", api.start];
-    return html`<${ActionButton} aria-label="${title} ${name}" action=${() => action(name)} onDone=${onChange}>${title}<//>`;
-  }
-  const deadLetters = (number, { name }) => (number ? html`<a href=${link("dead-letters", name)}>${count(number)}</a>` : "0");
+  const toggle = (pipeline) => html`<${StartOrStop} pipeline=${pipeline} onDone=${onChange} />`;
+  const deadLetters = (_number, pipeline) => html`<${DeadLetterCount} pipeline=${pipeline} />`;
   const figure = (title, sortBy, show) => ({ title, class: "number", sortBy, cell: (item) => show(sortBy(item), item) });
   const columns = [
-    { title: "Pipeline", sortBy: (pipeline) => pipeline.name, cell: (pipeline) => html`<strong>${pipeline.name}</strong>` },
+    { title: "Pipeline", sortBy: (pipeline) => pipeline.name, cell: ({ name }) => html`<a href=${link("overview", name)}><strong>${name}</strong></a>` },
     { title: "State", sortBy: (pipeline) => pipeline.health, cell: (pipeline) => html`<${HealthBadge} pipeline=${pipeline} />` },
     figure("Records", (pipeline) => pipeline.records, count),
     figure("Rate", (pipeline) => rates.get(pipeline.name), perSecond),
@@ -70,7 +68,7 @@ function Pipelines({ status, rates, onChange }) {
   <//>`;
 }
 
-export function Overview() {
+function WholeLake() {
   const state = useLoad(load, [], REFRESH_MS);
   // Brokers are asked apart, so that one that is down holds up only the lag.
   const lags = useLoad(api.pipelinesWithLag, [], LAG_REFRESH_MS);
@@ -79,14 +77,19 @@ export function Overview() {
     if (graph.nodes.length === 0) return html`<${FirstSteps} title="No pipelines yet" />`;
     const status = aged(withLag(read.status, lags.staleMs == null ? lags.data : []), state.staleMs);
     const rates = state.staleMs == null ? read.rates : new Map();
-    const stored = [...status.tables, ...status.views].map((item) => ({ ...item, notes: [] }));
+    const assertions = assertionsOf(status);
+    // An assertion comes before the views that it holds back, and so heads their notice.
+    const stored = [...status.tables, ...assertions, ...status.views].map((item) => ({ ...item, notes: [] }));
     return html`
       <${Figures} figures=${summary(status, rates)} />
       <${Problems} of=${[...status.pipelines, ...stored]} now=${status.now_ms} />
       ${status.pipelines.length > 0 && html`<${Pipelines} status=${status} rates=${rates} onChange=${state.reload} />`}
+      ${assertions.length > 0 && html`<${Assertions} assertions=${assertions} now=${status.now_ms} />`}
       <${Card} title="Flow"><${FlowGraph} graph=${graph} status=${status} rates=${rates} /><//>
     `;
   }
 
   return html`<${PageHeader} title="Overview" /><${Loaded} state=${state}>${page}<//>`;
 }
+
+export const Overview = ({ parts: [name] }) => (name ? html`<${Pipeline} name=${name} />` : html`<${WholeLake} />`);

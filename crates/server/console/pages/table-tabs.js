@@ -6,6 +6,9 @@ import { Empty, Loaded } from "../components/states.js";
 import { api } from "../lib/api.js";
 import { bytes, count, instant } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
+import { link } from "../lib/route.js";
+import { snapshotQuery, versionsQuery } from "../lib/sql.js";
+import { openInWorkbench } from "../lib/workbench-link.js";
 
 const TAIL_MS = 2000;
 
@@ -14,7 +17,8 @@ const NoCommits = ({ table }) =>
     ? html`<${Empty} title="Not merged yet">Its changes are in its changelog, and ${table.name}_live already shows them.<//>`
     : html`<${Empty} title="No commits yet">This fills in once the first rows are written to the table.<//>`;
 
-export function Schema({ table, view }) {
+/** `history` names the table of a keyed table's versions. It is null if none is kept, and undefined until that is known. */
+export function Schema({ table, view, writers, history }) {
   const role = ({ name, nullable }) =>
     table.key.includes(name) ? html`<span class="badge info">Key</span>` : !nullable && "NOT NULL";
   const columns = [
@@ -25,6 +29,10 @@ export function Schema({ table, view }) {
   const facts = [
     ["Location", table.location],
     ["Partitioned by", table.partitioned_by.join(", ") || "nothing"],
+    ...writers.map(({ pipeline, source }) => ["Written by", html`<a href=${link("overview", pipeline)}>${pipeline}</a>, from ${source}`]),
+    history && ["History", html`Each version is kept in <a href=${link("tables", history)}>${history}</a>`],
+    history === null && table.kind === "keyed" && ["History", "None is kept. The option history = 'true' keeps one."],
+    view?.assertion && ["On failure", view.assertion === "hold" ? "An alarm, and the views that read its tables are held back" : "An alarm"],
     view && ["Schedule", view.schedule ?? "none"],
     view && ["Query", view.query],
   ];
@@ -64,6 +72,7 @@ export function Snapshots({ table }) {
   const { snapshots } = table;
   if (snapshots.length === 0) return html`<${NoCommits} table=${table} />`;
   const figure = (title, field, format) => ({ title, class: "number", cell: (snapshot) => format(snapshot[field]) });
+  const query = ({ id }) => html`<button aria-label="Query snapshot ${id}" onClick=${() => openInWorkbench(snapshotQuery(table.name, id))}>Query</button>`;
   const columns = [
     { title: "Time (UTC)", cell: (snapshot) => instant(snapshot.at_ms) },
     { title: "Operation", cell: (snapshot) => html`<span class="badge calm">${snapshot.operation}</span>` },
@@ -73,6 +82,7 @@ export function Snapshots({ table }) {
     figure("Files", "total_files", count),
     figure("Size", "total_bytes", bytes),
     { title: "Snapshot", cell: (snapshot) => html`<code>${snapshot.id}</code>` },
+    { title: html`<span class="unseen">Action</span>`, class: "number pinned", cell: query },
   ];
   return html`<div class="card rows">
     <${List} label="Snapshots" columns=${columns} items=${snapshots.toReversed()} keyOf=${(snapshot) => snapshot.id} />
@@ -88,11 +98,21 @@ export function Tail({ table }) {
   <//>`;
 }
 
-export function Sample({ table }) {
+export function Sample({ table, title = "Some rows, in no order" }) {
   const state = useLoad(() => api.tail(table.name), [table.name, table.last_commit_ms]);
-  return html`<${Card} title="Some rows, in no order">
+  return html`<${Card} title=${title}>
     <${Loaded} state=${state}>${(result) => html`<${Rows} result=${result} />`}<//>
   <//>`;
+}
+
+export const FailingRows = ({ table }) => html`<${Sample} table=${table} title="Some of the rows that it fails for" />`;
+
+function KeyVersions({ history, wanted }) {
+  const state = useLoad((signal) => api.read({ sql: versionsQuery(history, wanted) }, signal), [history, wanted]);
+  const versions = ({ results: [result] }) =>
+    html`<${Rows} result=${result} />
+      ${result.truncated && html`<p class="muted hint">These are the newest ${count(result.rows.length)} versions. The history has more.</p>`}`;
+  return html`<${Card} title="Versions, as of the last merge"><${Loaded} state=${state}>${versions}<//><//>`;
 }
 
 function KeyChanges({ name, wanted }) {
@@ -105,7 +125,7 @@ function KeyChanges({ name, wanted }) {
   return html`<${Loaded} state=${state}>${changes}<//>`;
 }
 
-export function History({ table }) {
+export function History({ table, history }) {
   const [wanted, setWanted] = useState(null);
   function submit(event) {
     event.preventDefault();
@@ -120,5 +140,6 @@ export function History({ table }) {
     ${wanted
       ? html`<${KeyChanges} name=${table.name} wanted=${wanted} />`
       : html`<p class="muted hint">Enter a key to see its changes, newest first.</p>`}
-  </section>`;
+  </section>
+  ${wanted && history && html`<${KeyVersions} history=${history} wanted=${wanted} />`}`;
 }

@@ -1,6 +1,6 @@
 import { html } from "../vendor/preact.js";
 import { FirstSteps } from "../components/first-steps.js";
-import { HealthBadge } from "../components/health.js";
+import { Badge } from "../components/health.js";
 import { PageHeader } from "../components/layout.js";
 import { createListChoices, SearchableList } from "../components/searchable-list.js";
 import { Loaded } from "../components/states.js";
@@ -15,14 +15,14 @@ const REFRESH_MS = 5000;
 const choices = createListChoices();
 const FILTERS = [
   ["Failing", (table) => table.last_error],
-  ...["keyed", "append", "changelog", "view", "foreign"].map((kind) => [KINDS[kind], (table) => table.kind === kind]),
+  ...["keyed", "append", "changelog", "history", "view", "assertion", "static", "foreign"].map((kind) => [KINDS[kind], (table) => table.kind === kind]),
 ];
 
 function listing(status) {
   const tables = tablesWithErrors(status);
   if (tables.length === 0) return html`<${FirstSteps} title="No tables yet" />`;
   const name = (table) => html`<a href=${link("tables", table.name)}>${table.name}</a>
-    ${table.last_error && html` <${HealthBadge} pipeline=${{ health: "failing" }} />`}`;
+    ${table.copying && html` <${Badge} of="copying" />`}${table.last_error && html` <${Badge} of="failing" />`}`;
   const figure = (title, field, show) => ({ title, class: "number", sortBy: (it) => it[field], cell: (it) => show(it[field]) });
   const columns = [
     { title: "Table", sortBy: (table) => table.name, cell: name },
