@@ -1,12 +1,27 @@
-# The SQL file is the only list of pipelines. `frazil manifest` reads it at plan time, offline;
+# The SQL is the only list of pipelines. `frazil manifest` reads it at plan time, offline;
 # `frazil apply` stores it in the lake before anything can invoke a function.
 
 data "aws_caller_identity" "current" {}
 data "aws_partition" "current" {}
 data "aws_region" "current" {}
 
+locals {
+  sql_path = var.sql_dir != null ? var.sql_dir : var.sql_file
+
+  # Each is one argument of the command. No shell reads them.
+  variable_arguments = [for name, value in var.variables : "--var=${name}=${value}"]
+  apply_arguments    = concat(local.variable_arguments, var.prune ? ["--prune"] : [])
+
+  # A lookup file may have any name. Hidden files, states and saved plans change by themselves.
+  sql_files = var.sql_dir == null ? {} : {
+    for name in fileset(var.sql_dir, "**") : name => filesha256("${var.sql_dir}/${name}")
+    if !can(regex("(^|/)\\.|\\.tfstate(\\.|$)|tfplan$", name))
+  }
+  sql_digest = var.sql_dir == null ? filesha256(var.sql_file) : sha256(jsonencode(local.sql_files))
+}
+
 data "external" "manifest" {
-  program = [var.frazil_command, "manifest", "--terraform", var.sql_file]
+  program = concat([var.frazil_command, "manifest", "--terraform"], local.variable_arguments, ["--", local.sql_path])
   query   = var.environment
 
   lifecycle {
@@ -54,11 +69,11 @@ locals {
 }
 
 resource "terraform_data" "definitions" {
-  triggers_replace = [filesha256(var.sql_file), local.lake]
+  triggers_replace = concat([local.sql_digest, local.lake], local.apply_arguments)
 
   provisioner "local-exec" {
-    interpreter = [var.frazil_command, "apply"]
-    command     = var.sql_file
+    interpreter = concat([var.frazil_command, "apply"], local.apply_arguments, ["--"])
+    command     = local.sql_path
     environment = merge({ AWS_REGION = local.region }, var.environment, var.frazil_environment, local.lake_environment)
   }
 

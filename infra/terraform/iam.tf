@@ -17,6 +17,20 @@ locals {
     [for name in local.databases : "${local.glue_arn}:database/${name}"],
     [for name in local.databases : "${local.glue_arn}:table/${name}/*"],
   )
+  reader_glue_resources = [for arn in local.glue_resources : arn if !endswith(trimsuffix(arn, "/*"), local.helper_suffix)]
+
+  # One statement a role, since the list of databases is most of what a policy has room for.
+  # Refresh makes a view with a new partitioning again, and moves or drops helper tables.
+  table_grants = {
+    for kind in keys(local.kind_grants) : kind => {
+      Sid = "Commit"
+      Action = concat(
+        ["glue:GetDatabase", "glue:GetDatabases", "glue:GetTable", "glue:GetTables", "glue:CreateTable", "glue:UpdateTable"],
+        contains(["api", "refresh"], kind) ? ["glue:DeleteTable"] : [],
+      )
+      Resource = local.glue_resources
+    }
+  }
 
   # A grant is a statement with fields of one type, so that lists of them concatenate.
   # One with no resources is left out.
@@ -26,14 +40,8 @@ locals {
     { Sid = "Tidy", Action = ["s3:DeleteObject"], Resource = ["${local.lake_arn}/_frazil/*"] },
     { Sid = "BucketKey", Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = compact([var.kms_key_arn]) },
     { Sid = "CatalogSecrets", Action = ["secretsmanager:GetSecretValue"], Resource = [for id in local.manifest.catalog_secrets : local.secret_arns[id]] },
-    {
-      Sid      = "Commit"
-      Action   = ["glue:GetDatabase", "glue:GetDatabases", "glue:GetTable", "glue:GetTables", "glue:CreateTable", "glue:UpdateTable"]
-      Resource = local.glue_resources
-    },
   ]
   delete_data = { Sid = "DeleteData", Action = ["s3:DeleteObject"], Resource = ["${local.lake_arn}/*"] }
-  drop_tables = { Sid = "DropTables", Action = ["glue:DeleteTable"], Resource = local.glue_resources }
 
   # What a Kafka client in the function needs. The API has it too, for lag and for `doctor`.
   client_grants = {
@@ -75,13 +83,11 @@ locals {
 
   api_clusters = distinct(flatten([for client in values(local.client_grants) : client.clusters]))
   kind_grants = {
-    ingest = []
-    # A view with a new partitioning is made again, and helper tables that it no longer needs go.
-    refresh = [local.drop_tables]
+    ingest  = []
+    refresh = []
     compact = [local.delete_data]
     api = [
       local.delete_data,
-      local.drop_tables,
       { Sid = "Secrets", Action = ["secretsmanager:GetSecretValue"], Resource = distinct(flatten([for client in values(local.client_grants) : client.secrets])) },
       { Sid = "Schemas", Action = ["glue:GetSchemaVersion"], Resource = distinct(flatten([for client in values(local.client_grants) : client.registries])) },
       {
@@ -99,6 +105,7 @@ locals {
   grants = {
     for key, function in local.functions : key => concat(
       local.common_grants,
+      [local.table_grants[function.kind]],
       local.kind_grants[function.kind],
       try(local.pipeline_grants[key], []),
       try(local.poller_grants[key], []),

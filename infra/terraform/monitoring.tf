@@ -59,10 +59,11 @@ locals {
         missing    = "breaching"
       }
     },
+    # An assertion that fails is run again at every round, and each such run is an error.
     {
       for function in values(local.functions) : "${function.name}-errors" => {
         runbook    = "errors"
-        summary    = "${function.name} keeps failing."
+        summary    = "${function.name} keeps failing${function.kind == "refresh" ? ", or an assertion does" : ""}."
         metric     = ["AWS/Lambda", "Errors", "Sum"]
         dimensions = { FunctionName = function.name }
         threshold  = 0

@@ -44,7 +44,7 @@ output "table_reader_policy" {
           { Action = ["s3:ListBucket", "s3:GetBucketLocation"], Resource = [local.bucket_arn] },
           { Action = ["s3:GetObject"], Resource = ["${local.lake_arn}/*"] },
           { Action = ["kms:Decrypt"], Resource = compact([var.kms_key_arn]) },
-          { Action = ["glue:GetDatabase", "glue:GetDatabases", "glue:GetTable", "glue:GetTables"], Resource = local.glue_resources },
+          { Action = ["glue:GetDatabase", "glue:GetDatabases", "glue:GetTable", "glue:GetTables"], Resource = local.reader_glue_resources },
         ] : merge(grant, { Effect = "Allow" }) if length(grant.Resource) > 0
       ],
       [{ Effect = "Deny", Action = ["s3:GetObject"], Resource = ["${local.lake_arn}/_frazil/*"] }],

@@ -55,7 +55,12 @@ locals {
   }
 
   refusals = concat(
-    [for name in setsubtract(keys(var.pipelines), keys(local.pipelines)) : "`pipelines` has settings for ${name}, which the SQL file does not define."],
+    [for name in setsubtract(keys(var.pipelines), keys(local.pipelines)) : "`pipelines` has settings for ${name}, which the SQL does not define."],
+    # It would reach `frazil apply` and not `frazil manifest`, so that the two could disagree.
+    [
+      for name in setunion(keys(var.environment), keys(var.frazil_environment)) : "Set ${trimprefix(name, "FRAZIL_VAR_")} in `variables`, and not as ${name}."
+      if startswith(name, "FRAZIL_VAR_")
+    ],
     flatten([
       for refusals in [local.function_refusals, local.trigger_refusals, local.iam_refusals] : [
         for name, texts in refusals : [for text in texts : "Pipeline ${name} ${text}"]

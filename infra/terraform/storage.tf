@@ -6,8 +6,14 @@ locals {
 
   lake_environment = { FRAZIL_LAKE = local.lake, FRAZIL_CATALOG = "glue" }
 
-  databases     = setunion(local.manifest.namespaces, var.existing_databases)
-  own_databases = setsubtract(local.manifest.namespaces, var.existing_databases)
+  # Views keep their helper tables in a second database. Each database that is made here gets one,
+  # whether or not the SQL has a view in it: the API can add a view, and no function may make a database.
+  helper_suffix  = "__frazil"
+  user_databases = toset([for name in setunion(local.manifest.namespaces, var.existing_databases) : name if !endswith(name, local.helper_suffix)])
+  own_helpers    = [for name in setsubtract(local.user_databases, var.existing_databases) : "${name}${local.helper_suffix}"]
+
+  databases     = setunion(local.manifest.namespaces, local.own_helpers, var.existing_databases)
+  own_databases = setsubtract(local.databases, var.existing_databases)
 }
 
 # Tells this lake from an earlier one of the same name.

@@ -10,13 +10,54 @@ variable "name" {
 }
 
 variable "sql_file" {
-  description = "The definitions. Functions, triggers, schedules, databases and permissions are derived from this file."
+  description = "The definitions, in one file. Functions, triggers, schedules, databases and permissions are derived from them."
   type        = string
+  default     = null
 
   validation {
-    condition     = fileexists(var.sql_file)
-    error_message = "There is no such SQL file. Write its path as \"$${path.module}/pipelines.sql\"."
+    condition     = (var.sql_file == null) != (var.sql_dir == null)
+    error_message = "Set either sql_file or sql_dir."
   }
+
+  validation {
+    condition     = var.sql_file == null || try(fileexists(var.sql_file), false)
+    error_message = "There is no such SQL file. Write its path as \"$${path.module}/pipelines.sql\", or a folder's in sql_dir."
+  }
+}
+
+variable "sql_dir" {
+  description = "In place of sql_file, a folder of SQL files and the lookup files that they load. A change of any file in it applies them again."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.sql_dir == null || try(length(fileset(var.sql_dir, "**/*.[sS][qQ][lL]")) > 0, false)
+    error_message = "There is no .sql file in such a folder. Write its path as \"$${path.module}/sql\"."
+  }
+}
+
+variable "variables" {
+  description = "The values of $${var:NAME} in the SQL, known at plan time. They are stored with the definitions, so none may be a secret."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for name in keys(var.variables) : can(regex("^[^=:}\\n]+$", name))])
+    error_message = "A name cannot be empty, or hold =, :, } or a line break."
+  }
+
+  validation {
+    condition     = alltrue([for value in values(var.variables) : can(regex("^[^'\"`;\\r\\n]*$", value))])
+    error_message = "A value cannot be null, or hold a quote, a semicolon or a line break."
+  }
+}
+
+variable "prune" {
+  description = "Drops the definitions that the SQL does not have, also those made through the API. Pipelines' tables keep their rows."
+  type        = bool
+  default     = false
+  nullable    = false
 }
 
 variable "functions_dir" {

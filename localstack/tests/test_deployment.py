@@ -224,6 +224,17 @@ def test_the_api_makes_replaces_and_drops_a_view(aws, shop):
     assert [view["name"] for view in aws.api("GET", "/v1/status")["views"]] == ["shop.revenue"]
 
 
+def test_a_failing_assertion_is_an_error_of_refresh_at_every_round(aws):
+    def failures():
+        return sum("assertion shop.empty fails" in line for line in aws.logs("refresh"))
+
+    aws.sql("CREATE ASSERTION shop.empty AS SELECT id FROM shop.orders")
+    aws.await_schedule("refresh", "a failure", failures)
+    earlier = failures()
+    aws.await_schedule("refresh", "another failure", lambda: failures() > earlier)
+    aws.sql("DROP ASSERTION shop.empty")
+
+
 def test_the_functions_emit_the_metrics_that_the_alarms_watch(aws):
     emitted = set()
     for function in aws.outputs["functions"]:

@@ -132,8 +132,13 @@ run "each_role_has_only_its_own_rights" {
   }
 
   assert {
-    condition     = jsondecode(aws_iam_role_policy.function["refresh"].policy).Statement[*].Sid == ["List", "ReadAndWrite", "Tidy", "Commit", "DropTables", "Log", "FanOut", "KeepDefinitions"]
+    condition     = jsondecode(aws_iam_role_policy.function["refresh"].policy).Statement[*].Sid == ["List", "ReadAndWrite", "Tidy", "Commit", "Log", "FanOut", "KeepDefinitions"]
     error_message = "The rights of refresh changed."
+  }
+
+  assert {
+    condition     = [for key, role in aws_iam_role_policy.function : key if strcontains(role.policy, "glue:DeleteTable")] == ["api", "refresh"]
+    error_message = "The wrong roles may drop tables."
   }
 
   assert {
@@ -168,7 +173,7 @@ run "lake_formation_grants_each_role_its_databases" {
   }
 
   assert {
-    condition     = length(aws_lakeformation_permissions.database) == 6 && [for key, grant in aws_lakeformation_permissions.tables : key if contains(grant.permissions, "DROP")] == ["api shop", "refresh shop"]
+    condition     = length(aws_lakeformation_permissions.database) == 12 && [for key, grant in aws_lakeformation_permissions.tables : key if contains(grant.permissions, "DROP")] == ["api shop", "api shop__frazil", "refresh shop", "refresh shop__frazil"]
     error_message = "A role lacks its database, or may drop tables without need."
   }
 }
@@ -213,7 +218,7 @@ run "data_is_private_encrypted_and_kept" {
   command = plan
 
   assert {
-    condition     = !aws_s3_bucket.lake.force_destroy && keys(terraform_data.keep_data) == ["bucket frazil-111122223333-eu-west-1", "database shop"]
+    condition     = !aws_s3_bucket.lake.force_destroy && keys(terraform_data.keep_data) == ["bucket frazil-111122223333-eu-west-1", "database shop", "database shop__frazil"]
     error_message = "Destroy would delete data."
   }
 
