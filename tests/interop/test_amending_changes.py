@@ -1,8 +1,9 @@
-"""Rewinds, rebuilds and erasures beside unchanged values, key changes, soft deletes and retention."""
+"""Rewinds, rebuilds and erasures beside unchanged values, key changes, soft deletes, retention."""
 
 import time
 
 import pytest
+
 from support.amending import now, traces, values
 from support.changes import Message, change, define, produce
 
@@ -183,10 +184,13 @@ def test_an_erasure_leaves_the_dead_letters_of_others(t):
 
 def test_an_erasure_reaches_chained_tables_whatever_their_past(t):
     t.of_events("id BIGINT, uid BIGINT, v TEXT")
-    script = UP.format("t") + """
+    script = (
+        UP.format("t")
+        + """
         CREATE STREAMING PIPELINE grown AS INSERT INTO shop.grown SELECT id, v{} FROM up;
         CREATE STREAMING PIPELINE failed AS INSERT INTO shop.failed SELECT 10 / id AS x, v FROM up;
         CREATE STREAMING PIPELINE reset AS INSERT INTO shop.reset SELECT id, v FROM up"""
+    )
     for column, rows in (("", [{"id": 0, "uid": 7, "v": ANN}]), (", uid", [])):
         t.lake.apply(script.format(column))
         t.send(*rows, *({"id": n, "uid": 8, "v": "bob"} for n in (1, 2)))
@@ -229,5 +233,6 @@ def test_row_number_refuses_a_query_that_gives_its_columns_other_values(lake, co
         CREATE TABLE s (id BIGINT, usr BIGINT, at TIMESTAMP)
         WITH ({PLAIN}, bootstrap_servers = '127.0.0.1:1', topic = 's');
         INSERT INTO shop.t SELECT {columns}
-        FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY at DESC) AS n FROM s) WHERE n = 1"""
+        FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY at DESC) AS n FROM s)
+        WHERE n = 1"""
     assert "Give the other value another name" in lake.fail("apply", lake.file(script, ".sql"))

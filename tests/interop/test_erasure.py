@@ -26,7 +26,9 @@ def test_an_erasure_leaves_no_trace_in_an_append_table_or_what_was_made_of_it(la
         lake.run("refresh")
 
     for first in (0, 10):
-        topic.produce({"id": first + n, "email": ANN if n < 2 else f"jo{ANN[:3]}@x"} for n in range(4))
+        topic.produce(
+            {"id": first + n, "email": ANN if n < 2 else f"jo{ANN[:3]}@x"} for n in range(4)
+        )
         topic.produce([{"id": "bad", "email": ANN}, {"id": "bad", "email": "bob@example.com"}])
         catch_up()
     lake.run("compact", "--force")

@@ -160,7 +160,9 @@ def test_a_rebuild_changes_a_type_and_old_rows_keep_their_values(lake, topic):
 
 def test_a_rebuild_changes_the_key_though_the_topic_has_deletes_by_the_old_one(lake, topic):
     def by_both(op, lsn, **row):
-        return Message(json.dumps({"id": row["id"], "site": row["site"]}), change(op, lsn, **row).value)
+        return Message(
+            json.dumps({"id": row["id"], "site": row["site"]}), change(op, lsn, **row).value
+        )
 
     columns = "id BIGINT, site TEXT, v BIGINT"
     lake.apply(script(topic, columns))
@@ -219,7 +221,9 @@ def test_rows_that_a_new_snapshot_lacks_are_pruned(lake, topic):
     lake.run("ingest", "t")
     prune = f"ALTER TABLE shop.t PRUNE BEFORE TIMESTAMP '{now()}'"
     assert "no snapshot has been ingested" in lake.fail("sql", prune)
-    produce(topic, [change("r", 9, id=n, cents=n) for n in (1, 3)] + [change("c", 10, id=4, cents=4)])
+    produce(
+        topic, [change("r", 9, id=n, cents=n) for n in (1, 3)] + [change("c", 10, id=4, cents=4)]
+    )
     lake.run("ingest", "t")
     assert "would delete 1 row" in lake.run("sql", f"EXPLAIN {prune}")
     lake.run("sql", prune)

@@ -22,7 +22,8 @@ CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
   END IF;
   RETURN NULL;
 END $$;
-CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTION audit()
+CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON orders
+FOR EACH ROW EXECUTE FUNCTION audit()
 """
 # A version that began and ended in one transaction was never valid.
 VERSIONS = """SELECT id, status, note, pg_xact_commit_timestamp(began::xid) AS _valid_from,
@@ -54,7 +55,8 @@ def server():
 
 def mirror(lake, database, options):
     lake.apply(f"""
-        CREATE TABLE db WITH (connector = 'postgres-cdc', url = '{database.url}', tables = 'orders');
+        CREATE TABLE db
+        WITH (connector = 'postgres-cdc', url = '{database.url}', tables = 'orders');
         CREATE TABLE mirror WITH (connector = 'iceberg', namespace = 'shop', {options});
         CREATE STREAMING PIPELINE p AS INSERT INTO mirror SELECT * FROM db""")
     lake.run("ingest", "p")
@@ -66,10 +68,14 @@ def test_a_history_equals_one_that_postgresql_keeps_by_triggers(lake, server, se
     mirror(lake, shop, "history = 'true', deletes = 'soft'")
     for round_ in range(5):
         for number in range(40 * round_, 40 * round_ + 40):
-            shop.rows(";".join(random_statement(chance, number) for _ in range(chance.randint(1, 3))))
+            shop.rows(
+                ";".join(random_statement(chance, number) for _ in range(chance.randint(1, 3)))
+            )
         lake.run("ingest", "p")
         lake.run("compact", *["--force"] * (round_ == 3))
-        assert values(lake.pyiceberg("shop.orders_history"), *SPAN) == values(shop.rows(VERSIONS), *SPAN)
+        assert values(lake.pyiceberg("shop.orders_history"), *SPAN) == values(
+            shop.rows(VERSIONS), *SPAN
+        )
     rows = lake.pyiceberg("shop.orders")
     live = [row for row in rows if row["_deleted_at"] is None]
     assert values(live, *SPAN[:3]) == values(shop.rows("TABLE orders"), *SPAN[:3])
@@ -123,7 +129,9 @@ def test_pyiceberg_and_duckdb_read_copied_and_version_3_tables(lake, table):
     stored = lake.table(name)
     tasks = list(stored.scan().plan_files())
     formats = {file.file_format.name for task in tasks for file in task.delete_files}
-    assert (stored.format_version, formats) == ((3, {"PUFFIN"}) if table == "vectors" else (2, set()))
+    assert (stored.format_version, formats) == (
+        (3, {"PUFFIN"}) if table == "vectors" else (2, set())
+    )
     assert {task.file.spec_id for task in tasks} == {stored.spec().spec_id} == {1}
 
 

@@ -82,6 +82,8 @@ def _decoded(path: Path) -> str:
         return repr(list(fastavro.reader(io.BytesIO(content))))
     text = content.decode(errors="replace")
     if "dead-letters" in path.parts and content:
-        parts = (letter[part] for letter in json.loads(text)["letters"] for part in ("key", "value"))
+        parts = (
+            letter[part] for letter in json.loads(text)["letters"] for part in ("key", "value")
+        )
         text += repr([base64.b64decode(part) for part in parts if part])
     return text
