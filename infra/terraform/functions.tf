@@ -2,7 +2,7 @@ locals {
   zips = { for kind in ["ingest", "api", "compact", "refresh"] : kind => "${var.functions_dir}/${kind}.zip" }
 
   # Each pipeline has a function of its own: a Kafka event does not say which trigger sent it,
-  # and each pipeline then has its own permissions, memory, logs and alarms.
+  # and each pipeline then has its own permissions, memory and logs.
   functions = merge(
     {
       for kind, timeout in { api = 120, compact = 900, refresh = 900 } : kind => {
@@ -10,7 +10,7 @@ locals {
         name                     = "${var.name}-${kind}"
         memory_mb                = var.memory_mb[kind]
         timeout_seconds          = timeout
-        environment              = {}
+        environment              = { for name, value in { FRAZIL_SMALL_MERGE_MINUTES = tostring(var.small_merge_minutes) } : name => value if kind == "compact" }
       }
     },
     {
@@ -65,7 +65,7 @@ resource "aws_lambda_function" "this" {
   source_code_hash = aws_s3_object.zip[each.value.kind].source_hash
 
   environment {
-    variables = merge(var.environment, local.lake_environment, { FRAZIL_DEPLOYMENT = var.name }, each.value.environment)
+    variables = merge(var.environment, local.lake_environment, { FRAZIL_DEPLOYMENT = var.name, FRAZIL_METRICS = local.metrics_setting }, each.value.environment)
   }
 
   dynamic "vpc_config" {

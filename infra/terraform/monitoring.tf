@@ -1,101 +1,103 @@
-# Every alarm names its section of docs/runbook.md.
+# Every alarm names its section of docs/runbook.md. Frazil's own metrics get values, and so cost
+# money, only while something is wrong.
 
 locals {
   deployment = { Deployment = var.name }
 
+  metrics_setting = jsonencode({
+    only_for_alarms = !var.dashboard
+    limits = {
+      LagRecords               = var.alarm_thresholds.lag_records
+      CompactionOverdueSeconds = var.alarm_thresholds.compaction_overdue_seconds
+      RefreshOverdueSeconds    = var.alarm_thresholds.refresh_overdue_seconds
+    }
+  })
+
+  # Frazil's line for a run that failed or is too far behind, and Lambda's for one that died.
+  failure_terms = ["FrazilFailure", "Task timed out", "Runtime exited", "Status: timeout", "Status: error"]
+
+  minutes_between_runs = merge(
+    { for key in keys(local.functions) : key => 5 },
+    var.job_interval_minutes,
+    { for name, pipeline in local.scheduled_pipelines : "ingest/${name}" => pipeline.period_seconds / 60 },
+  )
+
+  # The functions share one alarm. A failing assertion would keep it on for days, and a rare schedule
+  # would make it look back for hours, so those have their own.
+  watched_as = {
+    for key, function in local.functions :
+    key => key == "refresh" || local.minutes_between_runs[key] > 15 ? function.name : var.name
+  }
+
+  # In periods of five minutes, of which CloudWatch looks back 288 at most.
+  periods_between_runs = {
+    for watch, keys in transpose({ for key, watch in local.watched_as : key => [watch] }) :
+    watch => ceil(max([for key in keys : local.minutes_between_runs[key]]...) / 5)
+  }
+
+  alarm_defaults = { comparison = "GreaterThanThreshold", threshold = 0, minutes = 5, missing = "notBreaching" }
+
   alarms = merge(
     {
-      "${var.name}-dead-letters" = {
+      "${var.name}-dead-letters" = merge(local.alarm_defaults, {
         runbook    = "dead-letters"
         summary    = "Records could not become rows."
         metric     = ["Frazil", "DeadLetters", "Sum"]
-        dimensions = local.deployment
-        threshold  = 0
-        minutes    = 5
+        dimensions = tomap(local.deployment)
+        breaches   = 1
         periods    = 1
-        missing    = "notBreaching"
-      }
-      "${var.name}-needs-repair" = {
-        runbook    = "needs-repair"
-        summary    = "A pipeline has stopped until someone acts, as after a loss to retention."
-        metric     = ["Frazil", "NeedsRepair", "Sum"]
-        dimensions = local.deployment
-        threshold  = 0
-        minutes    = 5
-        periods    = 1
-        missing    = "notBreaching"
-      }
-      # Such a trigger invokes nothing and reports no lag. Each round of compaction asks Lambda.
-      "${var.name}-failing-triggers" = {
-        runbook    = "failing-triggers"
-        summary    = "A trigger cannot read from its brokers."
-        metric     = ["Frazil", "FailingTriggers", "Maximum"]
-        dimensions = local.deployment
-        threshold  = 0
-        minutes    = max(5, var.job_interval_minutes.compact)
-        periods    = 2
-        missing    = "notBreaching"
-      }
-      # Silence counts: these two metrics stop when the job no longer starts. So a period must
-      # hold a firing.
-      "${var.name}-stale-compaction" = {
-        runbook    = "stale-compaction"
-        summary    = "A compaction is overdue, or the job no longer runs."
-        metric     = ["Frazil", "CompactionOverdueSeconds", "Maximum"]
-        dimensions = local.deployment
-        threshold  = var.alarm_thresholds.compaction_overdue_seconds
-        minutes    = max(5, var.job_interval_minutes.compact)
-        periods    = 3
-        missing    = "breaching"
-      }
-      "${var.name}-stale-views" = {
-        runbook    = "stale-views"
-        summary    = "A materialized view is overdue, or the job no longer runs."
-        metric     = ["Frazil", "RefreshOverdueSeconds", "Maximum"]
-        dimensions = local.deployment
-        threshold  = var.alarm_thresholds.refresh_overdue_seconds
-        minutes    = max(5, var.job_interval_minutes.refresh)
-        periods    = 3
-        missing    = "breaching"
-      }
+      })
     },
-    # An assertion that fails is run again at every round, and each such run is an error.
     {
-      for function in values(local.functions) : "${function.name}-errors" => {
+      for watch, periods in local.periods_between_runs : "${watch}-errors" => merge(local.alarm_defaults, {
         runbook    = "errors"
-        summary    = "${function.name} keeps failing${function.kind == "refresh" ? ", or an assertion does" : ""}."
-        metric     = ["AWS/Lambda", "Errors", "Sum"]
-        dimensions = { FunctionName = function.name }
-        threshold  = 0
-        minutes    = 5
-        periods    = 2
-        missing    = "ignore"
-      }
+        summary    = "Runs of ${watch} keep failing, or are too far behind."
+        metric     = ["Frazil/${var.name}", "${watch}-failures", "Sum"]
+        dimensions = tomap({})
+        breaches   = periods > 144 ? 1 : 2
+        periods    = min(288, 2 * periods)
+      })
     },
     {
-      for name, pipeline in local.pipelines : "${pipeline.function_name}-lag" => {
+      for job, minutes in var.job_interval_minutes : "${var.name}-${job}-silent" => merge(local.alarm_defaults, {
+        runbook    = "silent"
+        summary    = "${var.name}-${job} no longer runs."
+        metric     = ["AWS/Lambda", "Invocations", "Sum"]
+        dimensions = tomap({ FunctionName = "${var.name}-${job}" })
+        comparison = "LessThanThreshold"
+        threshold  = 1
+        minutes    = max(5, minutes)
+        breaches   = 3
+        periods    = 3
+        missing    = "breaching"
+      })
+    },
+    # Only Lambda knows the lag of a function that never asks the broker.
+    {
+      for name, pipeline in local.pipelines : "${pipeline.function_name}-lag" => merge(local.alarm_defaults, {
         runbook    = "lag"
         summary    = "Pipeline ${name} is behind its source."
-        metric     = pipeline.mode != "pull" ? ["AWS/Lambda", "OffsetLag", "Maximum"] : ["Frazil", "LagRecords", "Maximum"]
-        dimensions = pipeline.mode != "pull" ? tomap({ FunctionName = pipeline.function_name }) : tomap({ Deployment = var.name, Pipeline = name })
+        metric     = ["AWS/Lambda", "OffsetLag", "Maximum"]
+        dimensions = tomap({ FunctionName = pipeline.function_name })
         threshold  = var.alarm_thresholds.lag_records
-        minutes    = 5
+        breaches   = 3
         periods    = 3
         missing    = "ignore"
-      } if !try(pipeline.has_slot, false)
+      }) if pipeline.mode == "push"
     },
     # Silence counts: the log grows fastest when no run reads it.
     {
-      for name, pipeline in local.pipelines : "${pipeline.function_name}-held-log" => {
+      for name, pipeline in local.pipelines : "${pipeline.function_name}-held-log" => merge(local.alarm_defaults, {
         runbook    = "held-log"
         summary    = "The slot of pipeline ${name} holds back too much of the database's log, or no run reads it."
         metric     = ["Frazil", "SlotHeldBytes", "Maximum"]
         dimensions = tomap({ Deployment = var.name, Pipeline = name })
         threshold  = var.alarm_thresholds.slot_held_bytes
         minutes    = min(1440, max(15, ceil(pipeline.period_seconds / 60)))
+        breaches   = 2
         periods    = 2
         missing    = "breaching"
-      } if try(pipeline.has_slot, false)
+      }) if try(pipeline.has_slot, false)
     },
   )
 
@@ -111,6 +113,21 @@ locals {
   ]
 }
 
+# Unlike Lambda's own count of errors, this can be one metric for many functions.
+resource "aws_cloudwatch_log_metric_filter" "failures" {
+  for_each = local.functions
+
+  name           = "failures"
+  log_group_name = aws_cloudwatch_log_group.function[each.key].name
+  pattern        = join(" ", [for term in local.failure_terms : "?\"${term}\""])
+
+  metric_transformation {
+    namespace = "Frazil/${var.name}"
+    name      = "${local.watched_as[each.key]}-failures"
+    value     = "1"
+  }
+}
+
 resource "aws_cloudwatch_metric_alarm" "this" {
   for_each = local.alarms
 
@@ -120,10 +137,11 @@ resource "aws_cloudwatch_metric_alarm" "this" {
   metric_name         = each.value.metric[1]
   statistic           = each.value.metric[2]
   dimensions          = each.value.dimensions
-  comparison_operator = "GreaterThanThreshold"
+  comparison_operator = each.value.comparison
   threshold           = each.value.threshold
   period              = each.value.minutes * 60
   evaluation_periods  = each.value.periods
+  datapoints_to_alarm = each.value.breaches
   treat_missing_data  = each.value.missing
   alarm_actions       = var.alarm_actions
   ok_actions          = var.alarm_actions
@@ -132,6 +150,8 @@ resource "aws_cloudwatch_metric_alarm" "this" {
 }
 
 resource "aws_cloudwatch_dashboard" "this" {
+  count = var.dashboard ? 1 : 0
+
   dashboard_name = var.name
   dashboard_body = jsonencode({
     widgets = [

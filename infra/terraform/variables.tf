@@ -189,6 +189,17 @@ variable "job_interval_minutes" {
   }
 }
 
+variable "small_merge_minutes" {
+  description = "How often fewer than 100,000 changes are merged into a table that has no `schedule` of its own. With 0, at every round."
+  type        = number
+  default     = 15
+
+  validation {
+    condition     = contains(range(0, 481), var.small_merge_minutes)
+    error_message = "Use whole minutes from 0 to 480."
+  }
+}
+
 variable "environment" {
   description = "Extra variables for every function: FRAZIL_LOG, and those that the SQL file names as $${env:NAME}."
   type        = map(string)
@@ -220,6 +231,12 @@ variable "log_retention_days" {
   description = "How long CloudWatch keeps the functions' logs."
   type        = number
   default     = 30
+}
+
+variable "dashboard" {
+  description = "Whether to make a CloudWatch dashboard, and the metrics that it shows: $3 a month, and about $1 for each pipeline."
+  type        = bool
+  default     = false
 }
 
 variable "alarm_actions" {

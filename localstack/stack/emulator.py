@@ -1,7 +1,7 @@
 """ministack on loopback, with some additions.
 
 - Kafka triggers (mappings.py).
-- Metrics in the functions' logs reach CloudWatch, and its alarms.
+- Metrics in the functions' logs, embedded or filtered, reach CloudWatch, and its alarms.
 - Each function signs with its role's name, and its calls are recorded.
 - `POST /_frazil/stall {"role", "action", "done"}` leaves the next such call unanswered, so that
   the function meets its timeout. With `done`, the call takes effect all the same.
@@ -13,6 +13,7 @@ usage: python -m stack.emulator PORT CALL_LOG
 import asyncio
 import json
 import logging
+import re
 import sys
 from dataclasses import asdict
 from itertools import product
@@ -21,7 +22,7 @@ from typing import Any, TextIO
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
 from ministack.app import app as ministack
-from ministack.services import cloudwatch, lambda_svc, scheduler
+from ministack.services import cloudwatch, cloudwatch_logs, lambda_svc, scheduler
 
 from .calls import Request, describe
 from .mappings import KafkaMappings
@@ -47,7 +48,19 @@ def store_logs_and_metrics(
             for metric, names in product(group["Metrics"], group["Dimensions"]):
                 name, dimensions = metric["Name"], {name: line[name] for name in names}
                 cloudwatch.record_metric(group["Namespace"], name, line[name], "None", dimensions)
+    function_name = function.get("config", function)["FunctionName"]
+    count_filtered_lines(f"/aws/lambda/{function_name}", text or "")
     cloudwatch._evaluate_all_alarms()
+
+
+def count_filtered_lines(group: str, text: str) -> None:
+    """Only for patterns of the form `?"one" ?"other"`."""
+    for each in cloudwatch_logs._metric_filters.values():
+        terms = re.findall(r'\?"(.*?)"', each["filterPattern"])
+        count = sum(any(term in line for term in terms) for line in text.splitlines())
+        if count and each["logGroupName"] == group:
+            [metric] = each["metricTransformations"]
+            cloudwatch.record_metric(metric["metricNamespace"], metric["metricName"], count)
 
 
 class Emulator:

@@ -217,6 +217,10 @@ class Aws:
         [found] = self.client("cloudwatch").describe_alarms(AlarmNames=[alarm])["MetricAlarms"]
         return found["StateValue"] == "ALARM"
 
+    def failures(self, function, words):
+        """How many lines with these words the alarm on errors counts."""
+        return sum("FrazilFailure" in line and words in line for line in self.logs(function))
+
     def logs(self, function):
         group = f"/aws/lambda/{self.outputs['functions'][function]}"
         events = self.client("logs").filter_log_events(logGroupName=group)["events"]

@@ -56,6 +56,7 @@ def test_apply_creates_the_tables_in_glue(aws):
 
 
 def test_the_trigger_wakes_the_function_which_commits_through_glue(aws, shop):
+    assert not aws.is_raised("shop-dead-letters")
     shop.send("not a change event")
     shop.change(1000)
     assert_each_change_lands_once(aws, shop)
@@ -63,6 +64,7 @@ def test_the_trigger_wakes_the_function_which_commits_through_glue(aws, shop):
     assert "not a change event" in json.dumps(
         aws.api("GET", "/v1/pipelines/orders_in/dead-letters")
     )
+    wait_until("the alarm", lambda: aws.is_raised("shop-dead-letters"))
 
 
 def test_the_schedules_compact_and_refresh(aws, shop):
@@ -96,7 +98,7 @@ def test_a_record_of_ten_megabytes_lands_though_no_event_announces_it(aws, ids):
 
 
 def test_a_loss_to_retention_stops_the_pipeline_and_raises_its_alarm(aws, brokers, ids):
-    assert not aws.is_raised("shop-needs-repair")
+    assert not aws.failures("ingest/events_in", "retention removed")
     aws.sql("STOP PIPELINE events_in")
     for number in (4, 5, 6):
         ids.send("events", [number], partition=2)
@@ -105,7 +107,8 @@ def test_a_loss_to_retention_stops_the_pipeline_and_raises_its_alarm(aws, broker
         deleted.result()
     aws.sql("START PIPELINE events_in")
 
-    wait_until("the alarm", lambda: aws.is_raised("shop-needs-repair"))
+    wait_until("the failure", lambda: aws.failures("ingest/events_in", "retention removed"))
+    wait_until("the alarm", lambda: aws.is_raised("shop-errors"))
     assert ids_in(aws, "events") == [0, 1, 2, 3]
     assert "retention removed" in aws.cli("status", "--check", "--offline", status=1)
 
@@ -118,9 +121,10 @@ def test_a_reset_needs_no_terraform(aws, ids):
 
 
 def test_a_trigger_that_never_connects_raises_an_alarm(aws):
-    assert not aws.is_raised("shop-failing-triggers")
+    assert not aws.failures("compact", "absent_in")
     aws.sql("START PIPELINE absent_in")
-    aws.await_schedule("compact", "the alarm", lambda: aws.is_raised("shop-failing-triggers"))
+    aws.await_schedule("compact", "the failure", lambda: aws.failures("compact", "absent_in"))
+    assert aws.is_raised("shop-errors")
     aws.sql("STOP PIPELINE absent_in")
 
 
@@ -226,16 +230,17 @@ def test_the_api_makes_replaces_and_drops_a_view(aws, shop):
 
 def test_a_failing_assertion_is_an_error_of_refresh_at_every_round(aws):
     def failures():
-        return sum("assertion shop.empty fails" in line for line in aws.logs("refresh"))
+        return aws.failures("refresh", "assertion shop.empty fails")
 
     aws.sql("CREATE ASSERTION shop.empty AS SELECT id FROM shop.orders")
     aws.await_schedule("refresh", "a failure", failures)
     earlier = failures()
     aws.await_schedule("refresh", "another failure", lambda: failures() > earlier)
+    assert aws.is_raised("shop-refresh-errors")
     aws.sql("DROP ASSERTION shop.empty")
 
 
-def test_the_functions_emit_the_metrics_that_the_alarms_watch(aws):
+def test_the_functions_emit_the_metrics_that_the_alarms_watch_and_no_others(aws):
     emitted = set()
     for function in aws.outputs["functions"]:
         for line in (json.loads(line) for line in aws.logs(function) if '"_aws"' in line):
@@ -250,8 +255,9 @@ def test_the_functions_emit_the_metrics_that_the_alarms_watch(aws):
         for alarm in aws.client("cloudwatch").describe_alarms()["MetricAlarms"]
         if alarm["Namespace"] == "Frazil"
     }
-    assert len(watched) == 8
     assert watched <= emitted
+    names = {"DeadLetters", "SlotHeldBytes"}
+    assert {name for name, _ in watched} == {name for name, _ in emitted} == names
 
 
 def test_every_recorded_call_is_allowed_by_its_role(aws):

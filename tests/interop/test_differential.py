@@ -71,6 +71,7 @@ def test_views_through_changes(lake, postgres, seed):
     }
     windows = enumerate(some(Grammar(chance), INCREMENTAL_VIEWS))
     views |= {f"db.window{number}": (query, "db.t") for number, query in windows}
+    views |= {f"{name}_of_live": (views[name][0], "db.t_live") for name in list(views)[::4]}
     lake.apply(
         "".join(
             f"CREATE MATERIALIZED VIEW {name} AS {query.sql.ours.replace('{t}', table)};"
@@ -86,7 +87,7 @@ def test_views_through_changes(lake, postgres, seed):
             if round_number and "window" in name:
                 assert "incremental" in refresh.stdout, (query, refresh)
             where = f"{table}, round {round_number}"
-            tally.judge(query, where, ours, tables.in_postgres(query, table))
+            tally.judge(query, where, ours, tables.in_postgres(query, table.removesuffix("_live")))
     tally.check("views")
 
 

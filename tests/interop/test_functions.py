@@ -118,7 +118,7 @@ def test_a_large_merge_is_spread_commits_once_and_redoes_a_lost_task(glue_lake, 
     assert compact.invoke({"table": f"{shop}.orders"})["tables"][0]["merged_changes"] == changes
 
     messages = compact.logged("message")
-    assert messages.count("ran a task of a merge") >= 2
+    assert messages.count("ran a task of a compaction") >= 2
     assert "a task was lost" in messages
     assert len(glue_lake.table(f"{shop}.orders").snapshots()) == 1
     rows = glue_lake.pyiceberg(f"{shop}.orders", "id", "total")

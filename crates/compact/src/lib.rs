@@ -17,8 +17,9 @@ mod tasks;
 mod tests;
 
 pub use cleanup::{cleans_up, purge, purged_by_ms, unpurged};
-pub use due::{Due, due};
+pub use due::{Due, due, settled_until_ms};
 pub use options::{Options, Progress};
+pub use pack::PackTask;
 pub use report::{Report, Size, TableReport, count};
 pub use run::{compact, compact_and_record, merge_all, merge_with};
 pub use sweep::{Swept, sweep};

@@ -67,7 +67,7 @@ async fn merge(mut table: Table, options: &Options, report: &mut TableReport) ->
     Ok(table)
 }
 
-fn has_merged(table: &Table, changelog: &Table) -> bool {
+pub(crate) fn has_merged(table: &Table, changelog: &Table) -> bool {
     let (stored, goal) = (merged_cursor(table), changelog.position().offsets());
     let merged = changelog.followed(&stored).offsets;
     !changelog.is_rebuilt_since(&stored)

@@ -20,7 +20,7 @@ pub struct Options {
     pub deadline: Deadline,
     pub memory_bytes: usize,
     pub rounds: Rounds,
-    /// Takes parts of a merge that is too large for `memory_bytes`.
+    /// Takes parts of a merge or of packing that is too large for `memory_bytes`.
     pub runner: Option<Arc<dyn TaskRunner>>,
     pub progress: Option<Progress>,
 }

@@ -25,7 +25,7 @@ use crate::report::{TableReport, count};
 
 const DAY_MS: i64 = 86_400_000;
 /// Rows may stay this fraction of their retention longer, which spares most rewrites and marks.
-const SLACK: i64 = 8;
+pub(crate) const SLACK: i64 = 8;
 const FILES_PER_COMMIT: usize = 2_000;
 
 /// When a keyed table had merged how much of its changelog, at a few points in time.
@@ -59,7 +59,7 @@ impl MergeTimes {
     }
 }
 
-fn settings(table: &Table) -> Result<TableSettings> {
+pub(crate) fn settings(table: &Table) -> Result<TableSettings> {
     TableSettings::from_properties(table.metadata().properties())
 }
 

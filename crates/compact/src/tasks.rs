@@ -1,13 +1,15 @@
-//! Spreads the tasks of a merge over other processes. A task only writes files, so one that is
-//! lost is simply run again.
+//! Spreads merging and packing over other processes. A task only writes files, so one that is lost
+//! is simply run again.
 
 use async_trait::async_trait;
 use frazil_base::Result;
 use frazil_keyed::{Merge, MergeOutput, MergeTask};
-use frazil_lake::Lake;
 use frazil_lake::catalog::TableName;
+use frazil_lake::{Lake, PortableFile};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
+
+use crate::pack::PackTask;
 
 /// After this many, the planner runs the task itself.
 const REMOTE_ATTEMPTS: u32 = 2;
@@ -15,7 +17,7 @@ const REMOTE_ATTEMPTS: u32 = 2;
 /// Runs tasks elsewhere, such as in other invocations of a function.
 #[async_trait]
 pub trait TaskRunner: Send + Sync {
-    /// Into how many tasks a merge may be split. The planner runs one of them.
+    /// How many tasks may run at once. The planner runs one of them.
     fn workers(&self) -> usize;
 
     /// Has [`Task::run`] called somewhere, with as much memory as the planner has.
@@ -25,28 +27,35 @@ pub trait TaskRunner: Send + Sync {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
-    Merge(MergeTask),
+    Merge(Box<MergeTask>),
+    Pack(PackTask),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskOutput {
     Merge(Box<MergeOutput>),
+    Pack(Vec<PortableFile>),
     /// The table changed after the task was planned.
     Superseded,
 }
 
 impl Task {
     pub fn table(&self) -> &TableName {
-        let Self::Merge(task) = self;
-        &task.table
+        match self {
+            Self::Merge(task) => &task.table,
+            Self::Pack(task) => &task.table,
+        }
     }
 
     /// `lake` has the table's catalog.
     pub async fn run(&self, lake: &Lake) -> Result<TaskOutput> {
-        let Self::Merge(task) = self;
-        let output = task.run(lake.existing_table(&task.table).await?).await?;
-        Ok(output.map_or(TaskOutput::Superseded, |output| TaskOutput::Merge(Box::new(output))))
+        let table = lake.existing_table(self.table()).await?;
+        let output = match self {
+            Self::Merge(task) => task.run(table).await?.map(|it| TaskOutput::Merge(Box::new(it))),
+            Self::Pack(task) => task.run(&table).await?.map(TaskOutput::Pack),
+        };
+        Ok(output.unwrap_or(TaskOutput::Superseded))
     }
 }
 
@@ -56,23 +65,29 @@ pub(crate) async fn run_all(
     runner: Option<&dyn TaskRunner>,
 ) -> Result<Option<Vec<MergeOutput>>> {
     let Some((own, others)) = merge.tasks().split_first() else { return Ok(Some(Vec::new())) };
-    let sent: Vec<_> = others.iter().map(|task| run_elsewhere(task, runner)).collect();
+    let sent: Vec<_> = others
+        .iter()
+        .map(|task| run_elsewhere(|| Task::Merge(task.clone().into()), runner))
+        .collect();
     let (first, answers) = futures::join!(merge.run(own), join_all(sent));
     let mut outputs = vec![first?];
     for (task, answer) in others.iter().zip(answers) {
         outputs.push(match answer {
             Some(TaskOutput::Merge(output)) => *output,
             Some(TaskOutput::Superseded) => return Ok(None),
-            None => merge.run(task).await?,
+            Some(TaskOutput::Pack(_)) | None => merge.run(task).await?,
         });
     }
     Ok(Some(outputs))
 }
 
-async fn run_elsewhere(task: &MergeTask, runner: Option<&dyn TaskRunner>) -> Option<TaskOutput> {
-    let task = Task::Merge(task.clone());
+pub(crate) async fn run_elsewhere(
+    task: impl FnOnce() -> Task,
+    runner: Option<&dyn TaskRunner>,
+) -> Option<TaskOutput> {
+    let (runner, task) = (runner?, task());
     for attempt in 1..=REMOTE_ATTEMPTS {
-        match runner?.run(&task).await {
+        match runner.run(&task).await {
             Ok(output) => return Some(output),
             Err(error) => tracing::warn!(table = %task.table(), attempt, %error, "a task was lost"),
         }

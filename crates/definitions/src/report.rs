@@ -30,7 +30,7 @@ pub enum Job {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunReport {
-    /// Accurate to a minute.
+    /// Accurate to a minute, unless only changes are recorded.
     pub last_success_ms: Option<i64>,
     /// Cleared by the next success.
     pub last_error: Option<RunError>,
@@ -86,8 +86,28 @@ impl RunReport {
         failure: Option<&Error>,
         notes: BTreeMap<String, String>,
     ) -> Result<()> {
+        Self::record_within(QUIET_MS, lake, job, failure, notes).await
+    }
+
+    /// The same where something else shows that the job runs, so that its time alone is no news.
+    pub async fn record_change(
+        lake: &Lake,
+        job: &Job,
+        failure: Option<&Error>,
+        notes: BTreeMap<String, String>,
+    ) -> Result<()> {
+        Self::record_within(i64::MAX, lake, job, failure, notes).await
+    }
+
+    async fn record_within(
+        quiet_ms: i64,
+        lake: &Lake,
+        job: &Job,
+        failure: Option<&Error>,
+        notes: BTreeMap<String, String>,
+    ) -> Result<()> {
         let before = Self::load(lake, job).await?;
-        let report = before.after_run(lake.env().now_ms(), failure, notes);
+        let report = before.after_run(lake.env().now_ms(), quiet_ms, failure, notes);
         if report == before {
             return Ok(());
         }
@@ -106,6 +126,7 @@ impl RunReport {
     fn after_run(
         &self,
         now_ms: i64,
+        quiet_ms: i64,
         failure: Option<&Error>,
         notes: BTreeMap<String, String>,
     ) -> Self {
@@ -117,7 +138,7 @@ impl RunReport {
             message: error.to_string(),
             needs_repair: error.kind() != ErrorKind::Unavailable,
         });
-        let is_recent = self.last_success_ms.is_some_and(|then| (now_ms - then).abs() < QUIET_MS);
+        let is_recent = self.last_success_ms.is_some_and(|then| (now_ms - then).abs() < quiet_ms);
         if failure.is_none() && !(is_recent && report == *self) {
             report.last_success_ms = Some(now_ms);
         }

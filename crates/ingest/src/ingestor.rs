@@ -18,6 +18,7 @@ use crate::driver::Driver;
 use crate::kafka::{Broker, Cluster};
 use crate::route::Route;
 use crate::sources::Upstream;
+use crate::unmoved::LastRuns;
 
 pub struct Ingestor {
     spec: IngestSpec,
@@ -27,6 +28,7 @@ pub struct Ingestor {
     /// For a preview: the most records to take for a table.
     pub(crate) preview_limit: Option<u64>,
     routes: Mutex<BTreeMap<String, Arc<Route>>>,
+    pub(crate) last_runs: LastRuns,
 }
 
 /// The pipeline's own source.
@@ -68,7 +70,14 @@ impl Ingestor {
             }
         };
         let lake = definitions.lake_for(lake, spec.table().catalog.as_deref()).await?;
-        Ok(Self { spec, lake, reads, preview_limit: None, routes: Mutex::default() })
+        Ok(Self {
+            spec,
+            lake,
+            reads,
+            preview_limit: None,
+            routes: Mutex::default(),
+            last_runs: LastRuns::default(),
+        })
     }
 
     /// In the place of the cluster that its source names.
@@ -96,7 +105,14 @@ impl Ingestor {
         if let Reads::Table(upstream) = &mut reads {
             upstream.lake = upstream.lake.rehearsal();
         }
-        Self { spec, lake, reads, preview_limit: Some(limit), routes: Mutex::default() }
+        Self {
+            spec,
+            lake,
+            reads,
+            preview_limit: Some(limit),
+            routes: Mutex::default(),
+            last_runs: LastRuns::default(),
+        }
     }
 
     pub(crate) async fn driver(&self, route: &Arc<Route>) -> Result<Driver> {

@@ -38,6 +38,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod transform;
+mod unmoved;
 mod wake;
 mod whole_file;
 

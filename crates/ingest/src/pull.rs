@@ -105,6 +105,13 @@ impl Ingestor {
             topics => topics?,
         };
         topics.retain(|(topic, _)| !is_pattern || pull.has_share(digest::number(topic)));
+        let readable =
+            topics.iter().filter_map(|(topic, it)| Some((topic.clone(), it.clone().ok()?)));
+        let unmoved = self.last_runs.unmoved(self.lake(), &*kafka.broker, readable.collect());
+        // Where that fails, each topic's run says why.
+        let unmoved = pull.stop.run_until_cancelled(unmoved).await.and_then(Result::ok);
+        let unmoved = unmoved.unwrap_or_default();
+        topics.retain(|(topic, _)| !unmoved.contains(topic));
         // Otherwise a deadline would starve the same topics each time.
         let first = self.lake().env().random() as usize % topics.len().max(1);
         topics.rotate_left(first);
@@ -114,8 +121,14 @@ impl Ingestor {
                 return Ok(Summary::default());
             }
             let pulled = async {
+                self.last_runs.forget(&topic);
                 let (partitions, mut driver) = (partitions?, self.driver(&route).await?);
-                Ok(self.read_topic(kafka, &route, &mut driver, partitions, share, pull).await?.0)
+                let (summary, reached) =
+                    self.read_topic(kafka, &route, &mut driver, partitions, share, pull).await?;
+                if is_pattern && !pull.must_end() {
+                    self.last_runs.note(&route, driver.tables()[0].as_ref(), reached);
+                }
+                Ok(summary)
             };
             let about = |error: Error| match is_pattern {
                 true => error.during(format_args!("topic {topic}")),
@@ -127,7 +140,7 @@ impl Ingestor {
         let at_once = cap.map_or(TOPICS_AT_ONCE, |cap| (cap as usize).clamp(1, TOPICS_AT_ONCE));
         let outcomes: Vec<_> =
             stream::iter(Vec::from_iter(pulls)).buffer_unordered(at_once).collect().await;
-        let mut summary = Summary::default();
+        let mut summary = Summary { lag: (!unmoved.is_empty()).then_some(0), ..Summary::default() };
         outcomes.iter().flatten().for_each(|pulled| summary += pulled);
         together(outcomes.into_iter().filter_map(Result::err).collect()).map_or(Ok(summary), Err)
     }

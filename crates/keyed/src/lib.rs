@@ -13,6 +13,7 @@ mod folded;
 mod gather;
 mod keeping;
 mod live;
+mod live_changes;
 mod load;
 mod merge;
 mod passes;

@@ -28,7 +28,7 @@ use crate::window::{Pruning, Window, truncations};
 #[derive(Clone)]
 pub struct Live {
     /// Its table has the columns that the next merge leaves.
-    pin: Pin,
+    pub(crate) pin: Pin,
     stored: Table,
     columns: Projection,
 }
@@ -232,7 +232,7 @@ async fn overlay(
         for (file, rows) in folded.removed {
             hidden.entry(file).or_default().extend(rows);
         }
-        whole = (folded.shard.count == 1).then(|| Arc::new(folded.rows));
+        whole = folded.shard.is_whole().then(|| Arc::new(folded.rows));
     }
     let changed = match whole {
         Some(rows) => {

@@ -154,7 +154,7 @@ impl Loaded {
         let keys = columns_of(&changes.batch, &window.key)?;
         self.note_across_shards(&window.key, &keys, &changes)?;
         self.findings.changes_of_all_shards += changes.len() as u64;
-        if shard.count > 1 {
+        if !shard.is_whole() {
             changes = changes.filter(&shard.rows(&self.index, &keys)?)?;
         }
         if let Some(pruning) = &window.pruning

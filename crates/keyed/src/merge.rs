@@ -121,7 +121,8 @@ impl Merge {
             shard,
             memory_bytes,
         };
-        let tasks = Shard::all(count).map(task).collect();
+        let shards = Shard::by_range(&pin.changelog, &window.changes, &window.key, count, budget);
+        let tasks = shards.await?.into_iter().map(task).collect();
         Ok(Some(Self { window, projection, tasks }))
     }
 
@@ -241,7 +242,7 @@ impl MergeTask {
 
     async fn run_in(&self, window: Arc<Window>, projection: Projection) -> Result<MergeOutput> {
         let mut output = MergeOutput::default();
-        let is_first_task = self.shard.index == 0;
+        let is_first_task = self.shard.is_first();
         let mut removed =
             if is_first_task { window.emptied_rows().await? } else { BTreeMap::new() };
         let pass = Pass { shard: self.shard, holds_values: true };

@@ -50,7 +50,7 @@ pub use recovery::{Damage, Depth, Gaps, Loss, Mended};
 pub use registry::Kind;
 pub use retractions::{Retractions, lower_offset};
 pub use scan::{
-    Appended, BatchStream, Bounds, DeleteFile, Difference, KeyId, KeyIndex, Locator, OpenFile,
+    Appended, BatchStream, Bounds, DeleteFile, Difference, Key, KeyId, KeyIndex, Locator, OpenFile,
     Read, ScanFile, Slice, SortedKeys, encode_rows,
 };
 pub use schema::Alteration;

@@ -149,7 +149,7 @@ registry! {
         "9", When("with that slot"), Kept,
         SetAside("The next run may find the slot ahead of the lake, and then names the remedy.");
     RunMark: "mark of a run", "running/*", Lake, Json(1),
-        "one a running job", Hours(24), Deleted, NO_LOSS;
+        "one a running job, and two of what the last rounds found", Hours(24), Deleted, NO_LOSS;
     Reply: "reply to a task", "replies/*", Lake, Json(1),
         "one a task", Hours(1), Deleted, NO_LOSS;
     Probe: "probe of `doctor`", "doctor/*", Lake, Other("one digit"),

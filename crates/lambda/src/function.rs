@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use tracing_subscriber::EnvFilter;
 
 use crate::Fatal;
+use crate::metrics::Monitoring;
 
 pub struct Function {
     lake: Lake,
     definitions: Mutex<Option<Arc<Definitions>>>,
     pub(crate) aws: AwsClient,
+    pub(crate) monitoring: Monitoring,
 }
 
 impl Function {
@@ -39,7 +41,8 @@ impl Function {
             Error::invalid("the function has no lake. Set FRAZIL_LAKE to s3://bucket/prefix.")
         })?;
         let lake = Lake::open(&location, Self::setting("FRAZIL_CATALOG").as_deref()).await?;
-        Ok(Self { lake, definitions: Mutex::default(), aws: AwsClient::default() })
+        let monitoring = Monitoring::from_environment()?;
+        Ok(Self { lake, definitions: Mutex::default(), aws: AwsClient::default(), monitoring })
     }
 
     /// An environment variable, unless it is empty.

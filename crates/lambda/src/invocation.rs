@@ -80,6 +80,7 @@ impl Function {
 }
 
 fn diagnostic(error: Error) -> Diagnostic {
+    Function::count_failure(&error.to_string());
     Diagnostic { error_type: format!("{:?}", error.kind()), error_message: error.to_string() }
 }
 

@@ -5,10 +5,12 @@
 
 mod dispatch;
 mod function;
+mod idle;
 mod invocation;
 mod metrics;
 mod replies;
 
+pub use dispatch::Finding;
 pub use function::Function;
 pub use invocation::Invocation;
 pub use lambda_runtime::Error as Fatal;

@@ -8,6 +8,8 @@ use frazil_query::scan::TableRows;
 
 /// With fewer changed rows than this, following them is never much slower than recomputing.
 const ALWAYS_FOLLOW_ROWS: u64 = 200_000;
+/// Comparing rows in bounded memory takes time by the square of their number.
+const MOST_COMPARED_ROWS: u64 = 32_000_000;
 
 pub(crate) struct Changes {
     pub added: Option<TableRows>,
@@ -59,6 +61,9 @@ pub(crate) async fn since(
         return lost("was mostly rewritten");
     }
     if difference.removed.iter().any(|slice| slice.rows.is_none()) {
+        if changed > MOST_COMPARED_ROWS {
+            return lost("had too many of its files rewritten");
+        }
         difference = difference.net().await?;
     }
     let read = |slices: Vec<Slice>| (!slices.is_empty()).then(|| rows.slices(slices));

@@ -8,13 +8,16 @@ mod assertions;
 mod changes;
 mod execute;
 mod fill;
+mod follow_live;
 mod follow_windows;
 mod history;
+mod narrow;
 mod order;
 mod plan;
 mod refresher;
 mod report;
 mod stage;
+mod steps;
 mod store;
 #[cfg(test)]
 mod tests;

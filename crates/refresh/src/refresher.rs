@@ -12,19 +12,21 @@ use frazil_query::{Foreseen, Limits, QueryEngine};
 use crate::execute::Executor;
 use crate::order::with_upstream;
 use crate::plan::{ViewPlan, helper_name, history_part};
-use crate::stage::{Ran, StageRun};
+use crate::stage::StageRun;
 use crate::store::tables::ViewTables;
 use crate::{Description, Outcome, Report, Strategy};
 use crate::{assertions, history};
 
 /// How often a refresh starts again because another run or a compaction committed first.
 const ATTEMPTS: u32 = 8;
+/// Under a deadline, a stage commits after about this many rows of a log.
+const STEP_ROWS: u64 = 20_000_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// Recomputes the view even if it could follow its inputs, or they have not changed.
     pub full: bool,
-    /// A refresh that passes it fails. The stages that it committed stay.
+    /// A refresh that passes it fails. What it committed stays, and the next goes on from there.
     pub deadline: Deadline,
     pub memory_bytes: Option<usize>,
     /// No assertion holds the view back or fails the refresh.
@@ -36,11 +38,12 @@ pub struct Refresher {
     lake: Lake,
     definitions: Arc<Definitions>,
     foreseen: Foreseen,
+    pub(crate) step_rows: u64,
 }
 
 impl Refresher {
     pub fn new(lake: Lake, definitions: Arc<Definitions>) -> Self {
-        Self { lake, definitions, foreseen: Foreseen::new() }
+        Self { lake, definitions, foreseen: Foreseen::new(), step_rows: STEP_ROWS }
     }
 
     /// For [`Self::prepare`] and [`Self::columns`] alone.
@@ -194,8 +197,8 @@ impl Refresher {
             None => run.await,
             Some(time) => tokio::time::timeout(time, run).await.unwrap_or_else(|_| {
                 Err(Error::unavailable(
-                    "it did not finish in the time allowed. \
-                     If that goes on, run `frazil refresh` on a machine with no time limit.",
+                    "it did not finish in the time allowed. The next run goes on from its last \
+                     commit. If there is none, run `frazil refresh` on a machine with no time limit.",
                 ))
             }),
         };
@@ -257,17 +260,30 @@ impl Refresher {
         let tables = self.tables(view).await?;
         let mut known: BTreeMap<TableRef, Table> = plan.tables.clone();
         for stage in &plan.stages {
-            let table = tables.ready_for(stage).await?;
-            let run = StageRun { stage, table: &table, known: &known, executor: &executor };
-            let Some(Ran { table, outcome, reason, added, removed }) =
-                run.run(options.full, tables.definitions_version).await?
-            else {
-                return Ok(None);
-            };
-            if outcome > report.outcome {
-                (report.outcome, report.reason) = (outcome, reason);
+            let mut table = tables.ready_for(stage).await?;
+            let mut step_rows = options.deadline.remaining().map(|_| self.step_rows);
+            (report.rows_added, report.rows_removed) = (0, 0);
+            loop {
+                let run = StageRun {
+                    stage,
+                    table: &table,
+                    known: &known,
+                    executor: &executor,
+                    step_rows,
+                };
+                let Some(ran) = run.run(options.full, tables.definitions_version).await? else {
+                    return Ok(None);
+                };
+                if ran.outcome > report.outcome {
+                    (report.outcome, report.reason) = (ran.outcome, ran.reason);
+                }
+                report.rows_added += ran.added;
+                report.rows_removed += ran.removed;
+                (table, step_rows) = (ran.table, ran.next_step_rows);
+                if step_rows.is_none() {
+                    break;
+                }
             }
-            (report.rows_added, report.rows_removed) = (added, removed);
             known.insert(stage.target.clone(), table);
         }
         if report.outcome == Outcome::Full {

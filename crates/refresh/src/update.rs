@@ -15,9 +15,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::changes::Changes;
 use crate::execute::Executor;
 use crate::history;
+use crate::narrow::narrowed;
 use crate::plan::delta::{self, Delta};
 use crate::plan::grouping::Grouping;
 use crate::plan::{Stage, Work, build, inputs};
+use crate::steps::Step;
 use crate::store::rows::{cancel, renamed};
 use crate::store::{Edit, Lookup};
 
@@ -26,6 +28,8 @@ pub(crate) struct Update<'a> {
     pub table: &'a Table,
     pub known: &'a BTreeMap<TableRef, Table>,
     pub executor: &'a Executor,
+    /// With one, the stage's input ends there.
+    pub step: Option<&'a Step>,
 }
 
 pub(crate) fn stream_of(batches: Vec<RecordBatch>) -> BatchStream {
@@ -39,6 +43,7 @@ impl Update<'_> {
                 return history::restart(self.table, versions, self.executor).await;
             }
             Work::Rows(plan) | Work::Recompute { plan, .. } => self.bound(plan)?,
+            Work::Live { plan, .. } => plan.clone(),
             Work::Windows(windowing) => {
                 let rows = windowing.rows_of(self.bound(&windowing.input)?);
                 rows.and_then(|rows| windowing.clustered(rows)).or_query_error()?
@@ -52,19 +57,38 @@ impl Update<'_> {
     }
 
     pub async fn follow(&self, changes: &BTreeMap<TableRef, Changes>) -> Result<Edit> {
-        let delta = |plan| delta::of(&self.bound(plan)?, changes).or_query_error();
+        let delta = |plan| self.delta(plan, changes);
         match &self.stage.work {
-            Work::Rows(plan) => self.follow_rows(delta(plan)?).await,
-            Work::Groups(grouping) => self.follow_groups(grouping, delta(&grouping.input)?).await,
+            Work::Rows(plan) => self.follow_rows(delta(plan).await?).await,
+            Work::Groups(grouping) => {
+                self.follow_groups(grouping, delta(&grouping.input).await?).await
+            }
             Work::Windows(windowing) => {
-                self.follow_windows(windowing, delta(&windowing.input)?).await
+                self.follow_windows(windowing, delta(&windowing.input).await?).await
             }
             _ => Err(Error::internal("this stage does not follow changes")),
         }
     }
 
+    async fn delta(
+        &self,
+        plan: &LogicalPlan,
+        changes: &BTreeMap<TableRef, Changes>,
+    ) -> Result<Delta> {
+        let delta = inputs::bind_current(plan, self.known).and_then(|it| delta::of(&it, changes));
+        let mut delta = delta.or_query_error()?;
+        for plan in [&mut delta.added, &mut delta.removed].into_iter().flatten() {
+            *plan = narrowed(plan.clone(), self.executor).await?;
+        }
+        Ok(delta)
+    }
+
     fn bound(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        inputs::bind_current(plan, self.known).or_query_error()
+        let bound = match self.step {
+            Some(step) => inputs::bind(plan, |_| Some(step.all.clone())),
+            None => inputs::bind_current(plan, self.known),
+        };
+        bound.or_query_error()
     }
 
     /// The names in the table of the columns that the stage's plans give, in their order.

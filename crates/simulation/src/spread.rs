@@ -1,4 +1,4 @@
-//! Runs the tasks of a merge in processes of their own, as the compaction function does.
+//! Runs the tasks of a compaction in processes of their own, as the compaction function does.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +29,7 @@ impl TaskRunner for Invocations {
     }
 
     async fn run(&self, task: &Task) -> Result<TaskOutput> {
+        let is_merge = matches!(task, Task::Merge(_));
         let (task, (process, lake)) = (sent(task)?, Process::start(&self.cloud, self.catalog, 0));
         // It goes on after its caller has given up or died.
         let invocation = tokio::spawn(async move { process.run(task.run(&lake)).await });
@@ -36,7 +37,10 @@ impl TaskRunner for Invocations {
         let (Ok(Ok(Some(output))), false) = (answer, self.cloud.dice.one_in(4)) else {
             return Err(Error::unavailable("the invocation gave no answer"));
         };
-        debug!("a merge's task ran in another process");
+        match is_merge {
+            true => debug!("a merge's task ran in another process"),
+            false => debug!("files were packed in another process"),
+        }
         sent(&output?)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use frazil_base::{Error, ErrorKind, Result};
+use frazil_base::{Error, Result};
 use frazil_definitions::{Definitions, Mode};
 use frazil_ingest::{Ingestor, Pull, Summary};
 use frazil_lambda::{Function, Unit};
@@ -80,9 +80,6 @@ pub async fn reported(
     ];
     metrics.extend(summary.lag.map(|lag| ("LagRecords", Unit::Count, lag)));
     metrics.extend(summary.held_bytes.map(|bytes| ("SlotHeldBytes", Unit::Bytes, bytes)));
-    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NeedsRepair) {
-        metrics.push(("NeedsRepair", Unit::Count, 1));
-    }
     function.emit(Some(pipeline), &metrics);
     outcome
 }

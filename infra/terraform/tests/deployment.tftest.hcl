@@ -105,8 +105,50 @@ run "a_rare_job_is_not_taken_for_a_dead_one" {
   }
 
   assert {
-    condition     = aws_scheduler_schedule.this["compact"].schedule_expression == "rate(60 minutes)" && aws_cloudwatch_metric_alarm.this["frazil-stale-compaction"].period == 3600
+    condition     = aws_scheduler_schedule.this["compact"].schedule_expression == "rate(60 minutes)" && aws_cloudwatch_metric_alarm.this["frazil-compact-silent"].period == 3600
     error_message = "The alarm counts the time between two firings as silence."
+  }
+
+  assert {
+    condition     = aws_cloudwatch_metric_alarm.this["frazil-compact-errors"].evaluation_periods == 24 && aws_cloudwatch_metric_alarm.this["frazil-compact-errors"].datapoints_to_alarm == 2
+    error_message = "Two failed runs of a rare job raise no alarm."
+  }
+
+  assert {
+    condition     = aws_cloudwatch_metric_alarm.this["frazil-errors"].evaluation_periods == 2
+    error_message = "A rare job slows the alarm of the others."
+  }
+
+  assert {
+    condition     = alltrue([for filter in aws_cloudwatch_log_metric_filter.failures : contains(values(aws_cloudwatch_metric_alarm.this)[*].metric_name, filter.metric_transformation[0].name)])
+    error_message = "No alarm reads a function's failures."
+  }
+}
+
+run "charts_are_paid_for_only_on_request" {
+  command = plan
+
+  assert {
+    condition     = length(aws_cloudwatch_dashboard.this) == 0 && jsondecode(local.metrics_setting).only_for_alarms
+    error_message = "The default deployment has a dashboard, or its metrics."
+  }
+
+  assert {
+    condition     = keys(aws_cloudwatch_log_metric_filter.failures) == keys(aws_lambda_function.this)
+    error_message = "A function's failures are not counted."
+  }
+}
+
+run "a_dashboard_gets_its_metrics" {
+  command = plan
+
+  variables {
+    dashboard = true
+  }
+
+  assert {
+    condition     = length(aws_cloudwatch_dashboard.this) == 1 && !jsondecode(local.metrics_setting).only_for_alarms
+    error_message = "The dashboard is missing, or would be empty."
   }
 }
 
@@ -250,7 +292,7 @@ run "every_alarm_has_a_section_in_the_runbook" {
   command = plan
 
   assert {
-    condition     = toset(values(local.alarms)[*].runbook) == toset(["lag", "errors", "dead-letters", "needs-repair", "failing-triggers", "stale-compaction", "stale-views"])
+    condition     = toset(values(local.alarms)[*].runbook) == toset(["lag", "errors", "dead-letters", "silent"])
     error_message = "A kind of alarm is missing."
   }
 

@@ -1,14 +1,14 @@
-//! `{}` starts an invocation for each table that is due. `{"table": …}` compacts one, and spreads a
-//! merge that is too large for its memory over further invocations.
+//! `{}` starts an invocation for each table that is due. `{"table": …}` compacts one, and spreads
+//! work that is too large for one invocation over further ones.
 
 mod spread;
 
 use std::sync::Arc;
 
 use frazil_base::Result;
-use frazil_compact::{Options, compact_and_record, due, sweep};
+use frazil_compact::{Options, compact_and_record, due, settled_until_ms, sweep};
 use frazil_definitions::{Scope, TableRef};
-use frazil_lambda::{Fatal, Function, Invocation, Unit};
+use frazil_lambda::{Fatal, Finding, Function, Invocation};
 use frazil_schedule::{Compactions, Sweeps, Work};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -57,20 +57,26 @@ async fn scheduled_round(
 ) -> Result<Value> {
     let function = invocation.function;
     let (lake, definitions) = (function.lake(), function.definitions().await?);
-    let has_work = async |table: &TableRef| {
+    let minutes = Function::setting("FRAZIL_SMALL_MERGE_MINUTES").and_then(|it| it.parse().ok());
+    let patience_ms = i64::from(minutes.unwrap_or(0_u32)) * 60_000;
+    let look = async |table: &TableRef| {
         let lake = definitions.lake_for(lake, table.catalog.as_deref()).await?;
-        Ok(due(&lake.existing_table(&table.name).await?).await?.is_some())
+        let table = lake.existing_table(&table.name).await?;
+        Ok(match due(&table).await? {
+            Some(due) if due.can_wait(patience_ms, lake.env().now_ms()) => Finding::WorkThatCanWait,
+            Some(_) => Finding::Work,
+            None => Finding::NothingUntil(settled_until_ms(&table).await?),
+        })
     };
     let tables = tables.list(lake, &definitions).await;
-    let started = invocation.dispatch(Work::Compact, &tables, has_work).await;
+    let started = invocation.dispatch(Work::Compact, &tables, look).await;
     // Makes up for a STOP or START whose caller could not switch the trigger. The definitions are
     // read again, or one made during this round would be undone.
     let problems =
         frazil_statements::switch_triggers(lake, &*function.definitions().await?).await?;
     for (pipeline, problem) in &problems {
-        tracing::error!(pipeline, problem, "the trigger does not work");
+        Function::count_failure(&format!("the trigger of {pipeline} does not work: {problem}"));
     }
-    function.emit(None, &[("FailingTriggers", Unit::Count, problems.len() as u64)]);
     if sweeps.take(lake.env().now_ms()) {
         sweep(lake, &Options::default()).await?.0.iter().for_each(|line| tracing::info!("{line}"));
     }

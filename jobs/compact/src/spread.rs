@@ -1,4 +1,4 @@
-//! Runs the tasks of one merge on other invocations. They only write files; their caller commits.
+//! Runs the tasks of one compaction on other invocations. They only write files; their caller commits.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ pub struct Part {
 impl Part {
     pub async fn run(self, lake: &Lake) -> Result<Value> {
         self.reply_to.send(lake, self.task.run(lake)).await?;
-        tracing::info!(table = %self.task.table(), "ran a task of a merge");
+        tracing::info!(table = %self.task.table(), "ran a task of a compaction");
         Ok(json!({}))
     }
 }

@@ -2,7 +2,7 @@
 
 use frazil_base::Result;
 use frazil_definitions::TableRef;
-use frazil_lambda::{Fatal, Function, Invocation};
+use frazil_lambda::{Fatal, Finding, Function, Invocation};
 use frazil_refresh::{Options, Refresher};
 use frazil_schedule::{Work, refreshes};
 use serde::Deserialize;
@@ -25,8 +25,11 @@ async fn handle(invocation: Invocation<'_>) -> Result<Value> {
     let definitions = invocation.function.definitions().await?;
     let refresher = Refresher::new(invocation.function.lake().clone(), definitions.clone());
     let Some(view) = view else {
-        let is_stale = async |view: &TableRef| Ok(!refresher.describe(view).await?.is_current);
-        return invocation.dispatch(Work::Refresh, &refreshes(&definitions), is_stale).await;
+        let look = async |view: &TableRef| {
+            let is_current = refresher.describe(view).await?.is_current;
+            Ok(if is_current { Finding::NothingUntil(0) } else { Finding::Work })
+        };
+        return invocation.dispatch(Work::Refresh, &refreshes(&definitions), look).await;
     };
     let view = &definitions.find_materialized_view(&view)?.table;
     let memory_bytes = Some(Function::memory_bytes());

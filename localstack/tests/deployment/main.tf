@@ -35,6 +35,7 @@ module "frazil" {
   environment    = { BROKERS = var.brokers, BANK_URL = var.bank_url }
 
   job_interval_minutes = { compact = 1 }
+  small_merge_minutes  = 0
 }
 
 output "frazil" {

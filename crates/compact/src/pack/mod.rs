@@ -1,27 +1,29 @@
 //! Rewrites small files and files with many deleted rows. The table's rows stay the same.
 
 mod plan;
+mod rewrite;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::compute::SortOptions;
-use frazil_base::Result;
-use frazil_lake::{NewFile, Operation, Read, Removal, Rewrite, Rewriting, ScanFile, Table};
-use frazil_query::sorted;
+use frazil_base::{Deadline, Result};
+use frazil_lake::{NewFile, Operation, Removal, Rewrite, Rewriting, ScanFile, Table};
 use futures::{StreamExt, TryStreamExt, future, stream};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-pub(crate) use self::plan::plan;
-use self::plan::{Job, declared_order};
+use self::plan::Job;
+pub(crate) use self::plan::{QUIET_MS, plan};
+pub use self::rewrite::PackTask;
+use self::rewrite::{order_of, rewrite};
 use crate::Options;
 use crate::report::{TableReport, count};
+use crate::tasks::{Task, TaskOutput, TaskRunner, run_elsewhere};
 
 /// What a job's readers and its writer hold.
 const MEMORY_PER_JOB: usize = 256 << 20;
 const MIN_SORT_BYTES: usize = 64 << 20;
-/// Where a batch holds fewer, keys are so small a part of a file that their order spares nothing.
-const SORTED_BY_KEY_FROM_ROWS: usize = 64;
 /// Finished work is committed this often, so that a run that is killed loses little.
 const COMMIT_EVERY: Duration = Duration::from_secs(30);
 
@@ -46,10 +48,20 @@ pub(crate) async fn run(
     let memory_per_job = MEMORY_PER_JOB * if order_of(&table).is_empty() { 1 } else { 2 };
     let at_once = (options.memory_bytes / memory_per_job).clamp(1, table.env().parallelism());
     let sort_bytes = (options.memory_bytes / at_once / 2).max(MIN_SORT_BYTES);
-    let mut results = stream::iter(jobs)
+    // Less is done here before other processes would have paid for their start.
+    let bytes: u64 = jobs.iter().flat_map(Job::inputs).map(ScanFile::bytes).sum();
+    let runner = options.runner.clone().filter(|_| bytes > options.memory_bytes as u64);
+    let workers = runner.as_ref().map_or(1, |runner| runner.workers().max(1));
+    let turns = Arc::new(Turns { free: Semaphore::new(at_once), deadline });
+    let start = move |(index, job): (usize, Job)| {
+        let runner = runner.clone().filter(|_| !index.is_multiple_of(workers));
+        planned.env().spawn(perform(planned.clone(), job, sort_bytes, runner, turns.clone()))
+    };
+    let mut results = stream::iter(jobs.into_iter().enumerate())
         .take_while(move |_| future::ready(!deadline.has_passed()))
-        .map(move |job| planned.env().spawn(perform(planned.clone(), job, sort_bytes)))
-        .buffered(at_once)
+        .map(start)
+        .buffered(at_once.max(workers))
+        .try_filter_map(future::ok)
         .boxed();
 
     let commit_every = COMMIT_EVERY.min(Duration::from_millis(table.grace_ms().max(0) as u64 / 8));
@@ -67,56 +79,48 @@ pub(crate) async fn run(
     commit(table, waiting, report).await
 }
 
-async fn perform(table: Table, job: Job, sort_bytes: usize) -> Result<Done> {
+/// Bounds the jobs that run in this process, as those do whose task is lost.
+struct Turns {
+    free: Semaphore,
+    deadline: Deadline,
+}
+
+impl Turns {
+    async fn take(&self) -> Option<SemaphorePermit<'_>> {
+        self.free.acquire().await.ok().filter(|_| !self.deadline.has_passed())
+    }
+}
+
+/// `None` if it is left to the next run.
+async fn perform(
+    table: Table,
+    job: Job,
+    sort_bytes: usize,
+    runner: Option<Arc<dyn TaskRunner>>,
+    turns: Arc<Turns>,
+) -> Result<Option<Done>> {
     let rewrite = match &job {
         Job::Rewrite(files) => {
-            let added = rewrite(&table.for_moving_rows()?, files.clone(), sort_bytes).await?;
+            let task = || Task::Pack(PackTask::new(&table, files, sort_bytes));
+            let added = match run_elsewhere(task, runner.as_deref()).await {
+                Some(TaskOutput::Pack(written)) => {
+                    let received = written.iter().map(|it| NewFile::from_portable(it, &table));
+                    received.collect::<Result<_>>()?
+                }
+                _ => {
+                    let Some(_turn) = turns.take().await else { return Ok(None) };
+                    rewrite(&table, files.clone(), sort_bytes).await?
+                }
+            };
             Rewrite { added, removed: files.clone(), ..Rewrite::new(Operation::Replace) }
         }
         Job::JoinDeletes(file) => {
+            let Some(_turn) = turns.take().await else { return Ok(None) };
             let none_more = vec![(file.clone(), Vec::new(), Removal::JoinDeleteFiles)];
             table.remove_rows(none_more, &mut table.writer()).await?
         }
     };
-    Ok(Done { job, rewrite })
-}
-
-async fn rewrite(
-    table: &Table,
-    mut files: Vec<ScanFile>,
-    sort_bytes: usize,
-) -> Result<Vec<NewFile>> {
-    let declared = declared_order(table);
-    let mut writer = if declared.is_some() { table.writer().sorted() } else { table.writer() };
-    let batch_rows = table.rows_per_batch(&files, &Read::default()).await?;
-    let is_worth_sorting = batch_rows.is_none_or(|rows| rows >= SORTED_BY_KEY_FROM_ROWS);
-    let needs_sort = declared.is_some() || !line_up_by_key(table, &mut files) && is_worth_sorting;
-    let order = if needs_sort { order_of(table) } else { Vec::new() };
-    let rows = table.scan(files, sort_bytes, |_, _| Read::default(), |_, batch| Ok(batch));
-    let mut rows = sorted(rows, table.arrow_schema(), &order, sort_bytes, batch_rows)?;
-    while let Some(batch) = rows.try_next().await? {
-        writer.write(&batch).await?;
-    }
-    writer.finish().await
-}
-
-/// A merge writes in order of key, so files whose keys do not overlap only need lining up.
-fn line_up_by_key(table: &Table, files: &mut [ScanFile]) -> bool {
-    let key = table.key().first().and_then(|name| table.column(name).ok());
-    let Some(key) = key.filter(|_| !table.kind().is_log()) else { return false };
-    let span = |file: &ScanFile| file.bounds(key).integers().unwrap_or((i64::MIN, i64::MAX));
-    files.sort_by_cached_key(span);
-    files.windows(2).all(|pair| span(&pair[0]).1 < span(&pair[1]).0)
-}
-
-/// The declared order, or else a keyed table's key, by which merges find rows.
-fn order_of(table: &Table) -> Vec<(usize, SortOptions)> {
-    let by_key = || {
-        let key = if table.kind().is_log() { Vec::new() } else { table.key() };
-        let indexes = key.iter().filter_map(|name| table.arrow_schema().index_of(name).ok());
-        indexes.map(|index| (index, SortOptions::default())).collect()
-    };
-    declared_order(table).unwrap_or_else(by_key)
+    Ok(Some(Done { job, rewrite }))
 }
 
 /// A job whose inputs someone else has changed is left out, and the others still go in.

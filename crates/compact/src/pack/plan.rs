@@ -16,7 +16,7 @@ use crate::retention::ingested_ms;
 /// Fewer small files than this are left in a partition that still gets files.
 const WORTH_PACKING: usize = 8;
 /// A partition with no ingest for this long is packed in full.
-const QUIET_MS: i64 = 3_600_000;
+pub(crate) const QUIET_MS: i64 = 3_600_000;
 /// A file is rewritten once this many hundredths of its rows are deleted.
 const DELETED_PERCENT: u64 = 30;
 /// Several files are sorted as one, so that their bounds do not overlap.

@@ -165,6 +165,25 @@ async fn a_dry_run_names_the_work_and_writes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_small_merge_waits_for_the_end_of_its_period_unless_it_is_the_first() {
+    let shop = Shop::keyed(0).await;
+    let can_wait = async |period_ms| {
+        let due = due(&shop.table().await).await.unwrap().unwrap();
+        due.can_wait(period_ms, shop.lake.env().now_ms())
+    };
+    shop.wait(HOUR_MS - shop.lake.env().now_ms() % HOUR_MS);
+    shop.ingest(0, &Change::creates(0..3)).await;
+    assert!(!can_wait(HOUR_MS).await);
+    shop.compact().await;
+    assert_eq!(crate::settled_until_ms(&shop.table().await).await.unwrap(), i64::MAX);
+
+    shop.ingest(0, &Change::creates(3..6)).await;
+    assert_eq!((can_wait(HOUR_MS).await, can_wait(0).await), (true, false));
+    shop.wait(HOUR_MS);
+    assert!(!can_wait(HOUR_MS).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_nothing_due_no_data_is_read_and_nothing_is_committed() {
     let shop = Shop::keyed(0).await;
     shop.ingest(0, &Change::creates(0..3)).await;

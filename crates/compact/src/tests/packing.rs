@@ -34,6 +34,8 @@ async fn a_few_small_files_are_packed_only_once_their_partition_is_quiet() {
     }
     let before = shop.stored().await;
     assert!(shop.compact().await.did_nothing());
+    let settled_until_ms = crate::settled_until_ms(&shop.table().await).await.unwrap();
+    assert!(settled_until_ms <= shop.lake.env().now_ms() + HOUR_MS);
 
     shop.wait(HOUR_MS + 1);
     assert_eq!(due(&shop.table().await).await.unwrap().unwrap().work, "6 files to rewrite");

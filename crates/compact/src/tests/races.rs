@@ -8,11 +8,12 @@ use frazil_base::{Error, Result};
 use frazil_definitions::{Definitions, Job, RunReport, TableRef};
 use frazil_keyed::Merge;
 use frazil_lake::{Alteration, Lake};
+use iceberg::spec::Transform;
 use tokio::time::timeout;
 
-use super::fixture::{Change, Rows, Shop};
+use super::fixture::{Change, Rows, Shop, partition_by};
 use crate::report::TableReport;
-use crate::{Options, Task, TaskOutput, TaskRunner, compact_and_record, due, pack};
+use crate::{Options, PackTask, Task, TaskOutput, TaskRunner, compact_and_record, due, pack};
 
 /// Runs tasks as another process would: from JSON, and back to JSON.
 pub struct Elsewhere {
@@ -58,6 +59,38 @@ async fn a_spread_merge_commits_once_however_many_of_its_tasks_are_lost() {
         assert_eq!(shop.table().await.metadata().snapshots().len(), 1);
         assert_eq!(runner.calls.load(Ordering::Relaxed), 3 + losses.min(3));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn spread_packing_keeps_the_rows_however_many_of_its_tasks_are_lost() {
+    for losses in [0, 1, usize::MAX] {
+        let shop = Shop::appended(|table| partition_by(table, "status", Transform::Identity)).await;
+        for first in [0, 4] {
+            let statuses = (first..).zip(["new", "paid", "sent", "lost"]);
+            let changes = statuses.map(|(id, status)| Change::create(1, id, status, "a"));
+            shop.ingest(0, &Vec::from_iter(changes)).await;
+        }
+        let (before, runner) = (shop.stored().await, Arc::new(Elsewhere::new(&shop, 4, losses)));
+        let spread =
+            Options { memory_bytes: 1, runner: Some(runner.clone()), ..Options::default() };
+        shop.compact_with(&Options { force: true, ..spread }).await;
+        let files = shop.table().await.files().await.unwrap();
+        assert_eq!((files.len(), shop.stored().await), (4, before));
+        assert_eq!(runner.calls.load(Ordering::Relaxed), 3 + losses.min(3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_of_packing_does_not_read_a_file_that_has_lost_rows_since() {
+    let shop = Shop::keyed(0).await;
+    shop.ingest(0, &Change::creates(0..20)).await;
+    shop.compact().await;
+    let planned = shop.table().await;
+    let task = Task::Pack(PackTask::new(&planned, &planned.files().await.unwrap(), 1 << 26));
+    assert!(matches!(task.run(&shop.lake).await.unwrap(), TaskOutput::Pack(_)));
+    shop.ingest(0, &[Change::delete(50, 3)]).await;
+    shop.compact().await;
+    assert!(matches!(task.run(&shop.lake).await.unwrap(), TaskOutput::Superseded));
 }
 
 #[tokio::test(start_paused = true)]

@@ -165,8 +165,13 @@ impl Driver {
                 progress(committed);
             }
         }
-        let (committed, tables): (Vec<_>, _) = outcomes.into_iter().collect::<Result<_>>()?;
+        let (committed, tables): (Vec<Option<Summary>>, _) =
+            outcomes.into_iter().collect::<Result<_>>()?;
         self.tables = tables;
+        for (route, committed) in self.routes.iter().zip(&committed) {
+            route.report.lock().has_committed |=
+                committed.as_ref().is_some_and(|it| it.commits > 0);
+        }
         Ok(committed.iter().all(Option::is_some))
     }
 

@@ -30,6 +30,20 @@ pub trait Broker: Send + Sync {
         timeout: Duration,
     ) -> Result<Watermarks>;
 
+    /// Where the given partitions of several topics end.
+    async fn ends(
+        &self,
+        topics: &BTreeMap<String, Vec<i32>>,
+        timeout: Duration,
+    ) -> Result<BTreeMap<String, PartitionOffsets>> {
+        let mut ends = BTreeMap::new();
+        for (topic, partitions) in topics {
+            let marks = self.watermarks(topic, partitions, timeout).await?.into_iter();
+            ends.insert(topic.clone(), marks.map(|(number, it)| (number, it.end)).collect());
+        }
+        Ok(ends)
+    }
+
     /// The first record at or after that time. A partition with none is left out.
     async fn offsets_for_time(
         &self,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use frazil_base::{Env, Error, Offset, Result};
+use frazil_base::{Context, Env, Error, Offset, Result};
 use frazil_definitions::KafkaSource;
-use rdkafka::Offset as Wanted;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Offset as Wanted, TopicPartitionList};
 
 use super::broker::{Broker, Consumer, Fetched, PartitionOffsets, TIMEOUT, Watermarks};
 use super::client::{Connection, listed, offsets_in};
@@ -108,6 +108,37 @@ impl Broker for Cluster {
             ))),
         };
         partitions.iter().map(marks).collect()
+    }
+
+    /// In one request to each broker.
+    async fn ends(
+        &self,
+        topics: &BTreeMap<String, Vec<i32>>,
+        timeout: Duration,
+    ) -> Result<BTreeMap<String, PartitionOffsets>> {
+        let mut list = TopicPartitionList::new();
+        for (topic, partitions) in topics {
+            for partition in partitions {
+                list.add_partition_offset(topic, *partition, Wanted::End)
+                    .or_internal("cannot list partitions")?;
+            }
+        }
+        if list.count() == 0 {
+            return Ok(BTreeMap::new());
+        }
+        self.call(false, move |connection| {
+            let ask = |wait| connection.consumer.offsets_for_times(list.clone(), wait);
+            let (found, mut ends) = (connection.patiently(timeout, ask)?, BTreeMap::new());
+            for element in found.elements() {
+                if let (Ok(()), Wanted::Offset(end)) = (element.error(), element.offset()) {
+                    let of_topic: &mut PartitionOffsets =
+                        ends.entry(element.topic().to_owned()).or_default();
+                    of_topic.insert(element.partition(), Offset(end));
+                }
+            }
+            Ok(ends)
+        })
+        .await
     }
 
     async fn offsets_for_time(

@@ -69,6 +69,8 @@ pub(crate) struct Reported {
     /// When these notes were last stored with a success.
     pub stored_ms: Option<i64>,
     pub tidied_ms: Option<i64>,
+    /// Since the last report.
+    pub has_committed: bool,
     ignored_fields: BTreeSet<String>,
 }
 

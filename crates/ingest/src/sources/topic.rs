@@ -54,6 +54,8 @@ pub(crate) struct TopicSource<'a> {
 pub(crate) struct State {
     /// Of the partitions that it takes.
     watermarks: Watermarks,
+    /// The unread offsets of the partitions that it leaves to runs that are at work on them.
+    left_to_others: u64,
     /// Those that are not yet read to their ends.
     behind: BTreeSet<i32>,
     consumer: Option<Box<dyn Consumer>>,
@@ -71,7 +73,7 @@ impl TopicSource<'_> {
     /// Gives the offset in each partition below which no record is left, and how many lie above.
     pub(crate) async fn finish(mut self, position: &Position) -> Result<(PartitionOffsets, u64)> {
         self.close().await?;
-        let (mut reached, mut lag) = (self.offsets(position), 0);
+        let (mut reached, mut lag) = (self.offsets(position), self.state.left_to_others);
         for (partition, marks) in &self.state.watermarks {
             let next = reached.entry(*partition).or_insert(marks.start);
             // A table that does not exist yet has no position to show that all was aborted. A stop
@@ -110,7 +112,11 @@ impl TopicSource<'_> {
             Share::Uncontested => !has_lost || is_quiet,
             Share::Announced(own) => own.contains(&partition) || (!has_lost && is_quiet),
         };
-        is_free && (self.route.is_one_of_many || self.pull.has_share(partition.unsigned_abs()))
+        is_free && self.is_in_shard(partition)
+    }
+
+    fn is_in_shard(&self, partition: i32) -> bool {
+        self.route.is_one_of_many || self.pull.has_share(partition.unsigned_abs())
     }
 
     async fn choose_starts(&mut self, all: Watermarks) -> Result<()> {
@@ -192,6 +198,14 @@ impl Source for TopicSource<'_> {
             self.choose_starts(all.clone()).await?;
         }
         self.check_partition_count(position, &name).await?;
+        let left = all
+            .iter()
+            .filter(|(it, _)| self.is_in_shard(**it) && !self.takes(**it, position, &name));
+        let unread = left.map(|(partition, marks)| {
+            let next = position.partition(&name, *partition).map_or(marks.start, |at| at.next);
+            (marks.end - next).max(0) as u64
+        });
+        self.state.left_to_others = unread.sum();
         all.retain(|partition, _| self.takes(*partition, position, &name));
         self.state.watermarks = all;
         let starts = self.starts(position, &name)?;

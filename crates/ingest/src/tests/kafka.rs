@@ -5,6 +5,7 @@ use frazil_base::{Deadline, ErrorKind};
 use frazil_lake::{Operation, Rewrite};
 
 use super::*;
+use crate::ingestor::Reads;
 use crate::{EmbeddedBroker, Preview, Producer, Pull};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
@@ -101,6 +102,38 @@ async fn records_lost_to_retention_stop_the_run() {
     ingestor.pull(&Pull::default()).await.unwrap();
     kafka.send("t", 0, std::iter::repeat_n(" ".repeat(900_000), 8));
     assert!(ingestor.pull(&Pull::default()).await.unwrap_err().to_string().contains("retention"));
+}
+
+#[tokio::test]
+async fn a_pattern_passes_over_a_topic_only_while_neither_it_nor_its_table_moves() {
+    let (lake, kafka) = (lake(), Kafka::with(&[("db.a", 2), ("db.b", 1), ("db.empty", 1)]));
+    let script = format!(
+        "CREATE TABLE src WITH (connector = 'kafka', bootstrap_servers = '{}', topic_pattern = 'db[.].*', format = 'json');
+         CREATE TABLE copies WITH (connector = 'iceberg', namespace = 'n', table = '{{table}}');
+         CREATE STREAMING PIPELINE p AS INSERT INTO copies SELECT * FROM src",
+        kafka.broker.address()
+    );
+    let (ingestor, pull) = (open(&lake, &script).await, Pull::default());
+    let unmoved = async || {
+        let Reads::Kafka(source) = &ingestor.reads else { unreachable!() };
+        let topics = source.broker.topics(None, PATIENCE).await.unwrap();
+        Vec::from_iter(ingestor.last_runs.unmoved(&lake, &*source.broker, topics).await.unwrap())
+    };
+    kafka.send("db.a", 0, [id_record(1)]);
+    kafka.send("db.b", 0, [id_record(2)]);
+    assert_eq!(ingestor.pull(&pull).await.unwrap().records, 2);
+    assert_eq!(unmoved().await, ["db.a", "db.b", "db.empty"]);
+    assert_eq!(ingestor.pull(&pull).await.unwrap().lag, Some(0));
+
+    kafka.send("db.a", 1, [id_record(3)]);
+    kafka.send("db.empty", 0, [id_record(4)]);
+    assert_eq!(unmoved().await, ["db.b"]);
+    assert_eq!(ingestor.pull(&pull).await.unwrap().records, 2);
+
+    lake.catalog().drop_table(table(&lake, "b").await.name()).await.unwrap();
+    assert_eq!(unmoved().await, ["db.a", "db.empty"]);
+    assert_eq!(ingestor.pull(&pull).await.unwrap().records, 1);
+    assert_eq!(ids(&lake, "b").await, [2]);
 }
 
 #[tokio::test]

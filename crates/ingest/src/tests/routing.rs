@@ -78,7 +78,8 @@ async fn a_replay_lets_through_nothing_that_was_to_be_masked_or_left_out() {
     let (lake, kafka) = (lake(), Kafka::with(&[("t", 1)]));
     let script = routed(&kafka, 50).replace("'t'", "'t', exclude_tables = 'secret'") + MASK;
     kafka.send("t", 0, [(0, "signup"), (1, "secret"), (2, "view")].map(typed));
-    let mistyped = open(&lake, &script.replace("type TEXT", "type BIGINT")).await;
+    let mistyped = script.replace("type TEXT", "type BIGINT").replace("SELECT *", "SELECT id");
+    let mistyped = open(&lake, &mistyped).await;
     assert_eq!(mistyped.pull(&Pull::default()).await.unwrap().dead_letters, 3);
     let mended = open(&lake, &script).await;
     assert_eq!(mended.replay().await.unwrap().dead_letters, 1);

@@ -1,13 +1,13 @@
 //! A catalog in this process's memory, for tests and simulation.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use frazil_base::{Env, Result};
 use parking_lot::Mutex;
 
-use super::{Pointer, PointerCatalog, PointerStore, TableName};
+use super::{Pointer, PointerCatalog, PointerStore, Pointers, TableName};
 use crate::storage::Storage;
 
 pub type MemoryCatalog = PointerCatalog<MemoryPointers>;
@@ -21,7 +21,7 @@ impl MemoryCatalog {
 /// Clones share their pointers, as the processes that use one catalog do.
 #[derive(Clone, Default)]
 pub struct MemoryPointers {
-    tables: Arc<Mutex<BTreeMap<TableName, String>>>,
+    tables: Arc<Mutex<Pointers>>,
     namespaces: Arc<Mutex<BTreeSet<String>>>,
 }
 
@@ -66,5 +66,11 @@ impl PointerStore for MemoryPointers {
 
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>> {
         Ok(self.tables.lock().keys().filter(|name| name.namespace == namespace).cloned().collect())
+    }
+
+    async fn list_pointers(&self, namespace: &str) -> Result<Option<Pointers>> {
+        let mut tables = self.tables.lock().clone();
+        tables.retain(|name, _| name.namespace == namespace);
+        Ok(Some(tables))
     }
 }

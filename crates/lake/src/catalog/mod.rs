@@ -11,7 +11,7 @@ mod rest;
 mod sql;
 mod view;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -71,6 +71,9 @@ impl fmt::Display for TableName {
         write!(formatter, "{}.{}", self.namespace, self.name)
     }
 }
+
+/// The metadata file of each table. While that stays the same, so does the table.
+pub type Pointers = BTreeMap<TableName, String>;
 
 /// One version of a table, as its catalog gave it.
 #[derive(Clone)]
@@ -140,6 +143,11 @@ pub trait Catalog: Send + Sync {
 
     /// Tables only, not views. A missing namespace has none.
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>>;
+
+    /// `None`, at no request, if the catalog's listing does not tell them.
+    async fn list_pointers(&self, _namespace: &str) -> Result<Option<Pointers>> {
+        Ok(None)
+    }
 
     /// Creates or replaces a view for other engines. Returns `false` if the catalog has no views.
     async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool>;

@@ -12,7 +12,9 @@ use iceberg::spec::TableMetadata;
 use iceberg::{TableRequirement, TableUpdate};
 use parking_lot::Mutex;
 
-use super::{Catalog, CommitOutcome, LoadedTable, NewTable, PublishedView, TableName, metadata};
+use super::{
+    Catalog, CommitOutcome, LoadedTable, NewTable, Pointers, PublishedView, TableName, metadata,
+};
 use crate::storage::Storage;
 
 /// A metadata file, and what is in it.
@@ -43,6 +45,10 @@ pub trait PointerStore: Send + Sync {
     async fn list_namespaces(&self) -> Result<Vec<String>>;
 
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>>;
+
+    async fn list_pointers(&self, _namespace: &str) -> Result<Option<Pointers>> {
+        Ok(None)
+    }
 
     async fn publish_view(&self, _name: &TableName, _view: &PublishedView) -> Result<bool> {
         Ok(false)
@@ -212,6 +218,10 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
 
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>> {
         self.pointers.list_tables(namespace).await.map(super::sorted)
+    }
+
+    async fn list_pointers(&self, namespace: &str) -> Result<Option<Pointers>> {
+        self.pointers.list_pointers(namespace).await
     }
 
     async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool> {

@@ -15,7 +15,7 @@ use super::{Home, Records};
 use crate::ancestry::POSITION_KEY;
 use crate::catalog::metadata::version_of;
 use crate::catalog::{
-    Capabilities, Catalog, CommitOutcome, LoadedTable, NewTable, PublishedView, TableName,
+    Capabilities, Catalog, CommitOutcome, LoadedTable, NewTable, Pointers, PublishedView, TableName,
 };
 use crate::storage::{ObjectInfo, Storage};
 
@@ -152,6 +152,10 @@ impl Catalog for Guard {
 
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>> {
         self.catalog.list_tables(namespace).await
+    }
+
+    async fn list_pointers(&self, namespace: &str) -> Result<Option<Pointers>> {
+        self.catalog.list_pointers(namespace).await
     }
 
     async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool> {

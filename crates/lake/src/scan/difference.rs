@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, BooleanBufferBuilder, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use frazil_base::{Context, Result};
@@ -81,6 +81,9 @@ impl Slice {
 /// A 128-bit digest of a row's values, the slice that it is in, and its position there.
 type Fingerprint = ([u64; 2], u32, u32);
 
+/// About 100 MB.
+const FINGERPRINTS_A_PASS: u64 = 4_000_000;
+
 impl Difference {
     pub fn table(&self) -> &Table {
         &self.table
@@ -114,27 +117,42 @@ impl Difference {
             .boxed()
     }
 
-    /// Without the rows that are equal on both sides. It reads both, and holds 24 bytes a row.
+    /// Without the rows that are equal on both sides.
     pub async fn net(self) -> Result<Self> {
+        self.net_in_passes(FINGERPRINTS_A_PASS).await
+    }
+
+    /// Each pass reads both sides, and compares a part of the rows, chosen by their digests.
+    pub(crate) async fn net_in_passes(self, rows_a_pass: u64) -> Result<Self> {
         if self.removed.is_empty() || self.added.is_empty() {
             return Ok(self);
         }
-        let (removed, added) =
-            (self.fingerprints(&self.removed).await?, self.fingerprints(&self.added).await?);
-        Ok(Self {
-            removed: unmatched(&self.removed, &removed, &added),
-            added: unmatched(&self.added, &added, &removed),
-            table: self.table,
-        })
+        let rows: u64 = self.removed.iter().chain(&self.added).map(Slice::estimated_rows).sum();
+        let passes = rows.div_ceil(rows_a_pass);
+        let (mut gone, mut new) = (Unmatched::of(&self.removed), Unmatched::of(&self.added));
+        for pass in 0..passes {
+            let removed = self.fingerprints(&self.removed, pass, passes).await?;
+            let added = self.fingerprints(&self.added, pass, passes).await?;
+            gone.add(&removed, &added);
+            new.add(&added, &removed);
+        }
+        let (removed, added) = (gone.within(self.removed), new.within(self.added));
+        Ok(Self { removed, added, table: self.table })
     }
 
-    async fn fingerprints(&self, slices: &[Slice]) -> Result<Vec<Fingerprint>> {
+    async fn fingerprints(
+        &self,
+        slices: &[Slice],
+        pass: u64,
+        passes: u64,
+    ) -> Result<Vec<Fingerprint>> {
         let mut fingerprints = Vec::new();
         for (index, slice) in (0..).zip(slices) {
             let mut batches =
                 self.read_slice(slice, Read { row_positions: true, ..Read::default() });
             while let Some(batch) = batches.try_next().await? {
-                fingerprints.extend(fingerprint(batch, index).or_internal("cannot compare rows")?);
+                let all = fingerprint(batch, index).or_internal("cannot compare rows")?;
+                fingerprints.extend(all.into_iter().filter(|it| it.0[0] % passes == pass));
             }
         }
         fingerprints.sort_unstable();
@@ -156,19 +174,36 @@ fn fingerprint(mut batch: RecordBatch, slice: u32) -> Result<Vec<Fingerprint>, A
     Ok(rows.iter().zip(positions.as_primitive::<UInt64Type>().values()).map(describe).collect())
 }
 
-/// The rows of `own` left over when each of `others` has cancelled one equal row.
-fn unmatched(slices: &[Slice], own: &[Fingerprint], others: &[Fingerprint]) -> Vec<Slice> {
-    let mut rows = vec![Vec::new(); slices.len()];
-    let mut others = others.iter().peekable();
-    for (digest, slice, position) in own {
-        while others.next_if(|other| other.0 < *digest).is_some() {}
-        if others.next_if(|other| other.0 == *digest).is_none() {
-            rows[*slice as usize].push(u64::from(*position));
+/// For each slice, a bit for each row of its file, and whether any row had its equal.
+struct Unmatched(Vec<(BooleanBufferBuilder, bool)>);
+
+impl Unmatched {
+    fn of(slices: &[Slice]) -> Self {
+        Self(slices.iter().map(|_| (BooleanBufferBuilder::new(0), false)).collect())
+    }
+
+    /// Marks the rows of `own` left over when each of `others` has cancelled one equal row.
+    fn add(&mut self, own: &[Fingerprint], others: &[Fingerprint]) {
+        let mut others = others.iter().peekable();
+        for (digest, slice, position) in own {
+            let ((rows, has_match), position) = (&mut self.0[*slice as usize], *position as usize);
+            while others.next_if(|other| other.0 < *digest).is_some() {}
+            if others.next_if(|other| other.0 == *digest).is_some() {
+                *has_match = true;
+            } else {
+                rows.append_n((position + 1).saturating_sub(rows.len()), false);
+                rows.set_bit(position, true);
+            }
         }
     }
-    let listed = |(slice, mut rows): (&Slice, Vec<u64>)| {
-        rows.sort_unstable();
-        Slice::listed(slice.file.clone(), rows)
-    };
-    slices.iter().zip(rows).filter_map(listed).collect()
+
+    fn within(self, slices: Vec<Slice>) -> Vec<Slice> {
+        let left = |(slice, (mut rows, has_match)): (Slice, (BooleanBufferBuilder, bool))| {
+            if !has_match {
+                return (!rows.is_empty()).then_some(slice);
+            }
+            Slice::listed(slice.file, rows.finish().set_indices().map(|row| row as u64).collect())
+        };
+        slices.into_iter().zip(self.0).filter_map(left).collect()
+    }
 }

@@ -37,6 +37,34 @@ enum Ids {
     Rows(HashMap<Box<[u8]>, KeyId, RandomState>),
 }
 
+/// A key, as every process sees it.
+#[derive(Clone, Copy)]
+pub enum Key<'a> {
+    Integer(Option<i64>),
+    Encoded(&'a [u8]),
+}
+
+impl Key<'_> {
+    pub fn hash(self) -> u64 {
+        let hasher = quality::FixedState::with_seed(1);
+        match self {
+            Self::Integer(key) => hasher.hash_one(key),
+            Self::Encoded(key) => hasher.hash_one(key),
+        }
+    }
+
+    /// A number that never falls as keys rise, among those that start with the same `shared_bytes`.
+    pub fn rank(self, shared_bytes: usize) -> u64 {
+        match self {
+            Self::Integer(key) => key.map_or(0, |key| key.abs_diff(i64::MIN)),
+            Self::Encoded(key) => {
+                let byte = |at| key.get(shared_bytes + at).copied().unwrap_or(0);
+                u64::from_be_bytes(std::array::from_fn(byte))
+            }
+        }
+    }
+}
+
 impl KeyIndex {
     pub fn new(types: Vec<DataType>) -> Result<Self> {
         let ids = match types.as_slice() {
@@ -92,27 +120,38 @@ impl KeyIndex {
         })
     }
 
-    /// A hash of each row's key, which is the same in every process.
-    pub fn hashes(&self, columns: &[ArrayRef]) -> Result<Vec<u64>> {
+    /// What `judge` makes of each row's key.
+    pub fn map_rows<T>(&self, columns: &[ArrayRef], judge: impl Fn(Key) -> T) -> Result<Vec<T>> {
         Ok(match &self.ids {
-            Ids::Integers(_) => integers(&columns[0])?.iter().map(hash).collect(),
+            Ids::Integers(_) => {
+                integers(&columns[0])?.iter().map(Key::Integer).map(judge).collect()
+            }
             Ids::Rows(_) => {
                 let keys = encode(&self.converter, &self.types, columns)?;
-                keys.iter().map(|key| hash(key.data())).collect()
+                keys.iter().map(|key| judge(Key::Encoded(key.data()))).collect()
             }
         })
     }
 
-    /// The same hashes, by the number of the key.
-    pub fn hashes_by_number(&self) -> Vec<u64> {
-        let mut hashes = vec![0; self.count()];
+    /// The same by the number of the key.
+    pub fn map_keys<T: Clone + Default>(&self, judge: impl Fn(Key) -> T) -> Vec<T> {
+        let mut all = vec![T::default(); self.count()];
         match &self.ids {
             Ids::Integers(ids) => {
-                ids.iter().for_each(|(key, &id)| hashes[id as usize] = hash(*key))
+                ids.iter().for_each(|(key, &id)| all[id as usize] = judge(Key::Integer(*key)))
             }
-            Ids::Rows(ids) => ids.iter().for_each(|(key, &id)| hashes[id as usize] = hash(&**key)),
+            Ids::Rows(ids) => {
+                ids.iter().for_each(|(key, &id)| all[id as usize] = judge(Key::Encoded(key)))
+            }
         }
-        hashes
+        all
+    }
+
+    /// How many leading bytes all its keys have in common.
+    pub fn shared_bytes(&self) -> usize {
+        let Ids::Rows(ids) = &self.ids else { return 0 };
+        let ends = ids.keys().min().zip(ids.keys().max());
+        ends.map_or(0, |(first, last)| first.iter().zip(last).take_while(|(a, b)| a == b).count())
     }
 
     /// The keys that `wanted` accepts, in ascending order.
@@ -233,10 +272,6 @@ fn as_array(bound: &Datum, data_type: &DataType) -> Option<ArrayRef> {
         _ => return None,
     };
     cast(&array, data_type).ok().filter(|array| array.is_valid(0))
-}
-
-fn hash(key: impl std::hash::Hash) -> u64 {
-    quality::FixedState::with_seed(1).hash_one(key)
 }
 
 fn converter(types: &[DataType]) -> Result<RowConverter> {

@@ -5,7 +5,7 @@
 use std::slice;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use frazil_base::Result;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
@@ -41,6 +41,22 @@ impl Locator {
         sorted.ids.iter().for_each(|id| wanted[*id as usize] = true);
         let bounded = Vec::from_iter(key.first().cloned().zip(Some(sorted)));
         Self { key: key.to_vec(), index, wanted, bounded, probe: None }
+    }
+
+    /// For reading no columns but the key's. The keys come in pieces of one array a column.
+    pub fn of_keys(table: &Table, key: &[String], pieces: &[Vec<ArrayRef>]) -> Result<Self> {
+        let types = key.iter().map(|name| arrow_type(&table.column(name)?.field_type));
+        let mut index = KeyIndex::new(types.collect::<Result<_>>()?)?;
+        pieces.iter().try_for_each(|piece| index.insert(piece).map(drop))?;
+        let sorted = Arc::new(index.sorted(|_| true)?);
+        Ok(Self::new(key, Arc::new(index), sorted))
+    }
+
+    /// For each row, whether it has one of the keys.
+    pub fn has(&self, key: &[ArrayRef]) -> Result<BooleanArray> {
+        let mut has = vec![false; key.first().map_or(0, |column| column.len())];
+        self.index.find(key)?.iter().for_each(|(row, id)| has[*row] = self.wanted[*id as usize]);
+        Ok(has.into())
     }
 
     /// For keys that come in pieces of one array a column. It also tells how often each occurs.

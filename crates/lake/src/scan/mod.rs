@@ -24,7 +24,7 @@ pub(crate) use self::deletes::{delete_schema, parse as parse_deletes, vector_in}
 pub use self::difference::{Difference, Slice};
 pub(crate) use self::file::id_of_file;
 pub use self::file::{DeleteFile, ScanFile};
-pub use self::keys::{KeyId, KeyIndex, SortedKeys, encode_rows};
+pub use self::keys::{Key, KeyId, KeyIndex, SortedKeys, encode_rows};
 pub use self::locate::Locator;
 pub use self::reader::{BatchStream, OpenFile, Read};
 pub(crate) use self::width::width_suffix;

@@ -134,8 +134,9 @@ async fn a_difference_gives_what_left_and_what_came_and_nets_out_what_moved() {
     let cursor = table.cursor();
     let table = deliver(&commit(&table, &deleting(&table, &[2]).await).await, 0, 5..7).await;
     let packed = commit(&table, &packing(&table).await).await;
-    for table in [&table, &packed] {
-        let difference = table.changed_since(&cursor).await.unwrap().net().await.unwrap();
+    for (table, rows_a_pass) in [(&table, 100), (&packed, 100), (&packed, 2)] {
+        let difference = table.changed_since(&cursor).await.unwrap();
+        let difference = difference.net_in_passes(rows_a_pass).await.unwrap();
         assert_eq!(ids_in(difference.read_removed(Read::default())).await, [2]);
         assert_eq!(ids_in(difference.read_added(Read::default())).await, [5, 6]);
     }

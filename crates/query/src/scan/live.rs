@@ -27,7 +27,7 @@ use crate::error::external;
 pub struct LiveRows {
     /// The keyed table.
     pub name: TableRef,
-    pub(crate) live: Live,
+    pub live: Live,
 }
 
 #[async_trait]

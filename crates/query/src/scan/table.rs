@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -12,7 +13,8 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use frazil_base::Result;
 use frazil_definitions::TableRef;
-use frazil_lake::{Appended, BatchStream, Read, Slice, Table};
+use frazil_lake::batches::row_positions;
+use frazil_lake::{Appended, BatchStream, KeyId, Locator, Read, Slice, Table};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Pruner;
@@ -72,6 +74,45 @@ impl TableRows {
 
     pub fn is_current(&self) -> bool {
         matches!(self.selection, Selection::Current)
+    }
+
+    /// Whether these are all rows of some version.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.selection, Selection::Current | Selection::Past(_))
+    }
+
+    /// Those with one of `keys`, which come in pieces of one array a column. `None` if there are
+    /// more than `most`.
+    pub async fn with_keys(
+        &self,
+        key: &[String],
+        keys: &[Vec<ArrayRef>],
+        most: usize,
+    ) -> Result<Option<Self>> {
+        let files = Vec::from_iter(self.all_slices().await?.into_iter().map(|slice| slice.file));
+        let (locator, read) =
+            (Arc::new(Locator::of_keys(&self.table, key, keys)?), Read::columns(key));
+        let positions = |file: usize, batch: RecordBatch, found: Vec<(usize, KeyId)>| {
+            let positions = row_positions(&batch)?;
+            Ok((file, Vec::from_iter(found.iter().map(|(row, _)| positions[*row]))))
+        };
+        let numbered = Vec::from_iter(files.iter().cloned().enumerate());
+        let mut batches = locator.scan(&self.table, numbered, move |_, _| read.clone(), positions);
+        let (mut found, mut count) = (vec![Vec::new(); files.len()], 0);
+        while let Some((file, positions)) = batches.try_next().await? {
+            count += positions.len();
+            if count > most {
+                return Ok(None);
+            }
+            found[file].extend(positions);
+        }
+        found.iter_mut().for_each(|rows| rows.sort_unstable());
+        let slices = files.into_iter().zip(found).filter(|(_, rows)| !rows.is_empty());
+        Ok(Some(
+            self.slices(
+                slices.map(|(file, rows)| Slice { file, rows: Some(rows.into()) }).collect(),
+            ),
+        ))
     }
 
     async fn all_slices(&self) -> Result<Vec<Slice>> {

@@ -1,19 +1,22 @@
-//! Takes histories, groups and windows out of a query, and leaves scans of their tables in their place.
+//! Takes histories, live views, groups and windows out of a query, and leaves scans of their tables in their place.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use arrow::datatypes::Fields;
-use datafusion::common::tree_node::Transformed;
+use arrow::datatypes::{FieldRef, Fields};
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as PlanResult;
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use datafusion::logical_expr::expr_rewriter::normalize_col;
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use frazil_definitions::TableRef;
+use frazil_keyed::{Cut, is_counted};
 use frazil_lake::catalog::TableName;
-use frazil_query::scan::Versions;
+use frazil_query::scan::{LiveRows, Versions};
 
-use super::inputs;
 use super::stage::{Stage, Work};
 use super::windows::limit_of;
+use super::{build, inputs};
 
 /// Of one of a view's helper tables.
 pub(crate) fn helper_name(view: &TableRef, part: &str) -> TableRef {
@@ -59,6 +62,57 @@ impl Cutter<'_> {
                 self.add(target, columns, Work::History(Box::new(versions)));
             }
             Ok(Transformed::yes(stored))
+        });
+        Ok(cut?.data)
+    }
+
+    /// `is_alone` says that the query reads no other table.
+    pub fn cut_live_views(
+        &mut self,
+        query: LogicalPlan,
+        is_alone: bool,
+    ) -> PlanResult<LogicalPlan> {
+        // These take columns by their places, and name none.
+        let takes_all = |node: &LogicalPlan| {
+            matches!(node, LogicalPlan::Union(_) | LogicalPlan::Distinct(_)).then_some(())
+        };
+        let (used, uses_all) =
+            (inputs::used_columns(&query), inputs::find(&query, takes_all).is_some());
+        let cut = query.transform_up(|node| {
+            let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
+            // A database's tables that are read together take turns at being behind.
+            let can_follow = |rows: &LiveRows| {
+                let table = rows.live.table();
+                !is_counted(table) && (is_alone || table.property(Cut::PROPERTY).is_none())
+            };
+            let Some(rows) = inputs::provider::<LiveRows>(scan).filter(can_follow) else {
+                return Ok(Transformed::no(node));
+            };
+            let is_kept =
+                |name: &String| uses_all || used.contains(name) || rows.live.key().contains(name);
+            let all = scan.projected_schema.fields();
+            let columns: Fields = all.iter().filter(|it| is_kept(it.name())).cloned().collect();
+            let value = |it: &FieldRef| match is_kept(it.name()) {
+                true => Ok(ident(it.name())),
+                false => build::null(it.data_type()),
+            };
+            let values = all.iter().map(value).collect::<PlanResult<Vec<_>>>()?;
+
+            let copies = Vec::from_iter(self.stages.iter().filter_map(|stage| match &stage.work {
+                Work::Live { rows, .. } => Some(rows.name.clone()),
+                _ => None,
+            }));
+            let number = copies.iter().position(|name| *name == rows.name).unwrap_or(copies.len());
+            let target = self.helper(&format!("live{}", number + 1));
+            let stored = inputs::helper_scan(TableReference::bare("live"), &target, &columns)?;
+            if number == copies.len() {
+                let plan = LogicalPlanBuilder::from(node.clone());
+                let plan = plan.project(columns.iter().map(|it| ident(it.name())))?.build()?;
+                self.add(target, columns, Work::Live { rows: Box::new(rows), plan });
+            }
+            let values = values.into_iter().map(|value| normalize_col(value, &stored));
+            let values = values.collect::<PlanResult<_>>()?;
+            build::shaped(stored, values, &scan.projected_schema).map(Transformed::yes)
         });
         Ok(cut?.data)
     }

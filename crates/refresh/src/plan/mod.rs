@@ -1,8 +1,8 @@
 //! Cuts a view's query into stages. No I/O.
 //!
 //! Each `GROUP BY` or `DISTINCT` becomes a stage that keeps counts, sums and extremes by group, a ranking or a
-//! session one that keeps its rows, and each temporal join one that keeps the keyed table's history. What is left between them treats
-//! every row by itself, so its changes follow from those of its inputs ([`delta`]).
+//! session one that keeps its rows, each temporal join one that keeps the keyed table's history, and each live view
+//! one that keeps a copy. What is left between them treats every row by itself, so its changes follow from those of its inputs ([`delta`]).
 
 mod aggregates;
 pub(crate) mod build;
@@ -49,8 +49,10 @@ impl ViewPlan {
         let mut cutter = Cutter { view, sql: sql.join(";").into(), stages: Vec::new() };
         let query = cutter.cut_histories(query).or_query_error()?;
         let mut groups = cutter.clone();
-        let staged = match obstacles::find(&query) {
-            None => groups.cut_groups(query.clone()).map_err(|error| error.message().into_owned()),
+        // A live view counts as its table and its changelog.
+        let copied = groups.cut_live_views(query.clone(), tables.len() == 2).or_query_error()?;
+        let staged = match obstacles::find(&copied) {
+            None => groups.cut_groups(copied).map_err(|error| error.message().into_owned()),
             Some(reason) => Err(reason),
         };
         let stages = match staged {
@@ -80,6 +82,9 @@ impl ViewPlan {
             let method = match &stage.work {
                 Work::History(versions) => {
                     format!("the view keeps the history of {}", versions.name)
+                }
+                Work::Live { rows, .. } => {
+                    format!("the view keeps a copy of the columns that it uses of {}", rows.name)
                 }
                 Work::Groups(grouping) if grouping.may_reread() => {
                     "they update their groups, and a group that loses its minimum or maximum, \

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use arrow::datatypes::Fields;
 use datafusion::logical_expr::LogicalPlan;
 use frazil_definitions::TableRef;
+use frazil_keyed::Keeping;
 use frazil_lake::Table;
+use frazil_lake::columns::CHANGELOG_SUFFIX;
 use frazil_query::output::column_type;
-use frazil_query::scan::Versions;
+use frazil_query::scan::{LiveRows, Versions};
 use sha2::{Digest, Sha256};
 
 use super::grouping::Grouping;
@@ -32,6 +34,11 @@ pub(crate) enum Work {
     Groups(Box<Grouping>),
     Windows(Box<Windowing>),
     History(Box<Versions>),
+    /// A copy of a live view, in the columns of `plan`.
+    Live {
+        rows: Box<LiveRows>,
+        plan: LogicalPlan,
+    },
     /// Any other plan. `reads` is `None` if its result can change while its inputs do not.
     Recompute {
         plan: LogicalPlan,
@@ -44,7 +51,7 @@ impl Stage {
     /// The plan that this stage evaluates over its inputs.
     pub fn plan(&self) -> Option<&LogicalPlan> {
         match &self.work {
-            Work::Rows(plan) | Work::Recompute { plan, .. } => Some(plan),
+            Work::Rows(plan) | Work::Live { plan, .. } | Work::Recompute { plan, .. } => Some(plan),
             Work::Groups(grouping) => Some(&grouping.input),
             Work::Windows(windowing) => Some(&windowing.input),
             Work::History(_) => None,
@@ -53,9 +60,8 @@ impl Stage {
 
     pub fn inputs(&self) -> Vec<TableRef> {
         match &self.work {
-            Work::History(versions) => {
-                vec![versions.name.with_suffix(frazil_lake::columns::CHANGELOG_SUFFIX)]
-            }
+            Work::History(versions) => vec![versions.name.with_suffix(CHANGELOG_SUFFIX)],
+            Work::Live { rows, .. } => vec![rows.name.with_suffix(CHANGELOG_SUFFIX)],
             Work::Recompute { reads: Some(reads), .. } => reads.clone(),
             _ => self.plan().map(inputs::names).unwrap_or_default(),
         }
@@ -70,6 +76,10 @@ impl Stage {
         digest.update(&*self.sql);
         if let Work::Groups(grouping) = &self.work {
             digest.update(grouping.to_string());
+        }
+        if let Work::Live { rows, .. } = &self.work {
+            let (table, keeping) = (rows.live.table(), Keeping::of(rows.live.changelog()));
+            digest.update(format!("{} {} {keeping:?}", table.uuid(), table.position().epoch));
         }
         let used = inputs::used_columns(plan);
         for (name, table) in self.inputs().iter().filter_map(|name| known.get_key_value(name)) {

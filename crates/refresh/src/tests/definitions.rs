@@ -29,7 +29,6 @@ async fn other_queries_are_recomputed_and_describe_says_why() {
         ("SELECT kind, count(*) n FROM events GROUP BY ROLLUP (kind)", "ROLLUP"),
         ("SELECT id FROM events WHERE id NOT IN (SELECT id FROM customers)", "subquery"),
         ("SELECT count(*) n FROM theirs", "another engine"),
-        ("SELECT count(*) n FROM customers_live", "live view"),
     ] {
         world.define(&[("v", query)]);
         let description = world.refresher().describe(&name("v")).await.unwrap();

@@ -155,6 +155,81 @@ async fn a_refresh_that_hangs_ends_at_its_deadline() {
     assert_eq!(world.follow("v").await, [",2,3.0"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_first_refresh_that_outlasts_its_runs_goes_on_in_the_next() {
+    let top = "SELECT kind, id FROM events QUALIFY row_number() OVER (PARTITION BY kind ORDER BY id DESC) < 3";
+    for query in ["SELECT id FROM events WHERE id <> 3", MEANS, top] {
+        let mut world = World::new(0).await;
+        world.define(&[("v", query)]);
+        for id in 0..24 {
+            world.append("events", json!([{"id": id, "kind": "a"}, {"id": id + 50}])).await;
+        }
+        let mut refresher = world.refresher();
+        refresher.step_rows = 4;
+        let mut runs = 0;
+        loop {
+            runs += 1;
+            assert!(runs < 30, "{query}");
+            world.machine.calls_left.store(80, Relaxed);
+            let deadline = Deadline::after(Duration::from_secs(60));
+            let (view, options) = (name("v"), Options { deadline, ..Options::default() });
+            tokio::select! {
+                report = refresher.refresh(&view, &options) => break drop(report.unwrap()),
+                () = world.machine.died.notified() => {}
+            }
+        }
+        world.machine.calls_left.store(i64::MAX, Relaxed);
+        let tables = refresher.stored_tables(&name("v")).await.unwrap();
+        let commits = tables.iter().map(|it| it.metadata().last_sequence_number()).max();
+        assert_eq!((runs > 1, commits), (true, Some(12)), "{query}");
+        world.assert_equals_query("v", "in steps").await;
+        assert_eq!(world.refresh("v").await.outcome, Outcome::Unchanged);
+    }
+}
+
+#[tokio::test]
+async fn a_step_that_does_not_fit_in_memory_gives_way_to_smaller_ones() {
+    let mut world = World::new(0).await;
+    let latest =
+        "SELECT kind, id FROM events QUALIFY row_number() OVER (PARTITION BY id ORDER BY kind) = 1";
+    world.define(&[("v", latest)]);
+    world.refresh("v").await;
+    let event = json!({"id": 1, "kind": "x".repeat(10_000)});
+    for _ in 0..16 {
+        world.append("events", vec![event.clone(); 100].into()).await;
+    }
+    let mut refresher = world.refresher();
+    refresher.step_rows = 1_000;
+    let deadline = Deadline::after(Duration::from_secs(600));
+    let options = Options { deadline, memory_bytes: Some(48 << 20), ..Options::default() };
+    let report = refresher.refresh(&name("v"), &options).await.unwrap();
+    assert_eq!(report.outcome, Outcome::Incremental, "{report}");
+    world.assert_equals_query("v", "in smaller steps").await;
+}
+
+#[tokio::test]
+async fn a_join_reads_only_the_files_that_can_have_its_keys() {
+    let mut world = World::new(0).await;
+    world.define(&[(
+        "v",
+        "SELECT e.id, c.region FROM events e JOIN customers c ON c.id = e.customer",
+    )]);
+    let mut reads = Vec::new();
+    for customers in [1..3, 3..30] {
+        for customer in customers {
+            world.append("events", json!([{"id": customer, "customer": customer}])).await;
+        }
+        world.refresh("v").await;
+        let id = reads.len() + 1;
+        world.change(json!([{"id": id, "region": "a"}])).await;
+        let before = world.machine.data_reads.load(Relaxed);
+        assert_eq!(world.refresh("v").await.rows_added, 1);
+        reads.push(world.machine.data_reads.load(Relaxed) - before);
+    }
+    assert_eq!(reads[0], reads[1]);
+    assert_eq!(world.rows("FROM v").await, ["1,a", "2,a"]);
+}
+
 #[tokio::test]
 async fn a_query_that_fails_leaves_the_view_as_it_was() {
     let world = refreshed(0, "SELECT 10 / id AS share FROM events").await;

@@ -86,7 +86,10 @@ async fn stir(world: &World, random: &mut StdRng, sql: &str) {
             world.append("events", some(random, event)).await;
         }
         if sql.contains("customers") && random.random_bool(0.8) {
-            world.change(some(random, change)).await;
+            match sql.contains("_live") && random.random_bool(0.7) {
+                true => world.log(some(random, change)).await,
+                false => world.change(some(random, change)).await,
+            }
         }
     }
     if random.random_bool(0.4) {
@@ -140,6 +143,14 @@ views! {
     events_on_the_right:
         "SELECT c.id, e.kind FROM customers c LEFT JOIN events e ON e.customer = c.id AND e.score > 0";
     join_using: "SELECT id, kind, region FROM events JOIN customers USING (id)";
+    three_tables:
+        "SELECT e.id, c.region, d.credit FROM events e JOIN customers c ON c.id = e.customer
+         LEFT JOIN (SELECT * FROM customers WHERE credit > 0) d ON d.id = e.id AND d.region = c.region";
+    live_rows: "SELECT region, credit FROM customers_live WHERE id <> 3";
+    live_groups_of_a_join:
+        "SELECT c.region, count(*) n, max(c.credit) most
+         FROM events e JOIN customers_live c ON e.customer = c.id GROUP BY c.region";
+    live_view_twice: "FROM customers_live UNION SELECT * FROM customers_live WHERE credit > 5";
     temporal_join:
         "SELECT e.id, e.ts, c.region FROM events e
          LEFT JOIN customers FOR SYSTEM_TIME AS OF e.ts AS c ON e.customer = c.id";

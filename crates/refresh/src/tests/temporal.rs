@@ -115,9 +115,32 @@ async fn a_view_of_the_live_view_sees_unmerged_changes() {
     world.change(json!([{"id": 1, "region": "a"}, {"id": 2, "region": "b"}])).await;
     world.refresh("v").await;
     world.log(json!([{"id": 1, "region": "b"}, {"id": 2, "region": "a"}])).await;
-    world.refresh("v").await;
-    assert_eq!(world.rows("FROM v").await, ["2,a"]);
+    assert_eq!(world.follow("v").await, ["2,a"]);
     assert_eq!(world.rows("SELECT count(*) FROM customers_live").await, ["2"]);
+    world.log(json!([{"_op": "t"}, {"id": 3, "region": "a"}])).await;
+    assert!(world.refresh("v").await.to_string().contains("was truncated"));
+    assert_eq!(world.rows("FROM v").await, ["3,a"]);
+}
+
+#[tokio::test]
+async fn a_late_value_reaches_a_view_of_the_live_view_through_a_key_change() {
+    for is_merged in [false, true] {
+        let mut world = World::new(0).await;
+        world.define(&[("v", "SELECT id, credit FROM customers_live")]);
+        world.change(json!([{"id": 1, "credit": 5, "_log_position": 10}])).await;
+        let old = json!({"id": 1, "_op": "d", "_other_key": {"id": 2}, "_log_position": 30});
+        let new = json!({"id": 2, "_other_key": {"id": 1}, "_unchanged": ["credit"], "_log_position": 30});
+        world.log(json!([old, new])).await;
+        if is_merged {
+            world.compact("customers").await;
+        }
+        world.refresh("v").await;
+        world.log(json!([{"id": 1, "credit": 7, "_log_position": 20}])).await;
+        assert_eq!(
+            world.follow("v").await,
+            world.rows("SELECT id, credit FROM customers_live").await
+        );
+    }
 }
 
 #[tokio::test]

@@ -67,6 +67,7 @@ impl Jobs {
                 };
                 let facts = Facts {
                     last_run_ms: self.interval.is_none().then_some(last_ms),
+                    unchanged_since_ms: None,
                     // Here a run that finds nothing costs no more than looking does.
                     has_work: Some(true),
                     is_running: Some(task.as_ref().is_some_and(|task| !task.is_finished())),

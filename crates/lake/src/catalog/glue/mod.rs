@@ -7,7 +7,7 @@ use frazil_base::aws::{AwsClient, AwsError, AwsSettings, Service};
 use frazil_base::{Error, Result};
 use serde_json::{Value, json};
 
-use super::{CatalogConfig, Pointer, PointerStore, PublishedView, TableName, name_taken};
+use super::{CatalogConfig, Pointer, PointerStore, Pointers, PublishedView, TableName, name_taken};
 
 const MISSING: &str = "EntityNotFoundException";
 const EXISTS: &str = "AlreadyExistsException";
@@ -145,12 +145,17 @@ impl PointerStore for GluePointers {
     }
 
     async fn list_tables(&self, namespace: &str) -> Result<Vec<TableName>> {
+        Ok(self.list_pointers(namespace).await?.unwrap_or_default().into_keys().collect())
+    }
+
+    async fn list_pointers(&self, namespace: &str) -> Result<Option<Pointers>> {
         let entries =
             self.list("GetTables", json!({"DatabaseName": namespace}), "TableList").await?;
-        let tables = entries.iter().filter(|entry| metadata_location(entry).is_some());
-        Ok(tables
-            .filter_map(|table| Some(TableName::new(namespace, table["Name"].as_str()?)))
-            .collect())
+        let pointer = |entry: &Value| {
+            let name = TableName::new(namespace, entry["Name"].as_str()?);
+            Some((name, metadata_location(entry)?.to_owned()))
+        };
+        Ok(Some(entries.iter().filter_map(pointer).collect()))
     }
 
     async fn publish_view(&self, name: &TableName, view: &PublishedView) -> Result<bool> {
