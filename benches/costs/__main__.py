@@ -25,7 +25,7 @@ def estimate(options: argparse.Namespace) -> None:
     work = Workload(**{it.name: getattr(options, it.name) for it in fields(Workload)})
     estimated = Estimate(Measurements.load(), work)
     print(worksheet.itemised({f"{work.gb_a_day:g} GB a day": estimated}))
-    if (seconds := estimated.compaction()[2]) > 60 * work.compact_minutes:
+    if (seconds := estimated.compaction()[2]) > 60 * estimated.compact_minutes:
         print(f"\nCompaction would fall behind: each run takes {seconds:,.0f} s.")
 
 

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from stack.processes import run
 
 # Commits merge manifests and thin snapshots at every eighth, and compaction packs eight files.
 CYCLE = 8
-COMMITS_A_COMPACTION = 5
+COMMITS_A_COMPACTION, COMMITS_A_SMALL_MERGE = 5, 15
 # A warm function reports at most this often.
 REPORT_SECONDS = 31
 
@@ -35,6 +35,8 @@ def measure(rig: Rig, sizes: usage.Sizes) -> dict[str, Any]:
         script = scripts[kind].replace("127.0.0.1:9'", f"{rig.broker}'")
         pushed(Deployment(rig, f"{kind}_push", script), kind, topics[kind], records)
         pulled(Deployment(rig, f"{kind}_pull", script), kind, topics[kind], records)
+        script = script.replace("'push'", "'wake'").replace("topic = '", "topic = 'woken_")
+        woken(Deployment(rig, f"{kind}_wake", script), kind, f"woken_{topics[kind]}", records)
     merges(Deployment(rig, "merges", orders.DEFINITIONS), sizes)
     quiet(rig, samples["keyed"].read_bytes().splitlines()[: usage.SMALL])
     return {
@@ -59,7 +61,7 @@ def setting(frazil: Path) -> str:
 
 
 def is_used(name: str) -> bool:
-    return not name.endswith(", reports") or name == "idle pull, reports"
+    return not name.endswith(", reports") or "idle pull" in name or name == "busy pull, reports"
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -84,11 +86,48 @@ def pushed(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> Non
         lake.age_reports()
         with lake.rig.meter(f"{kind} small compaction"):
             lake.invoke("compact", table)
+    if kind == "keyed":
+        small_merges(lake, table, lambda: push("push before a small merge", usage.SMALL))
     for _ in range(usage.PACKED_FILES):
         push(f"{kind} full push", usage.FULL_BATCH)
     if kind == "append":
         with lake.rig.meter("pack"):
             lake.invoke("compact", table | {"force": True})
+
+
+def small_merges(lake: Deployment, table: dict[str, object], push: Callable[[], None]) -> None:
+    def nothing_starts(name: str) -> None:
+        lake.age_reports()
+        with lake.rig.meter(name):
+            expect(name, lake.invoke("compact", {}), {"started": []})
+
+    for _ in range(CYCLE // 2):
+        nothing_starts("round after a merge")
+        nothing_starts("round over a quiet table")
+        for number in range(1, COMMITS_A_SMALL_MERGE + 1):
+            push()
+            if number % COMMITS_A_COMPACTION == 0:
+                nothing_starts("round over a busy table")
+        with lake.rig.meter("small merge"):
+            lake.invoke("compact", table)
+
+
+def woken(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> None:
+    events, unsent = KafkaEvents(topic), itertools.cycle(records)
+
+    def wake(name: str, count: int) -> None:
+        batch = list(itertools.islice(unsent, count))
+        produce(lake.rig.broker, [topic], batch)
+        event = events.next(batch)
+        with lake.rig.meter(name):
+            expect(name, lake.invoke("ingest", event)["rows"], count)
+
+    create_topics(lake.rig.broker, [topic], partitions=1)
+    wake("first wake", usage.SMALL)
+    for _ in range(2 * CYCLE):
+        wake(f"{kind} small wake", usage.SMALL)
+    for _ in range(CYCLE):
+        wake(f"{kind} full wake", usage.FULL_BATCH)
 
 
 def produce(broker: str, topics: list[str], records: Iterable[bytes]) -> None:
@@ -117,9 +156,10 @@ def pulled(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> Non
     for _ in range(2):
         pull(f"{kind} large pull", len(records))
     if kind == "keyed":
-        time.sleep(REPORT_SECONDS)
-        lake.age_reports()
-        pull("idle pull", 0)
+        for name, count in (("busy pull", usage.SMALL), ("idle pull", 0)):
+            time.sleep(REPORT_SECONDS)
+            lake.age_reports()
+            pull(name, count)
 
 
 def merges(lake: Deployment, sizes: usage.Sizes) -> None:
@@ -156,7 +196,13 @@ def quiet(rig: Rig, records: list[bytes]) -> None:
     for table in tables:
         lake.invoke("compact", {"table": f"quiet.{table}"})
     lake.invoke("refresh", {})
-    # The first round also looks up each table's schedule, as every third one does on AWS.
+    lake.age_reports()
+    with rig.meter("first round over quiet tables"):
+        expect("a quiet round", lake.invoke("compact", {}), {"started": []})
+    # A new process reads every table, as a warm one does once an hour.
+    lake.configure("ingest", Timeout=899)
+    with rig.meter("first idle pull of quiet tables"):
+        expect("an idle pull", lake.invoke("ingest", {})["rows"], 0)
     for _ in range(3):
         lake.age_reports()
         with rig.meter("round over quiet tables"):

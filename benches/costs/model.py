@@ -15,7 +15,7 @@ MINUTES = 60 * HOURS
 # List prices in us-east-1, in dollars.
 GB_SECOND, INVOCATION, FIRING = 0.0000166667, 0.2e-6, 1e-6
 S3_READ, S3_WRITE, GLUE_REQUEST = 0.4e-6, 5e-6, 1e-6
-DASHBOARD, ALARM, METRIC, LOG_GB = 3, 0.10, 0.30, 0.50
+ALARM, LOG_GB = 0.10, 0.50
 NAT_HOUR, NAT_GB, ENDPOINT_HOUR, ENDPOINT_GB, POLLER_UNIT_HOUR = 0.045, 0.045, 0.01, 0.01, 0.185
 
 # What the emulator cannot measure.
@@ -32,7 +32,9 @@ BYTES_A_READ = 2**20
 COMPACT_MB = 2048
 MERGE_WORKERS = 16
 TABLES_AT_ONCE, TOPICS_AT_ONCE = 16, 4
-CLEANUPS_A_DAY = 4
+ALARMS = 5
+SWEEP_MINUTES = 5
+SMALL_MERGE_MINUTES, CHANGES_WORTH_MERGING = 15, 100_000
 # A file is rewritten when 30% of it is deleted.
 ROWS_REWRITTEN_A_CHANGE = 0.7 / 0.3
 FILES_A_PACK, TARGET_FILE_BYTES = 8, 64 * 2**20
@@ -67,7 +69,7 @@ class Measurements:
 class Workload:
     gb_a_day: float
     kind: str = "keyed"
-    mode: str = "push"
+    mode: str = "wake"
     tables: int = 1
     # The batch window, or the time between two pulls.
     interval_seconds: float = 60
@@ -143,15 +145,21 @@ class Estimate:
         self.record_bytes = measured.record_bytes[work.kind]
         self.records_a_minute = work.gb_a_day * GB / self.record_bytes / work.tables / (24 * 60)
         self.event_bytes_a_record = self.record_bytes * 4 / 3 + EVENT_FRAMING_BYTES
+        self.compact_minutes = work.compact_minutes
+        if work.kind == "keyed" and work.compact_minutes < SMALL_MERGE_MINUTES:
+            rounds = math.ceil(CHANGES_WORTH_MERGING / self.records_a_minute / work.compact_minutes)
+            merges = math.ceil(SMALL_MERGE_MINUTES / work.compact_minutes / rounds)
+            self.compact_minutes = SMALL_MERGE_MINUTES / merges
 
     def ingest(self) -> Ingest:
         work, kind = self.work, self.work.kind
         arrived = self.records_a_minute * work.interval_seconds / 60
-        if work.mode == "push":
+        if work.mode != "pull":
             records = min(arrived, usage.FULL_BATCH, EVENT_BYTES / self.event_bytes_a_record)
-            names = f"{kind} small push", f"{kind} full push"
+            names = f"{kind} small {work.mode}", f"{kind} full {work.mode}"
             each = self.measured.between(*names, usage.FULL_BATCH, records)
-            seconds = run_seconds(each, work.ingest_mb, records * self.event_bytes_a_record)
+            read = self.event_bytes_a_record + self.record_bytes * (work.mode == "wake")
+            seconds = run_seconds(each, work.ingest_mb, records * read)
             return Ingest(each, seconds, self.records_a_minute / records, each.written_bytes)
         names = f"{kind} small pull", f"{kind} large pull"
         whole = self.measured.between(*names, self.sizes.large_pull, arrived)
@@ -170,18 +178,19 @@ class Estimate:
     def merge(self) -> tuple[Usage, int]:
         """One compaction's merge, and how many invocations share it."""
         of = self.measured.usage
-        changes = self.records_a_minute * self.work.compact_minutes
+        changes = self.records_a_minute * self.compact_minutes
         tasks = math.ceil(changes / self.changes_a_task())
         workers = min(tasks, MERGE_WORKERS)
         fixed, few, many = of["keyed small compaction"], of["merge of few"], of["merge of many"]
-        # Each task looks through the hot rows' keys, and reads the other tasks' changes too.
+        # Each round's tasks share the hot rows' keys by range. Each reads the others' changes too.
         look_up = (few - fixed) * (
             self.records_a_minute * self.work.hot_minutes / self.sizes.table_rows
         )
         further_tasks = of["spread merge"].invocations - 1
         reread = (of["spread merge"] - many) * (1 / further_tasks) - few
         per_change = (many - few + reread * (workers - 1)) * (1 / self.sizes.many_changes)
-        merge = _of_data(look_up * tasks + per_change * changes) + fixed * (tasks - 1)
+        rounds = math.ceil(tasks / workers)
+        merge = _of_data(look_up * rounds + per_change * changes) + fixed * (tasks - 1)
         return replace(merge, invocations=tasks - 1), workers
 
     def rewrites(self) -> Usage:
@@ -190,35 +199,47 @@ class Estimate:
         times: float = max(math.ceil(math.log(growth, FILES_A_PACK)), 0)
         times += ROWS_REWRITTEN_A_CHANGE if self.work.kind == "keyed" else 0
         pack = self.measured.usage["pack"] - self.measured.usage["append small compaction"]
-        rows = self.records_a_minute * self.work.compact_minutes * times
-        files = self.ingest().a_minute * self.work.compact_minutes
+        rows = self.records_a_minute * self.compact_minutes * times
+        files = self.ingest().a_minute * self.compact_minutes
         packs = _of_data(pack * (rows / usage.PACKED_FILES / usage.FULL_BATCH))
         return packs + Usage(s3_reads=pack.s3_reads / usage.PACKED_FILES * files)
 
     def compaction(self) -> tuple[Usage, float, float]:
         """One run over one table: its usage, its billed seconds, and the time from start to end."""
         merge, workers = self.merge() if self.work.kind == "keyed" else (Usage(), 1)
-        rest = self.measured.usage[f"{self.work.kind} small compaction"] + self.rewrites()
+        has_waited = self.work.kind == "keyed" and self.compact_minutes >= SMALL_MERGE_MINUTES
+        fixed = "small merge" if has_waited else f"{self.work.kind} small compaction"
+        rest = self.measured.usage[fixed] + self.rewrites()
         merging, other = (run_seconds(it, COMPACT_MB, it.written_bytes) for it in (merge, rest))
-        return merge + rest, merging + other, merging / workers + other
+        # Packing spreads once it reads more than half of a function's memory.
+        packers = MERGE_WORKERS if rest.written_bytes > COMPACT_MB * 2**20 / 2 else 1
+        return merge + rest, merging + other, merging / workers + other / packers
 
     def bill(self) -> Bill:
         work, ingest = self.work, self.ingest()
         bill, runs = Bill(), ingest.a_minute * MINUTES * work.tables
         bill.run("ingest", ingest.each * runs, ingest.seconds * runs, work.ingest_mb)
-        _report(bill, self.measured, min(runs, MINUTES * work.tables), work.ingest_mb)
+        reports = self.measured.usage["busy pull, reports"] * min(runs, 2 * MINUTES * work.tables)
+        bill.run("ingest", reports, run_seconds(reports, work.ingest_mb), work.ingest_mb)
+        if work.mode == "wake":
+            # A sweep finds what has come since the last event, and commits that.
+            sweep = self.measured.usage[f"{work.kind} small pull"]
+            _pulls(bill, sweep, MINUTES / SWEEP_MINUTES * work.tables, work.ingest_mb)
+        elif work.mode == "pull":
+            bill.charge("Monitoring", MINUTES * 60 / work.interval_seconds * work.tables * FIRING)
         each, seconds, _ = self.compaction()
-        runs = MINUTES / work.compact_minutes * work.tables
+        runs = MINUTES / self.compact_minutes * work.tables
         bill.run("jobs", each * runs, seconds * runs, COMPACT_MB)
-        _rounds(bill, self.measured, work.tables, work.compact_minutes)
-        pulls = MINUTES * 60 / work.interval_seconds if work.mode == "pull" else 0
-        _monitoring(bill, work.tables, pulls)
+        of = self.measured.usage
+        look = of["round over a busy table"] - of["round over a quiet table"]
+        _rounds(bill, self.measured, look * work.tables, work.tables, work.compact_minutes)
+        bill.charge("Monitoring", (ALARMS + work.tables * (work.mode == "push")) * ALARM)
         return bill
 
     def network(self) -> dict[str, float]:
         """Ways to connect a VPC, in dollars a month. Only a trigger's events pass through them."""
         records = self.records_a_minute * MINUTES * self.work.tables
-        event_gb = records * self.event_bytes_a_record / GB if self.work.mode == "push" else 0
+        event_gb = records * self.event_bytes_a_record / GB if self.work.mode != "pull" else 0
         bytes_a_second = self.work.gb_a_day * GB / 86_400
         units = math.ceil(bytes_a_second / POLLER_UNIT_BYTES_A_SECOND)
         ways = {
@@ -226,45 +247,58 @@ class Estimate:
             "endpoints": 2 * ZONES * ENDPOINT_HOUR * HOURS + event_gb * ENDPOINT_GB,
         }
         pollers = {"pollers": units * POLLER_UNIT_HOUR * HOURS}
-        return ways | pollers if self.work.mode == "push" else ways
+        return ways | pollers if self.work.mode != "pull" else ways
 
 
-def quiet_bill(measured: Measurements, pull_minutes: float | None, compact_minutes: float) -> Bill:
-    """Keyed tables with no traffic: one pulled topic pattern, or with None a trigger for each."""
-    bill, tables, ingest_mb = Bill(), usage.QUIET_TABLES, Workload.ingest_mb
-    pulls = MINUTES / pull_minutes if pull_minutes else 0
-    pull = measured.usage["idle pull of quiet tables"]
-    seconds = run_seconds(pull, ingest_mb, at_once=TOPICS_AT_ONCE)
-    bill.run("ingest", pull * pulls, seconds * pulls, ingest_mb)
-    _report(bill, measured, pulls * tables, ingest_mb, TOPICS_AT_ONCE)
-    _rounds(bill, measured, tables, compact_minutes)
-    cleanups = measured.usage["compaction of a quiet table"] * (tables * CLEANUPS_A_DAY * DAYS)
-    bill.run("jobs", cleanups, run_seconds(cleanups, COMPACT_MB), COMPACT_MB)
-    _monitoring(bill, 1 if pull_minutes else tables, pulls, has_metrics=bool(pull_minutes))
+def idle_bill(measured: Measurements) -> Bill:
+    """One keyed table with no traffic, in the default mode."""
+    bill, of = Bill(), measured.usage
+    _pulls(bill, of["idle pull"] + of["idle pull, reports"], MINUTES / SWEEP_MINUTES)
+    _upkeep_of_quiet_tables(bill, measured, 1, Workload.compact_minutes)
     return bill
 
 
-def _report(bill: Bill, measured: Measurements, times: float, mb: int, at_once: int = 1) -> None:
-    reports = measured.usage["idle pull, reports"] * times
-    bill.run("ingest", reports, run_seconds(reports, mb, at_once=at_once), mb)
+def quiet_bill(measured: Measurements, pull_minutes: float, compact_minutes: float) -> Bill:
+    """Keyed tables with no traffic, under one topic pattern."""
+    bill, of = Bill(), measured.usage
+    for name, times in (
+        ("idle pull of quiet tables", MINUTES / pull_minutes - HOURS),
+        ("first idle pull of quiet tables", HOURS),
+    ):
+        at_once = TOPICS_AT_ONCE if times == HOURS else 1
+        _pulls(bill, of[name] + of[f"{name}, reports"], times, at_once=at_once)
+    _upkeep_of_quiet_tables(bill, measured, usage.QUIET_TABLES, compact_minutes)
+    return bill
 
 
-def _rounds(bill: Bill, measured: Measurements, tables: int, compact_minutes: float) -> None:
+def _pulls(
+    bill: Bill, each: Usage, times: float, mb: int = Workload.ingest_mb, at_once: int = 1
+) -> None:
+    bill.run("ingest", each * times, run_seconds(each, mb, at_once=at_once) * times, mb)
+    bill.charge("Monitoring", times * FIRING)
+
+
+def _upkeep_of_quiet_tables(
+    bill: Bill, measured: Measurements, tables: int, compact_minutes: float
+) -> None:
+    of = measured.usage
+    more = of["round over quiet tables"] - of["round over a quiet table"]
+    _rounds(bill, measured, more * ((tables - 1) / (usage.QUIET_TABLES - 1)), 1, compact_minutes)
+    cleanups = of["compaction of a quiet table"] * (tables * DAYS)
+    bill.run("jobs", cleanups, run_seconds(cleanups, COMPACT_MB), COMPACT_MB)
+    bill.charge("Monitoring", ALARMS * ALARM)
+
+
+def _rounds(
+    bill: Bill, measured: Measurements, looks: Usage, tables: int, compact_minutes: float
+) -> None:
     """The invocations that ask what is due: refresh every minute, and compaction."""
-    empty = measured.usage["round with nothing to look at"]
-    look = (measured.usage["round over quiet tables"] - empty) * (tables / usage.QUIET_TABLES)
-    for used, minutes, at_once in (
-        (empty, 1.0, 1),
-        (empty + look, compact_minutes, min(tables, TABLES_AT_ONCE)),
+    of = measured.usage
+    for used, at_once, minutes in (
+        (of["round with nothing to look at"], 1, 1.0),
+        (of["round over a quiet table"], 1, compact_minutes),
+        (looks, min(tables, TABLES_AT_ONCE), compact_minutes),
     ):
         month = used * (MINUTES / minutes)
         bill.run("jobs", month, run_seconds(month, COMPACT_MB, at_once=at_once), COMPACT_MB)
-        bill.charge("Monitoring", MINUTES / minutes * FIRING)
-
-
-def _monitoring(bill: Bill, pipelines: int, pulls: float, has_metrics: bool = True) -> None:
-    """As in infra/terraform/monitoring.tf. A metric is billed only while it gets values."""
-    metrics = 3 + has_metrics * (3 if pulls else 2) * (pipelines + 1)
-    alarms = 8 + 2 * pipelines
-    bill.charge("Monitoring", DASHBOARD + alarms * ALARM + metrics * METRIC)
-    bill.charge("Monitoring", pulls * pipelines * FIRING)
+    bill.charge("Monitoring", (MINUTES + MINUTES / compact_minutes) * FIRING)

@@ -16,6 +16,8 @@ from stack.processes import Processes, run
 
 BUCKET = "costs"
 INGEST_REPORTS = "/_frazil/reports/ingest/"
+# So that a round can look at a table with changes, and start nothing.
+NO_SMALL_MERGES = {"FRAZIL_SMALL_MERGE_MINUTES": "1000000"}
 KINDS = {
     "s3:GetObject": "s3_reads",
     "s3:PutObject": "s3_writes",
@@ -94,7 +96,7 @@ class Deployment:
         self.cli("apply", script)
         for kind in ("ingest", "compact", "refresh"):
             code: Any = {"ZipFile": (rig.zips / f"{kind}.zip").read_bytes()}
-            functions.create(rig.lambdas, f"{name}-{kind}", code, self._lake)
+            functions.create(rig.lambdas, f"{name}-{kind}", code, self._lake | NO_SMALL_MERGES)
             self.configure(kind, Timeout=900)
 
     def configure(self, kind: str, **settings: int) -> None:
@@ -118,8 +120,9 @@ class Deployment:
     def age_reports(self) -> None:
         """Dates each job's last run six minutes back, so that its schedule has fired since."""
         s3, then_ms = self.rig.s3, round((time.time() - 360) * 1000)
-        listing = s3.list_objects_v2(Bucket=BUCKET, Prefix=f"{self.name}/_frazil/reports/")
-        for key in (entry["Key"] for entry in listing.get("Contents", [])):
-            report = s3.get_object(Bucket=BUCKET, Key=key)["Body"].read().decode()
-            aged = re.sub(r'("last_success_ms": ?)\d+', rf"\g<1>{then_ms}", report)
-            s3.put_object(Bucket=BUCKET, Key=key, Body=aged.encode())
+        for folder in ("reports", "running"):
+            listing = s3.list_objects_v2(Bucket=BUCKET, Prefix=f"{self.name}/_frazil/{folder}/")
+            for key in (entry["Key"] for entry in listing.get("Contents", [])):
+                report = s3.get_object(Bucket=BUCKET, Key=key)["Body"].read().decode()
+                aged = re.sub(r'("(last_success|skipped)_ms": ?)\d+', rf"\g<1>{then_ms}", report)
+                s3.put_object(Bucket=BUCKET, Key=key, Body=aged.encode())

@@ -11,7 +11,7 @@ from benches.costs.model import Bill, Estimate, Measurements, Workload
 
 PAGE = Path(__file__).parents[2] / "docs/costs.md"
 VOLUMES = {"1 GB": Workload(1), "100 GB": Workload(100), "10 TB": Workload(10_000, tables=10)}
-MODES = ("push", "pull")
+MODES = ("wake", "pull", "push")
 MSK_DELIVERY_GB, FIREHOSE_GB = 0.01, (0.045, 0.075)
 NETWORKS = {
     "NAT": "Add, for NAT gateways",
@@ -53,7 +53,7 @@ def volumes(measured: Measurements) -> str:
         {
             f"{name}, {mode}": Estimate(measured, replace(work, mode=mode))
             for name, work in VOLUMES.items()
-            for mode in MODES
+            for mode in MODES[:2]
         }
     )
 
@@ -82,12 +82,30 @@ def peers(measured: Measurements) -> str:
 
 def quiet(measured: Measurements) -> str:
     bills = {
-        "A pattern, the defaults": model.quiet_bill(measured, 1, 5),
-        "A pattern, all every 5 min": model.quiet_bill(measured, 5, 5),
-        "A pattern, all every 30 min": model.quiet_bill(measured, 30, 30),
-        "150 triggers, push": model.quiet_bill(measured, None, 5),
+        "One pipeline": model.idle_bill(measured),
+        "150 tables": model.quiet_bill(measured, 1, 5),
+        "150 tables, pulled every 5 min": model.quiet_bill(measured, 5, 5),
     }
     return table(["A month", *bills], items(list(bills.values())))
+
+
+def targets(measured: Measurements) -> str:
+    def total(volume: str, mode: str) -> float:
+        return Estimate(measured, replace(VOLUMES[volume], mode=mode)).bill().total()
+
+    bills = [
+        ("One idle pipeline", model.idle_bill(measured).total(), 1),
+        ("150 quiet tables", model.quiet_bill(measured, 1, 5).total(), 2),
+        ("1 GB a day, merged by key", total("1 GB", "wake"), 3),
+        ("100 GB a day, merged by key", total("100 GB", "wake"), 15),
+        ("The same, pulled", total("100 GB", "pull"), 15),
+        ("10 TB a day, merged by key, pulled", total("10 TB", "pull"), 900),
+    ]
+    rows = [
+        [name, dollars(bill), f"under ${target}", "met" if bill < target else "**missed**"]
+        for name, bill, target in bills
+    ]
+    return table(["A month", "Estimate", "Target", ""], rows)
 
 
 def defaults(measured: Measurements) -> str:
@@ -105,7 +123,7 @@ def defaults(measured: Measurements) -> str:
     for label, choice in choices.items():
         works = [replace(work, **choice) for work in VOLUMES.values()]
         rows.append([label, *(dollars(Estimate(measured, it).bill().total()) for it in works)])
-    return table(["Keyed, pushed", *(f"{name} a day" for name in VOLUMES)], rows)
+    return table(["Keyed, woken", *(f"{name} a day" for name in VOLUMES)], rows)
 
 
 def thirty_terabytes(measured: Measurements) -> str:
@@ -114,14 +132,14 @@ def thirty_terabytes(measured: Measurements) -> str:
         estimate = Estimate(measured, Workload(30_000, mode="pull", tables=tables))
         bill, ingest = estimate.bill(), estimate.ingest()
         takes, rewrites = estimate.compaction()[2], estimate.rewrites()
-        keeps_up = takes <= 60 * estimate.work.compact_minutes
+        keeps_up = takes <= 60 * estimate.compact_minutes
         columns.append(
             {
                 "30 TB a day, pulled": f"{tables} table{'s' * (tables > 1)}",
                 "`parallelism` of each pipeline": number(ingest.a_minute),
                 "Ingest functions busy, on average": number(bill.busy["ingest"]),
                 "Seconds to compact five minutes of one table": number(takes),
-                "of which packing and rewriting": number(
+                "Seconds of packing and rewriting, over all functions": number(
                     model.run_seconds(rewrites, model.COMPACT_MB, rewrites.written_bytes)
                 ),
                 "Compaction keeps up": "yes" if keeps_up else "**no**",
@@ -141,15 +159,19 @@ def measurements(measured: Measurements) -> str:
         "keyed small push": f"Push of {usage.SMALL} changes",
         "keyed full push": f"Push of {usage.FULL_BATCH:,} changes",
         "append full push": f"Push of {usage.FULL_BATCH:,} events",
+        "keyed full wake": f"Wake for {usage.FULL_BATCH:,} changes",
         "idle pull": "Pull that finds nothing",
         "keyed large pull": f"Pull of {sizes.large_pull:,} changes",
         "keyed small compaction": "Compaction after five small pushes",
+        "small merge": "Compaction after fifteen",
         "pack": f"Pack of {usage.PACKED_FILES} files of {usage.FULL_BATCH:,} events",
         "merge of few": f"Merge of {usage.FEW_CHANGES:,} changes into {sizes.table_rows:,} rows",
         "merge of many": f"Merge of {sizes.many_changes:,} changes into the same",
         "spread merge": f"The same with {usage.SPREAD_MEMORY_MB} MB, and so spread",
         "idle pull of quiet tables": f"Pull of {usage.QUIET_TABLES} quiet topics",
+        "first idle pull of quiet tables": "The same in a new process, or once an hour",
         "round over quiet tables": f"Asking which of {usage.QUIET_TABLES} quiet tables is due",
+        "first round over quiet tables": "The same for the first time",
     }
     rows = []
     for name, label in work.items():
@@ -161,7 +183,7 @@ def measurements(measured: Measurements) -> str:
     return table(head, rows)
 
 
-TABLES = (peers, volumes, quiet, defaults, thirty_terabytes, measurements)
+TABLES = (targets, peers, volumes, quiet, defaults, thirty_terabytes, measurements)
 
 
 def filled_in(page: str, measured: Measurements) -> str:
