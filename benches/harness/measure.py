@@ -24,7 +24,7 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ
 with open(sys.argv[1], "w") as report:
     cpu_seconds = usage.ru_utime + usage.ru_stime
     print(time.perf_counter() - started, cpu_seconds, usage.ru_maxrss, file=report)
-sys.exit(status != 0)
+sys.exit(status and f"it ended with {os.waitstatus_to_exitcode(status)}")
 """
 
 
@@ -37,12 +37,15 @@ class Usage:
     seconds: float
     cpu_seconds: float
     peak_bytes: int
+    # The times of all the runs, where this is their median.
+    times: tuple[float, ...] = ()
 
 
 def median(runs: Sequence[Usage]) -> Usage:
     """The run of median time, with the highest peak of memory that any run reached."""
     middle = sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
-    return replace(middle, peak_bytes=max(run.peak_bytes for run in runs))
+    peak = max(run.peak_bytes for run in runs)
+    return replace(middle, peak_bytes=peak, times=tuple(run.seconds for run in runs))
 
 
 def run_command(command: Sequence[str | Path], environment: Mapping[str, str]) -> tuple[Usage, str]:

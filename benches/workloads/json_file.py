@@ -5,6 +5,7 @@ from pathlib import Path
 from benches.harness import (
     MB,
     Bench,
+    Ratio,
     Result,
     Rows,
     Stopwatch,
@@ -37,7 +38,7 @@ def run(bench: Bench) -> Result:
 
     for key, name, load, goal in [
         ("pyiceberg", "PyIceberg", with_pyiceberg, 2),
-        ("duckdb", "DuckDB, no table", with_duckdb, None),
+        ("duckdb", "DuckDB, no table", with_duckdb, 1),
         ("spark", "Spark", with_spark, 4),
     ]:
         if key in bench.peers:
@@ -46,8 +47,7 @@ def run(bench: Bench) -> Result:
             laps, answers[name] = run_isolated(load, events, folders)
             usage = median(laps[1:])
             result.add(case, name, usage, throughput(size, usage))
-            if goal:
-                result.at_least(f"times as fast as {name}", usage.seconds / ours.seconds, goal)
+            result.at_least(f"times as fast as {name}", Ratio.of_times(usage, ours), goal)
     require_agreement(answers)
     return result
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from benches.harness import (
     Bench,
     Lake,
+    Ratio,
     Result,
     Rows,
     Stopwatch,
@@ -34,7 +35,7 @@ def run(bench: Bench) -> Result:
         require_agreement({"the input": orders.final_rows(files), "Spark": rows})
         # The first lap is the warm-up.
         result.add(case, "Spark", median(laps[1:]))
-        result.at_least("times as fast as Spark", median(laps[1:]).seconds / ours.seconds, 4)
+        result.at_least("times as fast as Spark", Ratio.of_times(median(laps[1:]), ours), 12)
 
     recent, seconds = count // 100, []
     few = orders.inserts(count // 10)

@@ -5,6 +5,7 @@ from pathlib import Path
 from benches.harness import (
     Bench,
     BenchError,
+    Ratio,
     Result,
     Rows,
     Stopwatch,
@@ -40,7 +41,7 @@ def run(bench: Bench) -> Result:
         )
         # The first lap is the warm-up.
         result.add(case, "Spark", median(laps[1:]))
-        result.at_least("times as fast as Spark", median(laps[1:]).seconds / ours.seconds, 4)
+        result.at_least("times as fast as Spark", Ratio.of_times(median(laps[1:]), ours), 8)
     return result
 
 

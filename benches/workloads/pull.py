@@ -5,10 +5,11 @@ rounds that fit one answer, with a run of `frazil ingest` after each.
 """
 
 from itertools import islice
+from pathlib import Path
 
 from confluent_kafka import Producer
 
-from benches.harness import MB, Bench, BenchError, Result, Stopwatch, Usage, clicks
+from benches.harness import MB, Bench, BenchError, Ratio, Result, Stopwatch, Usage, clicks, median
 from benches.harness.result import throughput
 from stack import services
 from support.kafka import Topic
@@ -20,6 +21,29 @@ PARTITIONS = 4
 def run(bench: Bench) -> Result:
     rounds = bench.scaled(ROUNDS)
     events = clicks.events(rounds * EVENTS_A_ROUND)
+    pulls, brokers, files = [], [], []
+    for _ in range(bench.repeat):
+        ours, brokers_own = pull_all(bench, events, rounds)
+        pulls.append(ours)
+        brokers.append(brokers_own)
+        lake = bench.lake(clicks.definitions())
+        files.append(lake.run("ingest", clicks.PIPELINE, "--file", events))
+
+    size, usage, from_file = events.stat().st_size, median(pulls), median(files)
+    share = 100 * total(brokers).cpu_seconds / total(brokers + pulls).cpu_seconds
+    details = throughput(size, usage) | {"% of the CPU time is the broker's": share}
+    result = Result("Pull from a broker")
+    case = f"{rounds} pulls of {EVENTS_A_ROUND:,} events, {size / MB:,.0f} MB"
+    result.add(case, "Frazil", usage, details)
+    result.add("the same from one file", "Frazil", from_file, throughput(size, from_file))
+    cpu = Ratio.of([run.cpu_seconds for run in pulls], [run.cpu_seconds for run in files])
+    result.at_most("CPU time over that of the file", cpu, 1.3)
+    result.at_most("peak memory in MB", usage.peak_bytes / MB, 512)
+    return result
+
+
+def pull_all(bench: Bench, events: Path, rounds: int) -> tuple[Usage, Usage]:
+    """What Frazil used, and what the broker did meanwhile."""
     pulls = []
     with bench.servers() as servers, events.open("rb") as lines:
         topic = Topic(services.broker(servers), PARTITIONS)
@@ -33,16 +57,7 @@ def run(bench: Bench) -> Result:
             with broker.lap():
                 pulls.append(lake.run("ingest", clicks.PIPELINE))
     clicks.require_stored(lake, events)
-
-    size, usage, broker_cpu = events.stat().st_size, total(pulls), total(broker.laps).cpu_seconds
-    share = {
-        "% of the CPU time is the broker's": 100 * broker_cpu / (broker_cpu + usage.cpu_seconds)
-    }
-    result = Result("Pull from a broker")
-    case = f"{rounds} pulls of {EVENTS_A_ROUND:,} events, {size / MB:,.0f} MB"
-    result.add(case, "Frazil", usage, throughput(size, usage) | share)
-    result.at_most("peak memory in MB", usage.peak_bytes / MB, 512)
-    return result
+    return total(pulls), total(broker.laps)
 
 
 def total(runs: list[Usage]) -> Usage:

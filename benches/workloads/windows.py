@@ -4,7 +4,7 @@ import itertools
 from functools import partial
 from pathlib import Path
 
-from benches.harness import Bench, BenchError, Lake, Result, Usage, require_agreement
+from benches.harness import Bench, BenchError, Lake, Ratio, Result, Usage, require_agreement
 from benches.harness.inputs import generated, random_below
 from benches.harness.measure import run_command
 from benches.harness.peers import read_back
@@ -78,6 +78,6 @@ def run(bench: Bench) -> Result:
         result.add(name, "Frazil, incremental", incremental)
         result.add(name, "Frazil, full", full)
         result.at_least(
-            f"{name}: full time over incremental", full.seconds / incremental.seconds, 10
+            f"{name}: full time over incremental", Ratio.of_times(full, incremental), 10
         )
     return result
