@@ -7,7 +7,7 @@ import pytest
 
 from stack.processes import wait_until
 from support.amending import Copy, now, repeating, values
-from support.changes import Message, change, define, produce
+from support.changes import Message, change, define, event, produce
 from support.kafka import Topic
 from support.server import serving
 
@@ -179,6 +179,23 @@ def test_a_rebuild_changes_the_key_though_the_topic_has_deletes_by_the_old_one(l
     lake.run("compact")
     expected = [(1, "a", 1), (1, "b", 6), (3, "b", 7), (3, "c", 8)]
     assert values(lake.pyiceberg("shop.t"), "id", "site", "v") == expected
+
+
+@pytest.mark.parametrize("expired", [0, 2])
+def test_a_rebuild_mends_the_history_of_the_records_that_it_reads(lake, topic, expired):
+    kept = {"sink": "history = 'true'"}
+    changes(lake, topic, "SELECT id, -cents AS cents FROM {source}", **kept)
+    versions = [(1, 10), (2, 20), (1, 11), (1, 12), (3, 30)]
+    for n, (key, cents) in enumerate(versions, 1):
+        produce(topic, [event("u", n, {"connector": "postgresql", "lsn": n}, id=key, cents=cents)])
+    lake.run("ingest", "t")
+    lake.run("compact")
+    topic.delete_before(expired)
+    changes(lake, topic, **kept)
+    lake.run("rebuild", "t")
+    unmended = [(key, -cents) for key, cents in versions[:expired]]
+    assert stored(lake, "shop.t_history") == sorted(unmended + versions[expired:])
+    assert stored(lake) == [(1, 12), (2, -20 if expired else 20), (3, 30)]
 
 
 def test_a_rebuild_leaves_no_key_that_the_wrong_query_made(lake, topic):

@@ -237,7 +237,8 @@ async fn edit(
             it.op != Op::Delete && it.until_us.is_none_or(|until| until > it.from_us.max(oldest_us))
         };
         found.retain(is_row);
-        let settled = found.iter().filter(|it| !it.may_have_other_values);
+        // With no step it may follow a rebuild, which gives the same versions other values.
+        let settled = found.iter().filter(|it| step.is_some() && !it.may_have_other_values);
         let mut missing = BTreeSet::from_iter(settled.map(Found::span));
         let mut kept = BTreeSet::new();
         for row in stored {
