@@ -279,7 +279,8 @@ impl Rebuild<'_> {
     async fn attempt(&mut self, turn: &mut Turn) -> Result<Option<Rebuilt>> {
         let is_first = self.written.is_none();
         turn.begin_attempt();
-        let shadow = self.fill_shadow().await?;
+        // Judged after the table, since a rebuild that ends first takes the shadow away.
+        let shadow = self.fill_shadow().await;
         let keyed = keyed_table_of(&self.began_on).await?;
         let table = self.began_on.reload().await?;
         if (table.uuid(), table.position().retractions.count())
@@ -289,6 +290,7 @@ impl Rebuild<'_> {
                 "it was rewound, rebuilt or deleted from meanwhile. Run the rebuild again.",
             ));
         }
+        let shadow = shadow?;
         let mut written = match self.written.take() {
             Some(written) => written,
             None => {

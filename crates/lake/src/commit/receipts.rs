@@ -153,6 +153,10 @@ impl Table {
         let leave = async {
             if is_first {
                 lake.records().put(&self.record()).await?;
+                // A drop that came first has not seen the record, and `repair` would undo it.
+                if lake.storage().get(&lake.home().drop_mark(self.uuid())).await?.is_some() {
+                    return lake.records().forget(self.name(), None).await;
+                }
             }
             let metadata_file = file_name(&self.loaded().metadata_location).to_owned();
             let own = self.snapshot().filter(|it| it.sequence_number() == sequence);

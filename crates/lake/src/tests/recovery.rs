@@ -162,6 +162,19 @@ async fn a_catalog_from_before_a_drop_does_not_lead_writers_to_the_dropped_table
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_writer_that_a_drop_overtook_does_not_make_the_table_look_lost() {
+    let (table, _) = two_versions(&Site::new(), TableKind::Append).await;
+    let (lake, name) = (table.lake(), table.name());
+    lake.catalog().drop_table(name).await.unwrap();
+    lake.records().put(&table.record()).await.unwrap();
+    assert!(lake.table(name).await.unwrap().is_none());
+
+    table.leave_receipt(true).await;
+    assert!(lake.repair(None).await.unwrap().is_empty());
+    assert!(lake.table(name).await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_misses_nothing_when_a_sequence_number_is_given_twice() {
     let site = Site::new();
     let (first, second) = two_versions(&site, TableKind::Append).await;

@@ -127,13 +127,15 @@ impl Site {
 
     async fn check_outcome(self: &Rc<Self>, job: Job) -> Result<()> {
         let (lake, all) = (&self.cloud.direct, Definitions::load(&self.cloud.direct).await?);
-        let target = Target::open(lake, &all, &TableRef { catalog: None, name: sink() }).await?;
+        let name = TableRef { catalog: None, name: sink() };
+        let target = async || Target::open(lake, &all, &name).await;
         match job {
             Job::Rewind { .. } => debug!("a bad deploy was rewound"),
             Job::Rebuild => debug!("a bad deploy was rebuilt"),
             Job::Delete(person) => {
                 let again = Amending { dry_run: true, ..Amending::default() };
-                let left = frazil_amend::delete(&target, &condition(person), again).await?;
+                let left =
+                    frazil_amend::delete(&target().await?, &condition(person), again).await?;
                 ensure!(left[0].ends_with(" 0 rows"), "after the DELETE, it {left:?}");
                 debug!("rows were deleted");
             }
@@ -141,9 +143,10 @@ impl Site {
                 // A run that stood still may have left a file since, which no table took.
                 self.perform(Job::Erase(person)).await?;
                 audit::check_no_trace(lake, person).await?;
-                let left = frazil_amend::check_erased(lake, &all, &target, &condition(person))
-                    .await?
-                    .found;
+                let left =
+                    frazil_amend::check_erased(lake, &all, &target().await?, &condition(person))
+                        .await?
+                        .found;
                 ensure!(left.is_empty(), "the check finds {left:?}");
                 debug!("a person was erased");
             }
