@@ -14,6 +14,7 @@ mod terminal;
 use std::io::IsTerminal;
 use std::panic::resume_unwind;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use frazil_base::{Context, Result, STACK_BYTES};
@@ -59,7 +60,8 @@ fn run() -> Result<()> {
         .build()
         .or_internal("cannot start threads")?;
     let outcome = runtime.block_on(Box::pin(cli.run()));
-    // A client that still waits for an absent broker must not delay the exit.
-    runtime.shutdown_background();
+    // Idle threads are joined, since glibc can crash when one is detached just as it ends.
+    // A client that still waits for an absent broker must not delay the exit for long.
+    runtime.shutdown_timeout(Duration::from_millis(100));
     outcome
 }
