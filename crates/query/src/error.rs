@@ -32,7 +32,8 @@ pub fn query_error(error: DataFusionError) -> Error {
         DataFusionError::ResourcesExhausted(_) => Error::invalid(
             "the query needs more memory than its limit allows. \
              Filter earlier, or join, sort and group fewer rows.",
-        ),
+        )
+        .caused_by(error),
         DataFusionError::IoError(error) => {
             Error::unavailable(format_args!("the query cannot use its temporary files: {error}"))
         }
@@ -46,6 +47,12 @@ pub fn query_error(error: DataFusionError) -> Error {
             misfit_call(&message).unwrap_or_else(|| Error::invalid(without_bug_report(&message)))
         }
     }
+}
+
+/// Whether a query failed at its memory limit.
+pub fn lacks_memory(error: &Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref());
+    matches!(cause.map(DataFusionError::find_root), Some(DataFusionError::ResourcesExhausted(_)))
 }
 
 /// DataFusion also quotes its internal errors inside others, with their plea to report a bug.

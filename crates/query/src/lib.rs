@@ -9,7 +9,7 @@ mod sort;
 mod sql;
 
 pub use engine::{Foreseen, Limits, Planned, QueryEngine, Relation, RelationKind, Rows};
-pub use error::{OrQueryError, query_error};
+pub use error::{OrQueryError, lacks_memory, query_error};
 pub use sort::sorted;
 pub use sql::{
     AsOf, HashKey, ParsedQuery, SESSION_END, TableUse, base_context, exact, function_names,

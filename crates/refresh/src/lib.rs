@@ -16,6 +16,7 @@ mod order;
 mod plan;
 mod refresher;
 mod report;
+mod spill;
 mod stage;
 mod steps;
 mod store;

@@ -9,7 +9,7 @@ use frazil_base::{Error, Result};
 use frazil_definitions::TableRef;
 use frazil_lake::schema::{conform_batch, is_numeric};
 use frazil_lake::{BatchStream, Table};
-use frazil_query::OrQueryError;
+use frazil_query::{OrQueryError, lacks_memory};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::changes::Changes;
@@ -19,6 +19,7 @@ use crate::narrow::narrowed;
 use crate::plan::delta::{self, Delta};
 use crate::plan::grouping::Grouping;
 use crate::plan::{Stage, Work, build, inputs};
+use crate::spill::with_sorting_joins;
 use crate::steps::Step;
 use crate::store::rows::{cancel, renamed};
 use crate::store::{Edit, Lookup};
@@ -53,7 +54,18 @@ impl Update<'_> {
                 groups.and_then(|groups| grouping.clustered(groups)).or_query_error()?
             }
         };
-        Edit::replacing_all(self.table, self.named(self.executor.stream(&rows).await?)).await
+        match self.replace_all(self.executor, &rows).await {
+            Err(error) if lacks_memory(&error) => {
+                let state = with_sorting_joins(&self.executor.state, &rows).or_query_error()?;
+                let sorting = Executor { state: state.ok_or(error)?, ..*self.executor };
+                self.replace_all(&sorting, &rows).await
+            }
+            edit => edit,
+        }
+    }
+
+    async fn replace_all(&self, executor: &Executor, rows: &LogicalPlan) -> Result<Edit> {
+        Edit::replacing_all(self.table, self.named(executor.stream(rows).await?)).await
     }
 
     pub async fn follow(&self, changes: &BTreeMap<TableRef, Changes>) -> Result<Edit> {

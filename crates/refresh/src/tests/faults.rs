@@ -208,6 +208,37 @@ async fn a_step_that_does_not_fit_in_memory_gives_way_to_smaller_ones() {
 }
 
 #[tokio::test]
+async fn a_join_that_does_not_fit_in_memory_spills() {
+    let mut world = World::new(0).await;
+    // Each side has 80 MB, and keys that repeat, have no match or are NULL.
+    let side = |step: i64| {
+        format!(
+            "(SELECT nullif(value * {step} % 240000, 6) k, value || repeat(kind, 500) t \
+              FROM events, generate_series(1, 160000))"
+        )
+    };
+    let (left, right) = (side(2), side(3));
+    world.append("events", json!([{"kind": "x"}])).await;
+    let options = Options { memory_bytes: Some(72 << 20), ..Options::default() };
+    for join in ["JOIN", "FULL JOIN"] {
+        let query = format!(
+            "SELECT count(*) n, count(a.k) a, count(b.k) b, sum(CASE WHEN a.t < b.t THEN a.k END) s \
+             FROM {left} a {join} {right} b ON a.k = b.k"
+        );
+        world.define(&[("v", &query)]);
+        world.refresher().refresh(&name("v"), &options).await.unwrap();
+        world.assert_equals_query("v", "spilled").await;
+    }
+
+    let query = format!(
+        "SELECT k FROM {left} WHERE t NOT IN (SELECT nullif(t, kind) FROM {right}, events)"
+    );
+    world.define(&[("v", &query)]);
+    let error = world.refresher().refresh(&name("v"), &options).await.unwrap_err();
+    assert!(error.to_string().contains("needs more memory"), "{error}");
+}
+
+#[tokio::test]
 async fn a_join_reads_only_the_files_that_can_have_its_keys() {
     let mut world = World::new(0).await;
     world.define(&[(
