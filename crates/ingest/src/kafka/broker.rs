@@ -66,6 +66,11 @@ pub trait Consumer: Send {
     async fn commit_group_offsets(&mut self, offsets: &PartitionOffsets, waits: bool)
     -> Result<()>;
 
+    /// Stops reading ahead, since nothing more will be fetched. Offsets can still be committed.
+    async fn rest(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Lets its client be used again. It may also just be dropped.
     async fn close(self: Box<Self>) -> Result<()> {
         Ok(())

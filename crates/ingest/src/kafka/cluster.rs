@@ -203,8 +203,12 @@ impl Consumer for Assigned {
         self.lease.client.call(commit).await
     }
 
-    async fn close(self: Box<Self>) -> Result<()> {
-        self.lease.client.call(|it| it.consumer.unassign().map_err(|e| it.failure(e))).await?;
+    async fn rest(&mut self) -> Result<()> {
+        self.lease.client.call(|it| it.consumer.unassign().map_err(|e| it.failure(e))).await
+    }
+
+    async fn close(mut self: Box<Self>) -> Result<()> {
+        self.rest().await?;
         self.lease.give_back();
         Ok(())
     }

@@ -250,7 +250,11 @@ impl Source for TopicSource<'_> {
                     .extend([Move::Begin { partition, next }, Move::Pass { partition, next }]);
             }
         }
-        Ok((batches, if state.behind.is_empty() { Then::End } else { Then::MayCommit }))
+        if !state.behind.is_empty() {
+            return Ok((batches, Then::MayCommit));
+        }
+        consumer.rest().await?;
+        Ok((batches, Then::End))
     }
 
     async fn checkpoint(&mut self) -> Result<Vec<(SourceId, Move)>> {
