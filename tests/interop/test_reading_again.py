@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 
 import pytest
 
@@ -196,6 +197,24 @@ def test_a_rebuild_mends_the_history_of_the_records_that_it_reads(lake, topic, e
     unmended = [(key, -cents) for key, cents in versions[:expired]]
     assert stored(lake, "shop.t_history") == sorted(unmended + versions[expired:])
     assert stored(lake) == [(1, 12), (2, -20 if expired else 20), (3, 30)]
+
+
+@pytest.mark.parametrize("wrong", ["cents = 4", "cents = 1", "cents / 0 = 1"])
+def test_a_rewind_keeps_the_order_across_partitions_of_records_that_left_no_row(
+    lake, broker, wrong
+):
+    topic, began = Topic(broker, 2), now()
+    layout = {"layout": f"({COLUMNS}, PRIMARY KEY (id))", "sink": "'write.upsert.enabled' = 'true'"}
+    events(lake, topic, f"SELECT id, cents FROM {{source}} WHERE {wrong}", **layout)
+    for partition, key, cents in [(0, 3, 0), (0, 1, 1), (1, 1, 2), (1, 2, 3), (0, 2, 4), (0, 3, 5)]:
+        topic.produce([{"id": key, "cents": cents}], partition)
+        time.sleep(0.002)
+    lake.run("ingest", "t")
+    events(lake, topic, **layout)
+    lake.run("rewind", "t", "--to", began)
+    lake.run("ingest", "t")
+    lake.run("compact")
+    assert stored(lake) == [(1, 2), (2, 4), (3, 5)]
 
 
 def test_a_rebuild_leaves_no_key_that_the_wrong_query_made(lake, topic):

@@ -15,9 +15,14 @@ use crate::kafka::{TIMEOUT, Watermarks};
 use crate::route::Route;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const YEAR_MS: i64 = 365 * 86_400_000;
 
 #[derive(Default)]
-pub(super) struct Available(BTreeMap<i32, (Range<Offset>, RoaringTreemap)>);
+pub(super) struct Available {
+    partitions: BTreeMap<i32, (Range<Offset>, RoaringTreemap)>,
+    /// The earliest time of a record, less those that a broken clock gave.
+    pub oldest_ms: Option<i64>,
+}
 
 /// Fails where the pipeline itself could not go on.
 pub(super) async fn watermarks(
@@ -57,8 +62,9 @@ impl Available {
         let unread = all.iter().filter(|(_, (range, _))| !range.is_empty());
         let mut unread =
             BTreeMap::from_iter(unread.map(|(number, (range, _))| (*number, range.start)));
+        let mut oldest_ms = None;
         if unread.is_empty() {
-            return Ok(Self(all));
+            return Ok(Self { partitions: all, oldest_ms });
         }
         let (source, mut consumer) =
             (route.topic_id().to_string(), kafka.broker.assign(route.topic(), &unread).await?);
@@ -80,6 +86,9 @@ impl Available {
                         )));
                     }
                     offsets.insert(record.offset.0 as u64);
+                    let is_sane = |ms: &i64| Some(ms.saturating_add(YEAR_MS)) > newest_ms;
+                    oldest_ms =
+                        record.timestamp_ms.filter(is_sane).into_iter().chain(oldest_ms).min();
                 }
                 if records.last().is_some_and(|last| last.offset.next() >= range.end) {
                     unread.remove(&partition);
@@ -87,19 +96,19 @@ impl Available {
             }
             unread.retain(|partition, _| !fetched.ended.contains_key(partition));
         }
-        consumer.close().await.map(|()| Self(all))
+        consumer.close().await.map(|()| Self { partitions: all, oldest_ms })
     }
 
     /// What lies outside the ranges that were read is not missed.
     pub fn lacks(&self, partition: i32, offset: Offset) -> bool {
-        self.0.get(&partition).is_some_and(|(range, offsets)| {
+        self.partitions.get(&partition).is_some_and(|(range, offsets)| {
             range.contains(&offset) && !offsets.contains(offset.0 as u64)
         })
     }
 
     /// How many offsets of a partition's range have no record.
     pub fn gaps(&self, partition: i32) -> u64 {
-        self.0
+        self.partitions
             .get(&partition)
             .map_or(0, |(range, offsets)| (range.end - range.start).max(0) as u64 - offsets.len())
     }

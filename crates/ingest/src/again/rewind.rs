@@ -161,10 +161,12 @@ impl Rewind<'_> {
             (at.next, at.gaps) = (point, at.gaps.saturating_sub(available.gaps(partition)));
         }
         let removed = match keyed {
-            Some(keyed) => self
-                .undo(keyed, &table, &taken, &mut rewrite, &mut after)
-                .await
-                .map(|()| Offsets::new())?,
+            Some(keyed) => {
+                self.undo(keyed, &table, &taken, &mut rewrite, &mut after).await?;
+                after.version_shift +=
+                    shift(&after, &source, &points, taken.lowest_version, available.oldest_ms);
+                Offsets::new()
+            }
             None => taken.from,
         };
         if self.options.dry_run {
@@ -299,12 +301,27 @@ impl Rewind<'_> {
         undos.advances.iter_mut().for_each(|it| it.to.last_version = highest);
         undos.apply_to(after);
         rewrite.added.extend(undos.files);
-        // The records come again above the undoing, and as far from each other as they were.
-        after.version_shift += Versions::above(highest).0 - lowest;
         for at in after.sources.entry(self.route.topic_id().to_string()).or_default().values_mut() {
             at.last_version =
                 at.last_version.max(Versions::above_in_slot(highest, at.last_version));
         }
         Ok(())
     }
+}
+
+/// What lifts the records that come again above every version that their partitions have given, so that
+/// their times still order them. The earliest of them may have left no row.
+fn shift(
+    position: &Position,
+    source: &str,
+    points: &PartitionOffsets,
+    lowest_version: Option<i64>,
+    oldest_ms: Option<i64>,
+) -> i64 {
+    let by_time =
+        oldest_ms.map(|ms| ms.saturating_mul(1_000_000).saturating_add(position.version_shift));
+    let given = points.keys().filter_map(|partition| position.partition(source, *partition));
+    let highest = given.map(|at| Versions::above(Versions::above(at.last_version)).0).max();
+    let lowest = lowest_version.into_iter().chain(by_time).min();
+    highest.zip(lowest).map_or(0, |(highest, lowest)| highest.saturating_sub(lowest).max(0))
 }
