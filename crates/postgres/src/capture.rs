@@ -145,6 +145,10 @@ impl Capture {
 
     /// Says what the lake has, as read after `open`. Only these tables are read.
     pub async fn resume(&mut self, tables: BTreeMap<QualifiedName, Committed>) -> Result<()> {
+        // The slot may have passed to another run since `open`. Beside that run's marks, the
+        // older catalog would look like a change, and drop the columns that were added.
+        self.catalog = self.database.published_catalog().await?;
+        self.target = self.database.fence().await?;
         for (name, committed) in tables {
             let Some(table) = self.catalog.tables.get(&name).cloned() else { continue };
             let recorded = self.stored.offsets.get(&name.to_string()).copied();
