@@ -3,13 +3,14 @@
 //! A partition that still gets files is packed by tiers: a file joins a pack only if the others
 //! together are as large. So a row is rewritten a few times in all, not at every run.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use arrow::compute::SortOptions;
 use frazil_base::Result;
 use frazil_keyed::merged_cursor;
 use frazil_lake::{Removal, ScanFile, Table};
-use iceberg::spec::{NullOrder, SortDirection, SortField, Transform};
+use iceberg::spec::{NestedFieldRef, NullOrder, SortDirection, SortField, Transform};
 
 use crate::retention::ingested_ms;
 
@@ -26,7 +27,7 @@ const MAX_INPUTS: usize = 4_000;
 
 #[derive(Clone)]
 pub(crate) enum Job {
-    /// Writes the live rows of these files anew. They are of one partition, oldest first.
+    /// Writes the live rows of these files anew. They are of one partition, and a log's oldest first.
     Rewrite(Vec<ScanFile>),
     /// Puts the deletes of this file into one delete file.
     JoinDeletes(ScanFile),
@@ -134,6 +135,11 @@ impl Rules<'_> {
         let packed = if self.force || is_quiet { small } else { lowest_tier(&others[..small]) };
         chosen.extend(others.drain(..packed));
         chosen.sort_by_key(|candidate| (candidate.file.sequence(), candidate.file.path()));
+        // Files of neighbouring keys go together, so that what is made of them has tight bounds.
+        if let Some(key) = first_of_key(self.table).filter(|_| !self.is_sorted) {
+            let lower = |candidate: &Candidate| candidate.file.bounds(key).lower;
+            chosen.sort_by(|a, b| lower(a).partial_cmp(&lower(b)).unwrap_or(Ordering::Equal));
+        }
 
         let (bins, alone): (Vec<_>, Vec<_>) =
             self.bins(chosen).into_iter().partition(|bin| bin.len() > 1 || bin.iter().any(must_go));
@@ -190,6 +196,11 @@ fn lowest_tier(small: &[Candidate]) -> usize {
         smaller_bytes += candidate.file.bytes();
     }
     count
+}
+
+/// The column by whose bounds a merge finds a table's rows.
+pub(super) fn first_of_key(table: &Table) -> Option<&NestedFieldRef> {
+    table.column(table.key().first()?).ok().filter(|_| !table.kind().is_log())
 }
 
 /// `None` too for an order that another engine declared by transforms or nested fields.

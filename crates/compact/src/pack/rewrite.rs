@@ -10,7 +10,7 @@ use frazil_query::sorted;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::plan::declared_order;
+use super::plan::{declared_order, first_of_key};
 
 /// Where a batch holds fewer, keys are so small a part of a file that their order spares nothing.
 const SORTED_BY_KEY_FROM_ROWS: usize = 64;
@@ -70,6 +70,11 @@ pub(super) async fn rewrite(
     let is_worth_sorting = batch_rows.is_none_or(|rows| rows >= SORTED_BY_KEY_FROM_ROWS);
     let needs_sort = declared.is_some() || !line_up_by_key(table, &mut files) && is_worth_sorting;
     let order = if needs_sort { order_of(table) } else { Vec::new() };
+    if order.is_empty()
+        && let Some(spliced) = table.splice(&files).await?
+    {
+        return Ok(vec![spliced]);
+    }
     let rows = table.scan(files, sort_bytes, |_, _| Read::default(), |_, batch| Ok(batch));
     let mut rows = sorted(rows, table.arrow_schema(), &order, sort_bytes, batch_rows)?;
     while let Some(batch) = rows.try_next().await? {
@@ -80,8 +85,7 @@ pub(super) async fn rewrite(
 
 /// A merge writes in order of key, so files whose keys do not overlap only need lining up.
 fn line_up_by_key(table: &Table, files: &mut [ScanFile]) -> bool {
-    let key = table.key().first().and_then(|name| table.column(name).ok());
-    let Some(key) = key.filter(|_| !table.kind().is_log()) else { return false };
+    let Some(key) = first_of_key(table) else { return false };
     let span = |file: &ScanFile| file.bounds(key).integers().unwrap_or((i64::MIN, i64::MAX));
     files.sort_by_cached_key(span);
     files.windows(2).all(|pair| span(&pair[0]).1 < span(&pair[1]).0)

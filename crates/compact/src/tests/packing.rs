@@ -58,6 +58,23 @@ async fn a_busy_partition_does_not_rewrite_a_large_file_for_a_few_small_ones() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pack_copies_the_pages_of_its_files() {
+    let shop = Shop::appended(|_| {}).await;
+    for first in [0, 1_000] {
+        shop.ingest(0, &Change::creates(first..first + 1_000)).await;
+    }
+    let content = async |index: usize| {
+        let files = shop.table().await.files().await.unwrap();
+        shop.lake.storage().get_existing(files[index].path()).await.unwrap()
+    };
+    let (before, second) = (shop.stored().await, content(1).await);
+    shop.force().await;
+    assert_eq!((file_count(&shop).await, shop.stored().await), (1, before));
+    // From after the magic number: the header and the first bytes of the page of ids.
+    assert!(content(0).await.windows(200).any(|bytes| bytes == &second[4..204]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_goes_on_by_position_after_packing() {
     let shop = Shop::appended(|_| {}).await;
     shop.ingest(0, &Change::creates(0..2)).await;

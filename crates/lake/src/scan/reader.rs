@@ -19,7 +19,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowS
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 
 use super::{Bounds, ScanFile};
 use crate::batches::BATCH_BYTES;
@@ -70,11 +70,11 @@ impl Table {
     pub async fn open(&self, file: &ScanFile) -> Result<OpenFile> {
         let footer = async {
             let (storage, uri) = (self.storage().clone(), file.path().to_owned());
-            let whole = match file.bytes() <= ONE_REQUEST_BYTES {
-                true => Some(self.fetch(&uri).await?),
+            let held = match file.bytes() <= ONE_REQUEST_BYTES {
+                true => Some((0, self.fetch(&uri).await?)),
                 false => None,
             };
-            let mut source = ParquetObject { storage, uri, size: file.bytes(), whole };
+            let mut source = ParquetObject { storage, uri, size: file.bytes(), held };
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let footer = ArrowReaderMetadata::load_async(&mut source, options).await;
             let footer = footer.or_internal(UNREADABLE);
@@ -118,6 +118,25 @@ impl Table {
 impl OpenFile {
     pub fn table(&self) -> &Table {
         &self.table
+    }
+
+    pub(crate) fn footer(&self) -> &ParquetMetaData {
+        self.footer.metadata()
+    }
+
+    /// This file with a row group in memory, and the bytes of that group's chunks.
+    pub(crate) async fn holding(mut self, group: usize) -> Result<(Self, Vec<Bytes>)> {
+        let chunks = self.footer().row_group(group).columns().iter().map(|it| it.byte_range());
+        let ranges = Vec::from_iter(chunks.map(|(start, length)| start..start + length));
+        let start = ranges.iter().map(|range| range.start).min().unwrap_or(0);
+        let end = ranges.iter().map(|range| range.end).max().unwrap_or(0);
+        let content = self.source.fetch(start..end).await.or_internal(UNREADABLE);
+        let content = content.map_err(|error| self.table.damaged(&self.source.uri, error))?;
+        let cut =
+            |it: Range<u64>| content.slice((it.start - start) as usize..(it.end - start) as usize);
+        let chunks = ranges.into_iter().map(cut).collect();
+        self.source.held = Some((start, content));
+        Ok((self, chunks))
     }
 
     /// The row positions of each row group.
@@ -374,14 +393,17 @@ struct ParquetObject {
     storage: Arc<dyn Storage>,
     uri: String,
     size: u64,
-    whole: Option<Bytes>,
+    /// A part that is in memory, after its offset.
+    held: Option<(u64, Bytes)>,
 }
 
 impl ParquetObject {
     async fn fetch(&self, range: Range<u64>) -> parquet::errors::Result<Bytes> {
-        let content = match &self.whole {
-            Some(whole) if range.end <= whole.len() as u64 => {
-                whole.slice(range.start as usize..range.end as usize)
+        let content = match &self.held {
+            Some((start, held))
+                if *start <= range.start && range.end <= start + held.len() as u64 =>
+            {
+                held.slice((range.start - start) as usize..(range.end - start) as usize)
             }
             _ => self
                 .storage
@@ -432,7 +454,11 @@ impl AsyncFileReader for ParquetObject {
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, parquet::errors::Result<Arc<ParquetMetaData>>> {
         let size = self.size;
-        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10));
+        // In full, since a chunk that is copied to another file takes them along.
+        let counts_of_pages = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
+        let reader = ParquetMetaDataReader::new()
+            .with_prefetch_hint(Some(64 << 10))
+            .with_metadata_options(Some(counts_of_pages));
         async move { reader.load_and_finish(self, size).await.map(Arc::new) }.boxed()
     }
 }

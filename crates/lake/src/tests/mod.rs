@@ -7,3 +7,4 @@ mod recovery;
 mod rewrites;
 mod rows;
 mod site;
+mod splicing;

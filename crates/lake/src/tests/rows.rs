@@ -14,7 +14,7 @@ use super::site::*;
 use crate::{NewFile, Read, TableKind, settings};
 
 /// Three rows of every type, the second of them NULL.
-fn every_type() -> RecordBatch {
+pub fn every_type() -> RecordBatch {
     let numbers = Int64Array::from(vec![Some(7), None, Some(-3)]);
     let number = |kind: DataType| cast(&numbers, &kind).unwrap();
     let words: ArrayRef = Arc::new(StringArray::from(vec![Some("été"), None, Some("")]));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, FieldRef, Fields, Float32Type, Float64Type};
 use arrow::row::{RowConverter, SortField};
 use frazil_base::{Computing, Context, Env, Result};
 use futures::future::try_join_all;
@@ -18,10 +18,13 @@ use parquet::arrow::arrow_writer::{
 };
 use parquet::basic::{Compression, LogicalType, Type as PhysicalType, ZstdLevel};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{Type as ParquetType, TypePtr};
 
+use super::chunks::Chunk;
+use super::text::TextColumn;
 use super::{NewFile, metrics};
 use crate::batches::bytes_of;
 use crate::scan::width_suffix;
@@ -36,9 +39,12 @@ pub(super) struct FileEncoder {
     content: DataContentType,
     file: SerializedFileWriter<Vec<u8>>,
     column_writers: ArrowRowGroupWriterFactory,
+    fields: Fields,
+    zstd_level: i32,
     nan_counts: HashMap<i32, u64>,
     /// The last row group, until it is settled.
     encoding: Vec<Computing<Vec<EncodedColumn>>>,
+    unsettled_rows: usize,
     /// Sizes of rows as they were in memory.
     unsettled_bytes: usize,
     settled_bytes: usize,
@@ -46,15 +52,42 @@ pub(super) struct FileEncoder {
     row_bytes: usize,
 }
 
-/// The index of a top-level column, and the chunk of each of its leaves.
-type EncodedColumn = (usize, Vec<ArrowColumnChunk>);
+/// With the index of its top-level column.
+type EncodedColumn = (usize, Chunks);
 
-/// One top-level column of a row group, with a writer for each of its leaves.
+enum Chunks {
+    Own(Vec<Chunk>),
+    OfLibrary(Vec<ArrowColumnChunk>),
+}
+
+/// One top-level column of a row group.
+pub(super) enum ColumnInput {
+    Values(Vec<ArrayRef>),
+    /// For each of its leaves.
+    Encoded(Vec<Chunk>),
+}
+
+impl ColumnInput {
+    fn values(&self) -> &[ArrayRef] {
+        match self {
+            Self::Values(arrays) => arrays,
+            Self::Encoded(_) => &[],
+        }
+    }
+
+    fn bytes_to_encode(&self) -> usize {
+        self.values().iter().map(|array| bytes_of(array)).sum()
+    }
+}
+
+/// A column, with a writer for each of its leaves.
 struct ColumnWork {
     index: usize,
     field: FieldRef,
-    arrays: Vec<ArrayRef>,
+    input: ColumnInput,
     leaves: Vec<ArrowColumnWriter>,
+    /// It takes their place.
+    text: Option<TextColumn>,
 }
 
 impl FileEncoder {
@@ -64,14 +97,18 @@ impl FileEncoder {
         sample: &RecordBatch,
         content: DataContentType,
     ) -> Result<Self> {
-        let level = table.setting(settings::COMPRESSION_LEVEL).unwrap_or(1);
-        let level = ZstdLevel::try_new(level).or_invalid(settings::COMPRESSION_LEVEL)?;
+        let with_ids = iceberg::arrow::schema_to_arrow_schema(schema).or_internal(FAILED)?;
+        let converted = ArrowSchemaConverter::new().convert(&with_ids).or_internal(FAILED)?;
+        let zstd_level = table.setting(settings::COMPRESSION_LEVEL).unwrap_or(1);
+        let level = ZstdLevel::try_new(zstd_level).or_invalid(settings::COMPRESSION_LEVEL)?;
         // Readers match a delete file to its data file by the whole path.
         let longest_bound = (content == DataContentType::Data).then_some(64);
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(level))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_statistics_truncate_length(longest_bound)
+            // Readers find pages by a column index, and there is none.
+            .set_offset_index_disabled(true)
             .set_write_batch_size(8192);
         for (field, column) in sample.schema_ref().fields().iter().zip(sample.columns()) {
             if rarely_repeats(column) {
@@ -80,8 +117,6 @@ impl FileEncoder {
             }
         }
 
-        let with_ids = iceberg::arrow::schema_to_arrow_schema(schema).or_internal(FAILED)?;
-        let converted = ArrowSchemaConverter::new().convert(&with_ids).or_internal(FAILED)?;
         let root =
             as_iceberg_specifies(&converted.root_schema_ptr(), schema).or_internal(FAILED)?;
         let file = SerializedFileWriter::new(Vec::new(), root, Arc::new(properties.build()));
@@ -92,9 +127,12 @@ impl FileEncoder {
             content,
             file,
             column_writers,
+            fields: sample.schema_ref().fields().clone(),
+            zstd_level,
             nan_counts: HashMap::new(),
             encoding: Vec::new(),
             row_bytes: 0,
+            unsettled_rows: 0,
             unsettled_bytes: 0,
             settled_bytes: 0,
         })
@@ -123,10 +161,26 @@ impl FileEncoder {
         env: &Env,
         batches: Vec<RecordBatch>,
     ) -> Result<()> {
-        let bytes: usize = batches.iter().flat_map(RecordBatch::columns).map(|c| bytes_of(c)).sum();
-        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let values = |index| batches.iter().map(|batch| batch.column(index).clone()).collect();
+        let columns = Vec::from_iter((0..self.fields.len()).map(values).map(ColumnInput::Values));
+        let bytes = columns.iter().map(ColumnInput::bytes_to_encode).sum();
+        let rows = batches.into_iter().map(|batch| batch.num_rows()).sum();
+        self.add_columns(env, columns, rows, bytes).await
+    }
+
+    /// Adds a row group whose rows take `bytes` in memory.
+    pub(super) async fn add_columns(
+        &mut self,
+        env: &Env,
+        columns: Vec<ColumnInput>,
+        rows: usize,
+        bytes: usize,
+    ) -> Result<()> {
         self.row_bytes = self.row_bytes.max(bytes / rows.max(1));
-        let shares = spread(self.column_work(batches)?, env.parallelism());
+        let shares = spread(self.column_work(columns)?, env.parallelism());
         let encode = |share: Vec<ColumnWork>| {
             env.compute(|| {
                 share
@@ -139,7 +193,7 @@ impl FileEncoder {
         // Started before the last group is awaited, so that no core idles while its slowest share ends.
         let shares = shares.into_iter().map(encode).collect();
         self.settle().await?;
-        (self.encoding, self.unsettled_bytes) = (shares, bytes);
+        (self.encoding, self.unsettled_rows, self.unsettled_bytes) = (shares, rows, bytes);
         Ok(())
     }
 
@@ -154,29 +208,57 @@ impl FileEncoder {
         columns.sort_by_key(|(index, _)| *index);
 
         let mut group = self.file.next_row_group().or_internal(FAILED)?;
-        for chunk in columns.into_iter().flat_map(|(_, chunks)| chunks) {
-            chunk.append_to_row_group(&mut group).or_internal(FAILED)?;
+        for (_, chunks) in columns {
+            match chunks {
+                Chunks::Own(chunks) => chunks
+                    .into_iter()
+                    .try_for_each(|chunk| chunk.append_to(&mut group, self.unsettled_rows)),
+                Chunks::OfLibrary(chunks) => {
+                    chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))
+                }
+            }
+            .or_internal(FAILED)?;
         }
         group.close().or_internal(FAILED).map(drop)
     }
 
-    fn column_work(&mut self, batches: Vec<RecordBatch>) -> Result<Vec<ColumnWork>> {
-        let Some(first) = batches.first() else { return Ok(Vec::new()) };
+    /// Whether a file has the same columns, by name, id and type, and is by the same library.
+    pub(super) fn is_like(&self, footer: &ParquetMetaData) -> bool {
+        let (file, own) = (footer.file_metadata(), self.file.schema_descr().root_schema());
+        file.schema().get_fields() == own.get_fields()
+            && file.created_by().is_some_and(|name| name.starts_with("parquet-rs "))
+    }
+
+    /// For a file whose values were not all seen.
+    pub(super) fn set_nan_counts(&mut self, counts: HashMap<i32, u64>) {
+        self.nan_counts = counts;
+    }
+
+    fn column_work(&mut self, columns: Vec<ColumnInput>) -> Result<Vec<ColumnWork>> {
         let group = self.file.flushed_row_groups().len() + usize::from(!self.encoding.is_empty());
         let writers = self.column_writers.create_column_writers(group);
-        let mut work: Vec<_> = (first.schema_ref().fields().iter().enumerate())
-            .map(|(index, field)| ColumnWork {
+        let mut work: Vec<_> = (self.fields.iter().cloned().zip(columns).enumerate())
+            .map(|(index, (field, input))| ColumnWork {
                 index,
-                field: field.clone(),
-                arrays: batches.iter().map(|batch| batch.column(index).clone()).collect(),
+                field,
+                input,
                 leaves: Vec::new(),
+                text: None,
             })
             .collect();
         for (leaf, writer) in writers.or_internal(FAILED)?.into_iter().enumerate() {
-            work[self.file.schema_descr().get_column_root_idx(leaf)].leaves.push(writer);
+            let column = &mut work[self.file.schema_descr().get_column_root_idx(leaf)];
+            if column.field.data_type() == &DataType::Utf8 {
+                column.text = Some(TextColumn {
+                    descriptor: self.file.schema_descr().column(leaf),
+                    zstd_level: self.zstd_level,
+                    longest_bound: self.file.properties().statistics_truncate_length(),
+                });
+            }
+            column.leaves.push(writer);
         }
         for (column, field) in work.iter().zip(self.schema.as_struct().fields()) {
-            if let Some(count) = column.arrays.iter().map(count_nans).sum::<Option<u64>>() {
+            if let Some(count) = column.input.values().iter().map(count_nans).sum::<Option<u64>>() {
                 *self.nan_counts.entry(field.id).or_default() += count;
             }
         }
@@ -216,7 +298,7 @@ impl FileEncoder {
 
 /// Deals the columns, largest first, to the share that has least.
 fn spread(columns: Vec<ColumnWork>, threads: usize) -> Vec<Vec<ColumnWork>> {
-    let size = |column: &ColumnWork| column.arrays.iter().map(|a| bytes_of(a)).sum::<usize>();
+    let size = |column: &ColumnWork| column.input.bytes_to_encode();
     let mut sized: Vec<_> = columns.into_iter().map(|column| (size(&column), column)).collect();
     sized.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
     let total: usize = sized.iter().map(|(bytes, _)| bytes).sum();
@@ -232,19 +314,28 @@ fn spread(columns: Vec<ColumnWork>, threads: usize) -> Vec<Vec<ColumnWork>> {
 }
 
 fn encode_column(mut work: ColumnWork) -> Result<EncodedColumn, ParquetError> {
-    for array in work.arrays {
+    let arrays = match work.input {
+        ColumnInput::Values(arrays) => arrays,
+        ColumnInput::Encoded(chunks) => return Ok((work.index, Chunks::Own(chunks))),
+    };
+    if let Some(text) = work.text {
+        let arrays = Vec::from_iter(arrays.iter().map(|array| array.as_string()));
+        return Ok((work.index, Chunks::Own(vec![text.encode(&arrays)?])));
+    }
+    for array in arrays {
         for (writer, leaf) in work.leaves.iter_mut().zip(compute_leaves(&work.field, &array)?) {
             writer.write(&leaf)?;
         }
     }
     let chunks = work.leaves.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?;
-    Ok((work.index, chunks))
+    Ok((work.index, Chunks::OfLibrary(chunks)))
 }
 
 /// Whether a dictionary would be built only to be thrown away, judged by the first rows.
 fn rarely_repeats(column: &ArrayRef) -> bool {
     const SAMPLE_ROWS: usize = 512;
-    if column.len() < SAMPLE_ROWS || column.data_type().is_nested() {
+    let kind = column.data_type();
+    if column.len() < SAMPLE_ROWS || kind.is_nested() || kind == &DataType::Utf8 {
         return false;
     }
     let sample = column.slice(0, SAMPLE_ROWS);

@@ -12,8 +12,8 @@ use crate::Table;
 use crate::batches::{BATCH_BYTES, bytes_held, bytes_of, row_bytes, runs_within};
 use crate::schema::conform_batch;
 
-const ROW_GROUP_BYTES: usize = 24 << 20;
-const ROW_GROUP_ROWS: usize = 512 * 1024;
+pub(super) const ROW_GROUP_BYTES: usize = 24 << 20;
+pub(super) const ROW_GROUP_ROWS: usize = 512 * 1024;
 /// What all partitions together may hold in memory, as rows and as unfinished files.
 const MEMORY_BYTES: usize = 128 << 20;
 
