@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 
 use frazil_base::Result;
 use frazil_base::stored::Stored;
+use frazil_keyed::shuffled_before_erasure;
 use frazil_lake::registry::is_table_file;
 use frazil_lake::storage::{ObjectInfo, canonical_uri};
 use frazil_lake::{Kind, Table};
@@ -92,6 +93,7 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
     survey.record(&new).await?;
     survey.delete(doomed, options, report).await?;
     table.release_lapsed_holds().await?;
+    delete_erased_shuffles(table).await?;
     storage.delete(&spent).await
 }
 
@@ -103,6 +105,7 @@ pub async fn purge(table: &Table, waives_grace: bool) -> Result<()> {
     let table =
         table.barrier(|position| position.erased_ms = erased_ms).await?.expire_all().await?;
     table.lake().forget_set_aside(&table).await?;
+    delete_erased_shuffles(&table).await?;
     if !cleans_up(&table) {
         return Ok(());
     }
@@ -125,6 +128,11 @@ pub async fn purge(table: &Table, waives_grace: bool) -> Result<()> {
     }
 }
 
+async fn delete_erased_shuffles(table: &Table) -> Result<()> {
+    let uris = Vec::from_iter(shuffled_before_erasure(table).await?.into_iter().map(|it| it.uri));
+    if uris.is_empty() { Ok(()) } else { table.lake().storage().delete(&uris).await }
+}
+
 /// Whether Frazil deletes the table's files.
 pub fn cleans_up(table: &Table) -> bool {
     table.allows_cleanup() && !table.lake().catalog().capabilities().maintains_tables
@@ -137,6 +145,7 @@ pub async fn unpurged(table: &Table) -> Result<Vec<ObjectInfo>> {
     files.retain(|file| {
         file.modified_ms <= table.position().erased_ms && !file.uri.ends_with(".json")
     });
+    files.extend(shuffled_before_erasure(table).await?);
     Ok(files)
 }
 

@@ -1,4 +1,4 @@
-//! Merges a changelog in rounds that fit in memory, each with its own commit.
+//! Merges a changelog in rounds, each with its own commit.
 
 use frazil_base::Result;
 use frazil_keyed::{Live, Merge, merged_cursor, update_history};
@@ -81,7 +81,7 @@ async fn round(
     options: &Options,
     report: &mut TableReport,
 ) -> Result<Option<Table>> {
-    let Some(outputs) = tasks::run_all(merge, options.runner.as_deref()).await? else {
+    let Some(outputs) = tasks::run_round(merge, options.runner.as_deref()).await? else {
         return Ok(None);
     };
     let note = |position: &mut Position| {

@@ -59,12 +59,28 @@ impl Task {
     }
 }
 
-/// The output of every task, or `None` if the table has changed under one.
-pub(crate) async fn run_all(
+/// What the merge commits, or `None` if the table has changed under a task.
+pub(crate) async fn run_round(
     merge: &Merge,
     runner: Option<&dyn TaskRunner>,
 ) -> Result<Option<Vec<MergeOutput>>> {
-    let Some((own, others)) = merge.tasks().split_first() else { return Ok(Some(Vec::new())) };
+    let outputs = async {
+        let Some(shuffled) = run_all(merge, merge.shuffles(), runner).await? else {
+            return Ok(None);
+        };
+        run_all(merge, merge.folds(shuffled), runner).await
+    };
+    let outputs = outputs.await;
+    merge.delete_shuffled().await;
+    outputs
+}
+
+async fn run_all(
+    merge: &Merge,
+    tasks: Vec<MergeTask>,
+    runner: Option<&dyn TaskRunner>,
+) -> Result<Option<Vec<MergeOutput>>> {
+    let Some((own, others)) = tasks.split_first() else { return Ok(Some(Vec::new())) };
     let sent: Vec<_> = others
         .iter()
         .map(|task| run_elsewhere(|| Task::Merge(task.clone().into()), runner))

@@ -223,7 +223,8 @@ async fn overlay(
     let holds_values = changes <= fit;
     let events_that_fit = (budget / BYTES_PER_CHANGE / 5 * 4).max(1) as u64;
     let shards = if holds_values { 1 } else { changes.div_ceil(events_that_fit) };
-    let passes = Vec::from_iter(Shard::all(shards).map(|shard| Pass { shard, holds_values }));
+    let passes =
+        Vec::from_iter(Shard::all(shards).map(|shard| Pass { shard, holds_values, pieces: None }));
     let run = || fold(window.clone(), projection.clone(), passes.clone(), budget);
 
     let mut hidden = window.emptied_rows().await?;

@@ -3,31 +3,32 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use frazil_base::Result;
 use frazil_lake::batches::{bytes_held, bytes_of, columns_of};
-use frazil_lake::columns::VERSION;
-use frazil_lake::{KeyId, KeyIndex, OpenFile, Read, ScanFile};
-use futures::TryStreamExt;
+use frazil_lake::{KeyId, KeyIndex, Read};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
 
-use crate::changes::{
-    BYTES_PER_CHANGE, Changes, EventMaker, key_index, may_have_key_changes, row_in_file, span,
-};
+use crate::changes::{BYTES_PER_CHANGE, Changes, EventMaker, key_index, row_in_file};
 use crate::fold::{Event, Op, Origin, RowId};
 use crate::folded::Findings;
 use crate::rows::{Input, Projection};
 use crate::shard::Shard;
+use crate::shuffle::{self, Pieces};
 use crate::window::Window;
 
 /// A shard is not split further than this, whatever it takes.
 const MAX_SHARDS: u64 = 1 << 16;
 
-/// One reading of the changelog.
-#[derive(Clone, Copy)]
+/// One reading of the changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Pass {
     pub shard: Shard,
     /// Else they stay in their files until rows are made of them.
     pub holds_values: bool,
+    /// What it reads in place of the changelog, if the changes were shuffled.
+    pub pieces: Option<Pieces>,
 }
 
 pub(crate) struct Loaded {
@@ -60,7 +61,7 @@ pub(crate) struct Carries {
 pub(crate) async fn load(
     window: &Arc<Window>,
     projection: &Projection,
-    pass: Pass,
+    pass: &Pass,
     budget: usize,
 ) -> Result<Result<Loaded, Vec<Pass>>> {
     let changelog = &window.changelog;
@@ -79,52 +80,57 @@ pub(crate) async fn load(
         loaded.inputs.extend(Input::files(changelog, &window.changes));
     }
     loaded.add_merged_carries(window).await?;
+    if let Some(pieces) = &pass.pieces {
+        let mut shared = shuffle::read(changelog.lake(), &pieces.shared);
+        while let Some(changes) = shared.try_next().await? {
+            loaded.note_across_shards(&window.key, &changes)?;
+        }
+    }
 
-    let values = projection.names_in(changelog).filter(|_| pass.holds_values);
-    let read = Changes::read(changelog, window.key.iter().chain(values));
-    let within = window.clone();
-    let only_new = move |file, batch| Ok((file, within.only(Origin::New, Changes::new(batch)?)?));
-    let within = window.clone();
-    let choose = move |file: &ScanFile, open: &OpenFile| Read {
-        row_groups: within.row_groups(file, open),
-        row_positions: !pass.holds_values,
-        ..read.clone()
-    };
-    let mut batches = changelog.scan(window.changes.clone(), budget / 2, choose, only_new);
+    let mut batches = new_changes(window, projection, pass, budget);
     let mut first_key = None;
     let mut has_several_keys = false;
     while let Some((file, changes)) = batches.try_next().await? {
+        if pass.pieces.is_none() {
+            loaded.note_across_shards(&window.key, &changes)?;
+        }
         let known = loaded.events.len();
         loaded.add_new(window, projection, pass, file, changes)?;
         let mut keys = loaded.events[known..].iter().map(|event| event.key);
         has_several_keys = has_several_keys || keys.any(|key| *first_key.get_or_insert(key) != key);
+        let may_split = has_several_keys && pass.shard.count < MAX_SHARDS;
         if loaded.event_bytes + loaded.value_bytes <= budget {
             continue;
-        } else if loaded.value_bytes > loaded.event_bytes {
-            return Ok(Err(vec![Pass { holds_values: false, ..pass }]));
-        } else if has_several_keys && pass.shard.count < MAX_SHARDS {
-            return Ok(Err(pass.shard.halves().map(|shard| Pass { shard, ..pass }).into()));
+        } else if loaded.value_bytes > loaded.event_bytes && !(may_split && pass.pieces.is_some()) {
+            return Ok(Err(vec![Pass { shard: pass.shard, holds_values: false, pieces: None }]));
+        } else if may_split {
+            return Ok(Err(pass.shard.halves().map(|shard| Pass { shard, ..pass.clone() }).into()));
         }
     }
     loaded.findings.awaits_other_half = loaded.open_key_changes.values().any(|open| *open > 0);
     Ok(Ok(loaded))
 }
 
+/// Each batch has the index of its file, unless it comes from a piece.
+fn new_changes(
+    window: &Arc<Window>,
+    projection: &Projection,
+    pass: &Pass,
+    budget: usize,
+) -> BoxStream<'static, Result<(usize, Changes)>> {
+    let changelog = &window.changelog;
+    if let Some(pieces) = &pass.pieces {
+        return shuffle::read(changelog.lake(), &pieces.own).map_ok(|changes| (0, changes)).boxed();
+    }
+    let values = projection.names_in(changelog).filter(|_| pass.holds_values);
+    let read = Changes::read(changelog, window.key.iter().chain(values));
+    let read = Read { row_positions: !pass.holds_values, ..read };
+    window.scan_new(window.changes.clone(), read, budget / 2, |file, changes| Ok((file, changes)))
+}
+
 impl Loaded {
     async fn add_merged_carries(&mut self, window: &Arc<Window>) -> Result<()> {
-        let Some(last) = window.state.last_carry.filter(|last| *last > window.horizon) else {
-            return Ok(());
-        };
-        let changelog = &window.changelog;
-        let mut files = changelog.files().await?;
-        files.retain(|file| {
-            span(changelog, file, VERSION).0 <= last.0
-                && may_have_key_changes(changelog, file, &window.key)
-        });
-        let (read, within) = (Changes::read(changelog, &window.key), window.clone());
-        let only_carries =
-            move |_, batch| within.only(Origin::Merged, Changes::new(batch)?)?.carries();
-        let mut batches = changelog.scan(files, usize::MAX, move |_, _| read.clone(), only_carries);
+        let mut batches = window.merged_carries().await?;
         while let Some(carries) = batches.try_next().await? {
             for (row, old_key) in self.link(&window.key, &carries)?.into_iter().enumerate() {
                 let position = carries.rank(row).log_position.unwrap_or(i64::MAX);
@@ -147,12 +153,13 @@ impl Loaded {
         &mut self,
         window: &Window,
         projection: &Projection,
-        Pass { shard, holds_values }: Pass,
+        &Pass { shard, holds_values, .. }: &Pass,
         file: usize,
         mut changes: Changes,
     ) -> Result<()> {
         let keys = columns_of(&changes.batch, &window.key)?;
-        self.note_across_shards(&window.key, &keys, &changes)?;
+        let ranks = (0..changes.len()).map(|row| changes.rank(row));
+        self.findings.highest = ranks.chain(self.findings.highest).reduce(|a, b| a.covering(b));
         self.findings.changes_of_all_shards += changes.len() as u64;
         if !shard.is_whole() {
             changes = changes.filter(&shard.rows(&self.index, &keys)?)?;
@@ -196,16 +203,9 @@ impl Loaded {
     }
 
     /// A key change joins two keys that may be in different shards, so each shard notes them all.
-    fn note_across_shards(
-        &mut self,
-        key: &[String],
-        keys: &[ArrayRef],
-        changes: &Changes,
-    ) -> Result<()> {
-        let ranks = (0..changes.len()).map(|row| changes.rank(row));
-        self.findings.highest = ranks.chain(self.findings.highest).reduce(|a, b| a.covering(b));
+    fn note_across_shards(&mut self, key: &[String], changes: &Changes) -> Result<()> {
         if !self.carries.merged.is_empty() {
-            for (row, key) in self.index.find(keys)? {
+            for (row, key) in self.index.find(&columns_of(&changes.batch, key)?)? {
                 let position = changes.rank(row).log_position;
                 if self.carries.merged.get(&key).is_some_and(|last| position <= Some(*last)) {
                     self.carries.disturbed.push(key);

@@ -1,74 +1,36 @@
 //! One round of merging: plan it as tasks, run them anywhere, commit once.
 //!
-//! A task only writes files, so it may be lost or run twice. The commit goes through only if the
-//! table's position has not moved and the files that it deletes from are as the tasks read them.
+//! The commit goes through only if the table's position has not moved and the files that it deletes
+//! from are as the tasks read them.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use frazil_base::{Error, Result};
-use frazil_lake::catalog::TableName;
 use frazil_lake::settings::key_property;
 use frazil_lake::{
-    Alteration, Cursor, NewFile, Operation, PortableFile, Position, Removal, Rewrite, Rewriting,
-    ScanFile, Table,
+    Alteration, Cursor, NewFile, Operation, Position, Removal, Rewrite, Rewriting, ScanFile, Table,
 };
-use futures::TryStreamExt;
-use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
 
-use crate::fold::Truncations;
+use crate::division::{Division, Rounds, even_runs};
 use crate::folded::Findings;
 use crate::load::Pass;
-use crate::passes::{budget_for, changes_that_fit, fold};
-use crate::pin::{INPUT, Pin, catching_up, following, has_kept_columns};
-use crate::rows::{NewRows, Projection};
+use crate::passes::budget_for;
+use crate::pin::{INPUT, Pin, catching_up, has_kept_columns};
+use crate::rows::Projection;
 use crate::shard::Shard;
+use crate::shuffle::{Pieces, new_folder};
 use crate::state::InPosition;
+use crate::task::{MergeOutput, MergeTask, Work};
 use crate::window::{Window, await_other_half, truncations};
-
-/// What one writer may hold: a row group and an unfinished file, within its share of the limit.
-const MEMORY_PER_WRITER: usize = 400 << 20;
-const ROWS_PER_WRITER: usize = 100_000;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Rounds {
-    /// Each takes the changes that fit in memory.
-    #[default]
-    AsTheyFit,
-    /// It takes all, in as many passes as that needs, so that readers see no part of them.
-    One,
-}
 
 pub struct Merge {
     window: Arc<Window>,
     projection: Projection,
-    tasks: Vec<MergeTask>,
-}
-
-/// The changes of some keys, up to an end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MergeTask {
-    pub table: TableName,
-    /// The version of the table that the merge starts from.
-    base: Cursor,
-    to: Cursor,
-    truncations: Truncations,
-    shard: Shard,
+    shards: Vec<Shard>,
+    /// `None` where each shard reads the changelog.
+    shuffle_folder: Option<String>,
     memory_bytes: usize,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct MergeOutput {
-    files: Vec<PortableFile>,
-    /// The data files that lose rows.
-    touched: BTreeSet<String>,
-    /// The rows that each loses, where only one writer may take them out.
-    #[serde(default)]
-    positions: BTreeMap<String, Vec<u64>>,
-    rows_written: u64,
-    rows_removed: u64,
-    findings: Findings,
+    workers: usize,
 }
 
 /// A committed round.
@@ -80,8 +42,8 @@ pub struct Merged {
 }
 
 impl Merge {
-    /// Takes as many changes as `workers` of `memory_bytes` each can hold, and gives the table any
-    /// columns that it lacks. `None` if nothing is unmerged.
+    /// Plans a round for `workers` of `memory_bytes` each, and gives the table any columns that it
+    /// lacks. `None` if nothing is unmerged.
     pub async fn plan(
         table: Table,
         memory_bytes: usize,
@@ -97,41 +59,76 @@ impl Merge {
             return Box::pin(Self::plan(altered, memory_bytes, workers, rounds)).await;
         }
         // Only this process has the staged columns.
-        let workers = if pin.is_rebuilt { 1 } else { workers };
-        let (projection, budget) = (Projection::all(&pin.table)?, budget_for(memory_bytes));
-        let fit =
-            changes_that_fit(&pin.changelog, &pin.unmerged.files, &projection, budget).await?;
-        let most = fit.saturating_mul(workers.max(1) as u64);
-        let mut part = pin
-            .unmerged
-            .first(if pin.is_rebuilt || rounds == Rounds::One { u64::MAX } else { most })
-            .await?;
-        if part.end().offsets == pin.unmerged.end().offsets {
-            // A cut after the last batch is no cut, and the position must say that it caught up.
-            part = pin.unmerged.clone();
-        }
-        let truncations = truncations(&pin).await?;
-        let window = Arc::new(Window::new(&pin, &part, truncations.clone()).await?);
-        let count = part.estimated_rows().div_ceil(fit).clamp(1, workers.max(1) as u64);
-        let task = |shard| MergeTask {
-            table: pin.table.name().clone(),
-            base: pin.table.cursor(),
-            to: window.to.clone(),
-            truncations: truncations.clone(),
-            shard,
-            memory_bytes,
-        };
-        let shards = Shard::by_range(&pin.changelog, &window.changes, &window.key, count, budget);
-        let tasks = shards.await?.into_iter().map(task).collect();
-        Ok(Some(Self { window, projection, tasks }))
+        let workers = if pin.is_rebuilt { 1 } else { workers.max(1) };
+        let projection = Projection::all(&pin.table)?;
+        let Division { part, shards, is_shuffled } =
+            Division::of(&pin, &projection, memory_bytes, workers, rounds).await?;
+        let window = Arc::new(Window::new(&pin, &part, truncations(&pin).await?).await?);
+        let (table, budget) = (&pin.table, budget_for(memory_bytes));
+        let shards =
+            Shard::by_range(&pin.changelog, &window.changes, &window.key, shards, budget).await?;
+        let shuffle_folder = is_shuffled.then(|| new_folder(table));
+        Ok(Some(Self { window, projection, shards, shuffle_folder, memory_bytes, workers }))
     }
 
     pub fn table(&self) -> &Table {
         &self.window.table
     }
 
-    pub fn tasks(&self) -> &[MergeTask] {
-        &self.tasks
+    /// The tasks that come first. There are none unless the round is large.
+    pub fn shuffles(&self) -> Vec<MergeTask> {
+        let Some(folder) = &self.shuffle_folder else { return Vec::new() };
+        let files = &self.window.changes;
+        let task = |files: &[ScanFile]| {
+            let paths = files.iter().map(|file| file.path().to_owned()).collect();
+            self.task(Work::Shuffle { paths, shards: self.shards.clone(), folder: folder.clone() })
+        };
+        let rows = Vec::from_iter(files.iter().map(ScanFile::rows));
+        let runs = even_runs(&rows, self.workers.min(self.shards.len()));
+        runs.into_iter().map(|run| task(&files[run])).collect()
+    }
+
+    /// Takes the output of each of [`Self::shuffles`], in their order.
+    pub fn folds(&self, shuffles: Vec<MergeOutput>) -> Vec<MergeTask> {
+        let shuffled = shuffles.iter().map(|output| output.shuffled.changes).sum();
+        let (mut own, mut shared) = (vec![Vec::new(); self.shards.len()], Vec::new());
+        for (shard, piece) in shuffles.into_iter().flat_map(|output| output.shuffled.pieces) {
+            shard.map_or(&mut shared, |shard| &mut own[shard]).push(piece);
+        }
+        let pass = |(&shard, own)| {
+            let pieces =
+                self.shuffle_folder.as_ref().map(|_| Pieces { own, shared: shared.clone() });
+            Pass { shard, holds_values: true, pieces }
+        };
+        let passes = Vec::from_iter(self.shards.iter().zip(own).map(pass));
+        let runs = even_runs(&vec![1; passes.len()], self.workers).into_iter();
+        runs.map(|run| self.task(Work::Fold { passes: passes[run].to_vec(), shuffled })).collect()
+    }
+
+    fn task(&self, work: Work) -> MergeTask {
+        MergeTask {
+            table: self.table().name().clone(),
+            base: self.table().cursor(),
+            to: self.end().clone(),
+            truncations: self.window.state.truncations.clone(),
+            memory_bytes: self.memory_bytes,
+            work,
+        }
+    }
+
+    /// For when its tasks have ended, however. What this leaves goes by its age.
+    pub async fn delete_shuffled(&self) {
+        let Some(folder) = &self.shuffle_folder else { return };
+        tracing::debug!("a merge shuffled its changes");
+        let storage = self.table().lake().storage();
+        let delete = async {
+            let objects = storage.list(folder).await?;
+            storage.delete(&Vec::from_iter(objects.into_iter().map(|object| object.uri))).await
+        };
+        if let Err(error) = delete.await {
+            tracing::warn!(folder, %error, "cannot delete the shuffled changes of a merge");
+        }
+        storage.remove_if_empty(folder).await;
     }
 
     /// The table's place in its changelog after this round.
@@ -141,10 +138,11 @@ impl Merge {
 
     /// Runs one of this merge's tasks in this process.
     pub async fn run(&self, task: &MergeTask) -> Result<MergeOutput> {
-        task.run_in(self.window.clone(), self.projection.clone()).await
+        let output = task.run_in(self.window.clone(), self.projection.clone()).await?;
+        output.ok_or_else(|| Error::internal("a task of another merge"))
     }
 
-    /// Takes the output of each task. `also` may add to the position. `None` means that someone
+    /// Takes the output of each of [`Self::folds`]. `also` may add to the position. `None` means that someone
     /// changed the table first, and the round must be planned again.
     pub async fn commit(
         &self,
@@ -221,72 +219,6 @@ impl Merge {
     }
 }
 
-impl MergeTask {
-    /// Runs the task in another process than its planner's, on a fresh load of its table. `None`
-    /// if the table, or its changelog's columns, have changed since.
-    pub async fn run(&self, table: Table) -> Result<Option<MergeOutput>> {
-        if table.cursor() != self.base {
-            return Ok(None);
-        }
-        let pin = Pin::new(table).await?;
-        // After a rewind, the same offsets stand for other changes.
-        if pin.merged.retractions != self.to.retractions
-            || following(&pin.table, &pin.changelog)?.arrow_schema() != pin.table.arrow_schema()
-        {
-            return Ok(None);
-        }
-        let part = pin.unmerged.ending_at(&self.to);
-        let window = Window::new(&pin, &part, self.truncations.clone()).await?;
-        self.run_in(Arc::new(window), Projection::all(&pin.table)?).await.map(Some)
-    }
-
-    async fn run_in(&self, window: Arc<Window>, projection: Projection) -> Result<MergeOutput> {
-        let mut output = MergeOutput::default();
-        let is_first_task = self.shard.is_first();
-        let mut removed =
-            if is_first_task { window.emptied_rows().await? } else { BTreeMap::new() };
-        let pass = Pass { shard: self.shard, holds_values: true };
-        let mut passes =
-            fold(window.clone(), projection, vec![pass], budget_for(self.memory_bytes));
-        let (table, mut files) = (&window.table, Vec::new());
-        while let Some(folded) = passes.try_next().await? {
-            for (file, rows) in folded.removed {
-                removed.entry(file).or_default().extend(rows);
-            }
-            output.rows_written += folded.rows.count() as u64;
-            output.findings.absorb(folded.findings);
-            files.extend(write_rows(table, Arc::new(folded.rows), self.memory_bytes).await?);
-        }
-        output.rows_removed = removed.values().map(|rows| rows.len() as u64).sum();
-        if !table.stacks_delete_files() {
-            let by_path = |(file, rows): (usize, _)| (window.rows[file].path().to_owned(), rows);
-            output.positions = std::mem::take(&mut removed).into_iter().map(by_path).collect();
-        }
-        let of_file =
-            |(file, rows): (usize, _)| (window.rows[file].clone(), rows, Removal::AddDeleteFile);
-        let removed = Vec::from_iter(removed.into_iter().map(of_file));
-        let deletes = table.remove_rows(removed, &mut table.writer()).await?;
-        output.touched = deletes.depends_on.iter().map(|file| file.path().to_owned()).collect();
-        files.extend(deletes.added);
-        output.files =
-            files.iter().map(|file| file.to_portable(&window.table)).collect::<Result<_>>()?;
-        Ok(output)
-    }
-}
-
-impl MergeOutput {
-    fn absorb(&mut self, other: Self) {
-        self.files.extend(other.files);
-        self.touched.extend(other.touched);
-        for (path, positions) in other.positions {
-            self.positions.entry(path).or_default().extend(positions);
-        }
-        self.rows_written += other.rows_written;
-        self.rows_removed += other.rows_removed;
-        self.findings.absorb(other.findings);
-    }
-}
-
 /// Gives the table its changelog's columns. `None` if it is still the version that is pinned.
 async fn caught_up(pin: &Pin) -> Result<Option<Table>> {
     // A newer version of the table may be ahead of the changelog that is pinned.
@@ -305,24 +237,4 @@ async fn staged_for_rebuild(pin: &Pin) -> Result<Table> {
         true => Ok(staged),
         false => Err(Error::unavailable("another run is merging the rebuilt table. Try again.")),
     }
-}
-
-async fn write_rows(
-    table: &Table,
-    rows: Arc<NewRows>,
-    memory_bytes: usize,
-) -> Result<Vec<NewFile>> {
-    let worthwhile = (rows.count() / ROWS_PER_WRITER).min(memory_bytes / MEMORY_PER_WRITER);
-    let writers = worthwhile.clamp(1, table.env().parallelism());
-    let write_part = |index| {
-        let (mut rows, mut writer) = (rows.part(index, writers), table.writer());
-        table.env().spawn(async move {
-            while let Some(batch) = rows.try_next().await? {
-                writer.write(&batch).await?;
-            }
-            writer.finish().await
-        })
-    };
-    let parts: Vec<_> = (0..writers).map(write_part).collect();
-    Ok(try_join_all(parts).await?.concat())
 }

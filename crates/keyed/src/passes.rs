@@ -20,6 +20,7 @@ use crate::folded::Folded;
 use crate::gather::Search;
 use crate::load::{Carries, Loaded, Pass, load};
 use crate::rows::{Input, NewRows, Projection};
+use crate::shard::Shard;
 use crate::window::{Window, former_table};
 
 /// The part of a memory limit that loaded changes may take. Readers and writers need the rest.
@@ -39,9 +40,10 @@ pub(crate) fn fold(
         let (window, projection) = (window.clone(), projection.clone());
         async move {
             while let Some(pass) = passes.pop() {
-                match load(&window, &projection, pass, budget).await? {
+                match load(&window, &projection, &pass, budget).await? {
                     Ok(loaded) => {
-                        let mut folded = fold_loaded(window, projection, pass, loaded).await?;
+                        let mut folded =
+                            fold_loaded(window, projection, pass.shard, loaded).await?;
                         if !pass.holds_values {
                             folded.rows.put_in_order_of_files();
                         }
@@ -84,7 +86,7 @@ pub(crate) async fn changes_that_fit(
 async fn fold_loaded(
     window: Arc<Window>,
     projection: Projection,
-    Pass { shard, .. }: Pass,
+    shard: Shard,
     loaded: Loaded,
 ) -> Result<Folded> {
     let Loaded { index, mut events, inputs, carries, findings, parted_tombstones, .. } = loaded;

@@ -36,7 +36,7 @@ impl Shard {
         (0..count).map(move |index| Self { index, count, range: None })
     }
 
-    /// `count` shards with about as many of the rows of `files` each.
+    /// Up to `count` shards with about as many of the rows of `files` each.
     pub async fn by_range(
         table: &Table,
         files: &[ScanFile],
@@ -71,8 +71,9 @@ impl Shard {
         let mut ranks = Vec::from_iter(sample.iter().map(|key| by_number[*key as usize]));
         ranks.sort_unstable();
         let cut = |part| ranks.get(part * ranks.len() / count as usize).copied().unwrap_or(0);
-        let firsts = Vec::from_iter([0].into_iter().chain((1..count as usize).map(cut)));
-        if count == 1 || !firsts.is_sorted_by(|a, b| a < b) {
+        let mut firsts = Vec::from_iter([0].into_iter().chain((1..count as usize).map(cut)));
+        firsts.dedup();
+        if count == 1 || firsts.len() as u64 <= count / 2 {
             return Self::all(count).collect();
         }
         let lasts = firsts[1..].iter().map(|next| next - 1).chain([u64::MAX]);
@@ -98,6 +99,17 @@ impl Shard {
     /// For each row, whether this holds its key.
     pub fn rows(self, index: &KeyIndex, key: &[ArrayRef]) -> Result<BooleanArray> {
         Ok(index.map_rows(key, |key| self.holds(key))?.into())
+    }
+
+    /// For each row, which of `all` holds its key. They are as [`Self::by_range`] gave them.
+    pub fn holders(all: &[Self], index: &KeyIndex, key: &[ArrayRef]) -> Result<Vec<usize>> {
+        index.map_rows(key, |key| match all[0].range {
+            Some(KeyRange { shared_bytes, .. }) => {
+                let rank = key.rank(shared_bytes);
+                all.partition_point(|shard| shard.range.is_some_and(|range| range.last < rank))
+            }
+            None => (key.hash() % all[0].count) as usize,
+        })
     }
 
     /// For each key number, whether this holds that key.
@@ -158,6 +170,8 @@ mod tests {
             let sample = index.insert(&[keys]).unwrap();
             let (shards, others) = (Shard::splitting(&index, &sample, 4), [others]);
             let mut holders = [0; 3];
+            let named = Shard::holders(&shards, &index, &others).unwrap();
+            assert!((0..3).all(|row| shards[named[row]].rows(&index, &others).unwrap().value(row)));
             for (part, shard) in shards.iter().enumerate() {
                 let expected = Vec::from_iter((0..1000).map(|number| number / 250 == part));
                 assert_eq!((shard.keys(&index), shard.is_first()), (expected, part == 0));

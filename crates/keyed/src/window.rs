@@ -9,9 +9,10 @@ use frazil_lake::columns::{DELETED_AT, LOG_POSITION, PARTITION, SHARD, VERSION};
 use frazil_lake::{
     Appended, Cursor, OpenFile, Read, ScanFile, Table, each_offset, id_of, offset_of,
 };
-use futures::TryStreamExt;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
-use crate::changes::{Changes, row_in_file, shards_in, span};
+use crate::changes::{Changes, may_have_key_changes, row_in_file, shards_in, span};
 use crate::dropped::DroppedChanges;
 use crate::fold::{NEAR_VERSIONS, Origin, Truncation, Truncations};
 use crate::keeping::Keeping;
@@ -153,9 +154,39 @@ impl Window {
         Ok(emptied)
     }
 
-    /// The row groups of one of `changes` that may hold changes to take. `None` is all.
-    pub fn row_groups(&self, file: &ScanFile, open: &OpenFile) -> Option<Vec<usize>> {
-        (!self.empties_any()).then(|| self.part.row_groups(file, open))
+    /// Like [`Table::scan`], over the new changes in some of `changes`.
+    pub fn scan_new<T: Send + 'static>(
+        self: &Arc<Self>,
+        files: Vec<ScanFile>,
+        read: Read,
+        memory_bytes: usize,
+        digest: impl Fn(usize, Changes) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let this = self.clone();
+        let choose = move |file: &ScanFile, open: &OpenFile| Read {
+            row_groups: (!this.empties_any()).then(|| this.part.row_groups(file, open)),
+            ..read.clone()
+        };
+        let this = self.clone();
+        let of_new = move |file, batch| digest(file, this.only(Origin::New, Changes::new(batch)?)?);
+        self.changelog.scan(files, memory_bytes, choose, of_new)
+    }
+
+    /// The merged key changes whose new row took values from the old key.
+    pub async fn merged_carries(self: &Arc<Self>) -> Result<BoxStream<'static, Result<Changes>>> {
+        let Some(last) = self.state.last_carry.filter(|last| *last > self.horizon) else {
+            return Ok(stream::empty().boxed());
+        };
+        let changelog = &self.changelog;
+        let mut files = changelog.files().await?;
+        files.retain(|file| {
+            span(changelog, file, VERSION).0 <= last.0
+                && may_have_key_changes(changelog, file, &self.key)
+        });
+        let (read, this) = (Changes::read(changelog, &self.key), self.clone());
+        let only_carries =
+            move |_, batch| this.only(Origin::Merged, Changes::new(batch)?)?.carries();
+        Ok(changelog.scan(files, usize::MAX, move |_, _| read.clone(), only_carries))
     }
 
     /// How the fold sees each row. `None` is a row past the end, or one that a TRUNCATE removed.

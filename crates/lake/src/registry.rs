@@ -126,6 +126,8 @@ registry! {
     CleanupList: "list of unreachable files", "cleanup/{uuid}/*", Table, Json(1),
         "about three", When("with those files"), Kept,
         SetAside("Cleanup finds its files again, and waits one more grace period.");
+    Shuffle: "shuffled changes of a merge", "shuffles/{uuid}/*", Table, Other("Arrow, in zstd"),
+        "the changes of one round, until that ends", Hours(24), Deleted, NO_LOSS;
     DeadLetters: "file of dead letters", "dead-letters/{uuid}/*", Table, Json(1),
         "one a partition and commit with bad records",
         When("7 days after its letters were replayed or discarded"), Kept, Mended;

@@ -14,7 +14,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use crate::cloud::Fault;
 
 /// A run in which one of these never happened has proved too little.
-const REQUIRED: [&str; 49] = [
+const REQUIRED: &[&str] = &[
     // Logged by the lake.
     "a batch landed though its commit reported failure",
     "another writer committed the batch",
@@ -42,6 +42,7 @@ const REQUIRED: [&str; 49] = [
     "a backfill passed files that it had",
     "a chained pipeline committed",
     "a merge's task ran in another process",
+    "a merge shuffled its changes",
     "a merge removed rows",
     "files were packed",
     "retention dropped rows",
@@ -81,7 +82,7 @@ impl Branches {
 
     pub fn required(&self) -> impl Iterator<Item = (String, u64)> {
         let faults = Fault::ALL.map(|fault| format!("fault: {fault:?}"));
-        REQUIRED.map(str::to_owned).into_iter().chain(faults).map(|branch| {
+        REQUIRED.iter().map(ToString::to_string).chain(faults).map(|branch| {
             let count = self.0.get(&branch).copied().unwrap_or(0);
             (branch, count)
         })

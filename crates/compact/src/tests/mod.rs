@@ -5,3 +5,4 @@ mod model;
 mod packing;
 mod races;
 mod retention;
+mod shuffling;

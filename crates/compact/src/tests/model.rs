@@ -18,6 +18,8 @@ const KEYS: i64 = 10;
 const STATEMENTS: usize = 60;
 /// Holds about a dozen changes, so that merges take several rounds and shards.
 const LITTLE_MEMORY: usize = 12_000;
+/// Holds about one, so that merges shuffle.
+const LEAST_MEMORY: usize = 2_000;
 
 struct Source {
     random: StdRng,
@@ -179,6 +181,7 @@ async fn deliver(source: &mut Source, shop: &Shop, seed: u64) {
             .random_bool(0.5)
             .then(|| Arc::new(Elsewhere::new(shop, 3, 0)) as Arc<dyn TaskRunner>);
         let force = random.random_bool(0.2);
+        let memory_bytes = if random.random_bool(0.3) { LEAST_MEMORY } else { memory_bytes };
         shop.compact_with(&Options { force, memory_bytes, runner, ..Options::default() }).await;
         assert_eq!(shop.stored().await, live, "seed {seed}: the merge and the live view differ");
     }

@@ -196,9 +196,11 @@ impl Appended {
         Ok(Self { end: Arc::new(end), files, ..self.clone() }.ingested_by(ingested_micros))
     }
 
-    /// The same rows again as an earlier read from the same start gave, whole or by [`Self::first`].
+    /// The same rows again as an earlier read from the same start gave.
     pub fn ending_at(&self, end: &Cursor) -> Self {
-        let last_micros = end.partial.map_or(i64::MAX, |last| last.ingested_micros);
+        // A read that was held back by offsets hands on its start's time, which bounds none of its rows.
+        let own = end.partial.filter(|_| end.partial != self.stopping_short().partial);
+        let last_micros = own.map_or(i64::MAX, |last| last.ingested_micros);
         self.up_to(&end.offsets).ingested_by(last_micros)
     }
 

@@ -117,6 +117,7 @@ impl Site {
             (Kind::SlotRecord, "late/0.json".into()),
             (Kind::RunMark, "compact/a.json".into()),
             (Kind::Reply, "a.json".into()),
+            (Kind::Shuffle, format!("{events}/a/b")),
             (Kind::Probe, "a".into()),
             (Kind::SetAside, "1/a".into()),
         ] {
@@ -175,7 +176,7 @@ impl Site {
             Kind::Erasures => vec![both(last, "no longer known what was erased")],
             Kind::Start => hint("asks the broker"),
             Kind::Hold => hint("holds no history"),
-            Kind::DropOutcome | Kind::DropMark | Kind::Probe | Kind::SetAside => {
+            Kind::DropOutcome | Kind::DropMark | Kind::Shuffle | Kind::Probe | Kind::SetAside => {
                 vec![case(last, None, None)]
             }
             Kind::Definitions => vec![both(last, WHOLE), both(&own[0], "earlier version is gone")],
