@@ -13,7 +13,10 @@ locals {
           function   = "ingest/${name}"
           expression = expression
           # A run ends before the next one starts, so that two do not read the same records.
-          input = jsonencode({ pipeline = name, shards = pipeline.shards, seconds = min(pipeline.period_seconds, pipeline.timeout_seconds) - 10 })
+          input = jsonencode(merge(
+            { pipeline = name, shards = pipeline.shards, seconds = min(pipeline.period_seconds, pipeline.timeout_seconds) - 10 },
+            pipeline.mode == "wake" ? { sweep = true } : {},
+          ))
         }
       }
     ]...

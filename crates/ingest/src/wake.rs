@@ -35,9 +35,14 @@ impl Ingestor {
         Ok(summary)
     }
 
-    /// A pull beside a trigger, for the records that no event announces.
-    pub async fn sweep(&self, pull: &Pull) -> Result<Summary> {
+    /// A pull that gives way to a trigger's runs where it races them.
+    pub async fn pull_beside_trigger(&self, pull: &Pull) -> Result<Summary> {
         self.pull_share(&Share::Uncontested, pull).await
+    }
+
+    /// Reads the records that no event announces. Where the trigger is at work, it spares a commit.
+    pub async fn sweep(&self, pull: &Pull) -> Result<Summary> {
+        self.pull_share(&Share::Unattended, pull).await
     }
 
     async fn read_past(

@@ -25,6 +25,9 @@ pub struct Request {
     shard: Option<u32>,
     /// The longest time to read.
     seconds: Option<u64>,
+    /// A woken pipeline then leaves to its trigger what that is about to announce.
+    #[serde(default)]
+    sweep: bool,
 }
 
 pub async fn handle(
@@ -62,7 +65,8 @@ pub async fn handle(
     };
     let ingestor = pipelines.ingestor(function, &definitions, name).await?;
     let read = async |pull| match ingestor.spec().mode() {
-        Mode::Wake => ingestor.sweep(&pull).await,
+        Mode::Wake if request.sweep => ingestor.sweep(&pull).await,
+        Mode::Wake => ingestor.pull_beside_trigger(&pull).await,
         Mode::Pull | Mode::Push => ingestor.pull(&pull).await,
     };
     let outcome = reported(function, name, pull, read).await;

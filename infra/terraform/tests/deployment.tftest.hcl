@@ -95,6 +95,11 @@ run "each_pulled_or_woken_pipeline_gets_a_schedule" {
     condition     = [for key, schedule in local.schedules : jsondecode(schedule.input) if startswith(key, "pull-")] == [{ pipeline = "shop.payments from the gateway", shards = 4, seconds = 290 }]
     error_message = "The schedule does not name the pipeline and its shards."
   }
+
+  assert {
+    condition     = [for key, schedule in local.schedules : jsondecode(schedule.input).sweep if startswith(key, "sweep-")] == [true]
+    error_message = "A sweep would commit what its trigger is about to announce."
+  }
 }
 
 run "a_rare_job_is_not_taken_for_a_dead_one" {

@@ -16,6 +16,7 @@ use crate::source::{Content, Move, Source, SourceBatch, Then};
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// A partition with no commit for this long has no other run at work on it.
 const QUIET_MS: i64 = 60_000;
+const RECORDS_AN_EVENT: u64 = 10_000;
 /// How many covered offsets are read again: their records' times show whether the topic is the same.
 /// The last alone may be a transaction's marker, which no reader is given.
 const WITNESSES: i64 = 2;
@@ -35,6 +36,8 @@ pub(crate) enum Share {
     All,
     /// All, and after a lost race only the quiet ones.
     Uncontested,
+    /// The quiet ones, and those with more unread than a trigger's next event would bring.
+    Unattended,
     /// These and the quiet ones. Other invocations get the events of the rest.
     Announced(BTreeSet<i32>),
 }
@@ -104,12 +107,17 @@ impl TopicSource<'_> {
         TopicPartition { pipeline: self.route.name(), topic: &self.origin.topic, partition }
     }
 
-    fn takes(&self, partition: i32, position: &Position, name: &str) -> bool {
+    fn takes(&self, partition: i32, unread: u64, position: &Position, name: &str) -> bool {
         let (at, has_lost) = (position.partition(name, partition), self.state.has_lost);
         let is_quiet = at.is_none_or(|at| self.route.env().now_ms() - at.ingested_ms > QUIET_MS);
         let is_free = match self.share {
             Share::All => true,
             Share::Uncontested => !has_lost || is_quiet,
+            Share::Unattended => {
+                // The commit that says where it starts may be this run's own.
+                let was_taken = self.state.watermarks.contains_key(&partition);
+                is_quiet || (!has_lost && (was_taken || unread > RECORDS_AN_EVENT))
+            }
             Share::Announced(own) => own.contains(&partition) || (!has_lost && is_quiet),
         };
         is_free && self.is_in_shard(partition)
@@ -198,15 +206,15 @@ impl Source for TopicSource<'_> {
             self.choose_starts(all.clone()).await?;
         }
         self.check_partition_count(position, &name).await?;
-        let left = all
-            .iter()
-            .filter(|(it, _)| self.is_in_shard(**it) && !self.takes(**it, position, &name));
-        let unread = left.map(|(partition, marks)| {
-            let next = position.partition(&name, *partition).map_or(marks.start, |at| at.next);
-            (marks.end - next).max(0) as u64
+        let mut left_to_others = 0;
+        all.retain(|&partition, marks| {
+            let next = position.partition(&name, partition).map_or(marks.start, |at| at.next);
+            let unread = (marks.end - next).max(0) as u64;
+            let is_taken = self.takes(partition, unread, position, &name);
+            left_to_others += if self.is_in_shard(partition) && !is_taken { unread } else { 0 };
+            is_taken
         });
-        self.state.left_to_others = unread.sum();
-        all.retain(|partition, _| self.takes(*partition, position, &name));
+        self.state.left_to_others = left_to_others;
         self.state.watermarks = all;
         let starts = self.starts(position, &name)?;
         (self.state.behind, self.state.told) =

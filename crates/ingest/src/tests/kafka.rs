@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_base::{Deadline, ErrorKind};
+use frazil_base::{Deadline, ErrorKind, ManualClock};
 use frazil_lake::{Operation, Rewrite};
 
 use super::*;
@@ -218,8 +218,32 @@ async fn an_event_only_wakes_a_run_and_one_that_is_covered_needs_no_broker() {
     assert_eq!(cut_off.wake(event(), &pull).await.unwrap().already_covered, 1);
 
     kafka.send_ids(1, 6..7);
-    ingestor.sweep(&pull).await.unwrap();
+    ingestor.pull_beside_trigger(&pull).await.unwrap();
     assert_eq!(ids(&lake, "out").await, Vec::from_iter(0..7));
+}
+
+#[tokio::test]
+async fn a_first_sweep_reads_on_after_it_has_committed_its_start() {
+    let (lake, kafka) = (lake(), Kafka::with(&[("t", 1)]));
+    let ingestor = open(&lake, &kafka.script(", 'source.offset' = 'group', group_id = 'g'")).await;
+    kafka.send_ids(0, 0..3);
+    assert_eq!(ingestor.sweep(&Pull::default()).await.unwrap().rows, 3);
+}
+
+#[tokio::test]
+async fn a_sweep_leaves_a_partition_to_its_trigger_until_that_is_silent_or_behind() {
+    let (clock, env) = ManualClock::at(Env::system().now_ms());
+    let (lake, kafka) = (Lake::in_memory(env), Kafka::with(&[("t", 2)]));
+    let (ingestor, pull) = (open(&lake, &kafka.script("")).await, Pull::default());
+    let sweep = async || ingestor.sweep(&pull).await.map(|it| (it.rows, it.lag)).unwrap();
+    kafka.send_ids(0, 0..2);
+    assert_eq!(sweep().await, (2, Some(0)));
+    kafka.send_ids(0, 2..5);
+    assert_eq!(sweep().await, (0, Some(3)));
+    clock.advance(61_000);
+    assert_eq!(sweep().await, (3, Some(0)));
+    kafka.send_ids(0, 5..10_006);
+    assert_eq!(sweep().await, (10_001, Some(0)));
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 //!
 //! The writer that claims the next sequence number commits its own batch, then each note that the
 //! others left, one at a time against the running position. The others poll until the table shows
-//! their batch, or the next number is free.
+//! their batch, or the next number is free. A writer that sees no sign of another makes no claim.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 use super::batch::Batch;
-use super::board::{Claim, SILENCE};
+use super::board::{Board, Claim, SILENCE};
 use super::snapshot::Change;
 use super::{Attempts, Sent};
 use crate::Table;
@@ -67,7 +67,7 @@ impl Writer<'_> {
         // dead letters. Only a rollback can take that away.
         let last_rollback = self.table.position().last_rollback();
         let mut attempts = Attempts::default();
-        let mut lost: Option<(Claim, Instant)> = None;
+        let (mut lost, mut is_first) = (None::<(Claim, Instant)>, true);
         loop {
             let table = self.table.clone();
             table.check_writable()?;
@@ -90,8 +90,15 @@ impl Writer<'_> {
             }
             attempts.allow_another(&table)?;
 
-            if self.has_next_number(&mut lost).await {
-                match self.lead().await? {
+            let mut board = match std::mem::take(&mut is_first) {
+                true => self.board_if_alone().await?,
+                false => None,
+            };
+            if board.is_none() && self.has_next_number(&mut lost).await {
+                board = Some(table.board().await?);
+            }
+            if let Some(board) = board {
+                match self.lead(board).await? {
                     Sent::Landed(table) => return Ok(Appending::Committed(table)),
                     Sent::Unsure(doubt) => {
                         self.table = attempts.reload_after(doubt, &table).await?
@@ -107,6 +114,17 @@ impl Writer<'_> {
                 self.follow(lost.map_or(Duration::ZERO, |(_, since)| since.elapsed())).await?;
             }
         }
+    }
+
+    /// `None` if a commit has only just landed, or another writer is about to make one.
+    async fn board_if_alone(&self) -> Result<Option<Board>> {
+        let (table, metadata) = (&self.table, self.table.metadata());
+        if table.env().now_ms() - metadata.last_updated_ms() < SILENCE.as_millis() as i64 {
+            return Ok(None);
+        }
+        let board = table.board().await?;
+        let newest = board.claimed.max(board.landed).unwrap_or(0);
+        Ok((newest < metadata.next_sequence_number() && board.notes.is_empty()).then_some(board))
     }
 
     async fn has_next_number(&mut self, lost: &mut Option<(Claim, Instant)>) -> bool {
@@ -138,9 +156,8 @@ impl Writer<'_> {
         won
     }
 
-    async fn lead(&self) -> Result<Sent> {
+    async fn lead(&self, mut board: Board) -> Result<Sent> {
         let table = &self.table;
-        let mut board = table.board().await?;
         let notes = table.read_notes(&board.notes).await;
         let mut change = Change::append(table.position().clone());
         let mut take = |batch: &Batch| {

@@ -49,6 +49,8 @@ pub(super) struct Board {
     /// The sequence number of the newest receipt.
     pub landed: Option<i64>,
     pub is_dropped: bool,
+    /// The highest sequence number that a writer has claimed.
+    pub claimed: Option<i64>,
 }
 
 pub(super) fn hint<T>(result: Result<T>) -> Option<T> {
@@ -70,6 +72,7 @@ impl Lake {
                 (Some("claim"), Some(sequence)) if sequence < oldest_kept => {
                     board.spent.push(object.uri)
                 }
+                (Some("claim"), sequence) => board.claimed = board.claimed.max(sequence),
                 (Some("landed"), Some(sequence)) => receipts.push((sequence, object.uri)),
                 (Some(DROPPED), _) => board.is_dropped = true,
                 _ => {}

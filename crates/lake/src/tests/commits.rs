@@ -38,6 +38,23 @@ async fn racing_writers_commit_as_a_group_and_overlaps_land_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lone_writer_makes_no_claim_and_those_that_race_it_still_commit_as_a_group() {
+    let site = Site::new();
+    let lake = site.numbers(TableKind::Append).await.lake().clone();
+    sleep(HOUR).await;
+    deliver(&site.load().await, 0, 0..10).await;
+    assert!(lake.objects(Kind::CommitClaim).await.unwrap().is_empty());
+
+    sleep(HOUR).await;
+    let run = async |partition| deliver(&site.load().await, partition, 0..10).await;
+    join_all((1..16).map(run)).await;
+    let table = site.load().await;
+    let expected: Vec<_> = (0..16).flat_map(|p| span(p * 1000..p * 1000 + 10)).collect();
+    assert_eq!(ids(&table).await, expected);
+    assert!(table.metadata().last_sequence_number() < 6, "the writers went one by one");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_commit_that_lands_and_reports_failure_is_not_repeated() {
     for answer in false_answers() {
         let site = Site::new();
