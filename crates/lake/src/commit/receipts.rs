@@ -13,7 +13,7 @@ use super::board::{Board, hint};
 use crate::catalog::metadata::{file_name, version_of};
 use crate::custody::TableRecord;
 use crate::storage::ObjectInfo;
-use crate::{Kind, Lake, Table};
+use crate::{Kind, Lake, Table, TableKind};
 
 /// A folder that another table shares may have any number of that one's versions.
 const LATER_VERSIONS_READ: usize = 8;
@@ -154,8 +154,16 @@ impl Table {
             if is_first {
                 lake.records().put(&self.record()).await?;
                 // A drop that came first has not seen the record, and `repair` would undo it.
-                if lake.storage().get(&lake.home().drop_mark(self.uuid())).await?.is_some() {
-                    return lake.records().forget(self.name(), None).await;
+                if lake.home().has_dropped(self.uuid()).await? {
+                    lake.records().forget(self.name(), None).await?;
+                    // A table that has taken the name since has just lost its record.
+                    if let Some(successor) = lake.table(self.name()).await?
+                        && successor.uuid() != self.uuid()
+                        && successor.kind() != TableKind::Foreign
+                    {
+                        Box::pin(successor.leave_receipt(true)).await;
+                    }
+                    return Ok(());
                 }
             }
             let metadata_file = file_name(&self.loaded().metadata_location).to_owned();

@@ -58,7 +58,7 @@ impl Guard {
             // A table that is being dropped loses its record first. A slow writer may put it back and die.
             let is_lost = remains
                 && self.records.get(name).await?.is_some()
-                && self.home().storage.get(&self.home().drop_mark(record.uuid)).await?.is_none();
+                && !self.home().has_dropped(record.uuid).await?;
             return Ok(is_lost.then(|| format!("its files are in {}", record.location)));
         }
         Ok(self.has_lost_all().await?.then(|| "the lake has tables".to_owned()))

@@ -62,6 +62,10 @@ impl Home {
         self.board_folder(table) + DROPPED
     }
 
+    pub async fn has_dropped(&self, table: Uuid) -> Result<bool> {
+        Ok(self.storage.get(&self.drop_mark(table)).await?.is_some())
+    }
+
     pub fn board_folder(&self, table: Uuid) -> String {
         board_folder(&self.root, table)
     }

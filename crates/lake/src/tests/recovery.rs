@@ -175,6 +175,18 @@ async fn a_writer_that_a_drop_overtook_does_not_make_the_table_look_lost() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn such_a_writer_leaves_its_record_to_a_table_that_has_taken_the_name() {
+    let site = Site::new();
+    let (table, _) = two_versions(&site, TableKind::Append).await;
+    table.lake().catalog().drop_table(table.name()).await.unwrap();
+    let successor = deliver(&site.numbers(TableKind::Append).await, 0, 0..1).await;
+
+    table.leave_receipt(true).await;
+    let record = table.lake().records().get(table.name()).await.unwrap();
+    assert_eq!(record.map(|record| record.uuid), Some(successor.uuid()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_misses_nothing_when_a_sequence_number_is_given_twice() {
     let site = Site::new();
     let (first, second) = two_versions(&site, TableKind::Append).await;
