@@ -96,7 +96,7 @@ impl Capture {
     pub async fn open(settings: &Settings, ledger: Arc<dyn Ledger>) -> Result<Option<Self>> {
         let Some(held) = hold(settings, &*ledger).await? else { return Ok(None) };
         let Held { mut database, stream, record, confirmed, timeline, fork } = held;
-        let (catalog, target) = (database.published_catalog().await?, database.fence().await?);
+        let catalog = database.published_catalog().await?;
         let unknown = unknown_exclusions(settings, &catalog, &record.excluded);
         if !unknown.is_empty() {
             return Err(Error::invalid(unknown.join("\n")));
@@ -121,7 +121,7 @@ impl Capture {
             fork,
             confirmed,
             passed,
-            target,
+            target: passed,
             transaction: None,
             described_root: None,
             cleared: Vec::new(),
@@ -147,8 +147,7 @@ impl Capture {
     pub async fn resume(&mut self, tables: BTreeMap<QualifiedName, Committed>) -> Result<()> {
         // The slot may have passed to another run since `open`. Beside that run's marks, the
         // older catalog would look like a change, and drop the columns that were added.
-        self.catalog = self.database.published_catalog().await?;
-        self.target = self.database.fence().await?;
+        self.follow_catalog().await?;
         for (name, committed) in tables {
             let Some(table) = self.catalog.tables.get(&name).cloned() else { continue };
             let recorded = self.stored.offsets.get(&name.to_string()).copied();

@@ -1,6 +1,7 @@
 //! What the stream says nothing of.
 
 use super::site::{Site, public};
+use crate::Capture;
 
 const TABLE: &str =
     "CREATE TABLE t (id int PRIMARY KEY, a int, b text); INSERT INTO t VALUES (1, 1, 'x')";
@@ -36,6 +37,21 @@ async fn columns_come_go_and_are_renamed_with_no_copy() {
     );
     assert_eq!(site.after("ALTER TABLE t ALTER g TYPE varchar").await, "");
     assert_eq!(site.after("ALTER TABLE t ALTER id SET STATISTICS 5").await, "");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_run_that_stalls_and_loses_its_slot_does_not_take_a_newer_column_for_dropped() {
+    let mut site = copied(TABLE).await;
+    let mut stalled = Capture::open(&site.settings, site.records.clone()).await.unwrap().unwrap();
+    let end_its_stream = "SELECT pg_terminate_backend(active_pid, 10000) \
+                          FROM pg_replication_slots WHERE database = current_database()";
+    site.sql(end_its_stream).await;
+    site.after("ALTER TABLE t ADD c int DEFAULT 4; UPDATE t SET c = 5").await;
+
+    let committed = site.lake[&public("t")].committed.clone();
+    stalled.resume([(public("t"), committed)].into()).await.unwrap();
+    assert_eq!(stalled.marks().await.unwrap(), []);
 }
 
 #[tokio::test]
