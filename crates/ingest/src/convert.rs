@@ -19,7 +19,8 @@ use crate::chunk::Chunk;
 use crate::transform::{Envelope, Evaluator, Events, Rows, SourceLayout, Transform};
 
 pub(crate) const MAY_RESURRECT: &str = "the changelog has dropped a delete that may have come after \
-    this record, so it could bring back a deleted row. Discard it, and snapshot the row again at its source";
+    this record, so it could bring back a deleted row or delete a newer one. Discard it. Then snapshot \
+    the row again at its source, or DELETE it if it is gone there";
 const FAILED: &str = "cannot join rows";
 
 /// How one shape of a source becomes rows.

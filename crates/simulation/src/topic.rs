@@ -188,7 +188,10 @@ impl Topic {
                 && other.is_below(floor)
                 && other.timestamp_ms + 2 * MAX_SKEW_MS >= timestamp_ms
         };
-        if kind == Kind::Write && self.entries.iter().any(is_later_delete) {
+        // A delete is refused only where the log puts it before one, as if it was sent again.
+        let passes = |other: &Entry| kind == Kind::Delete && other.row.serial > serial;
+        let justifies = |other: &&Entry| kind == Kind::Write || passes(other);
+        if self.entries.iter().filter(justifies).any(is_later_delete) {
             self.entries[serial].kind = Kind::Late;
         }
     }
