@@ -62,6 +62,12 @@ class Result:
     def at_most(self, what: str, measured: float | Ratio, goal: float) -> None:
         self.targets.append(Target(what, measured, f"at most {goal:g}", _value(measured) <= goal))
 
+    def add_refreshes(self, case: str, incremental: Usage, full: Usage, goal: float) -> None:
+        self.add(case, "Frazil, incremental", incremental)
+        self.add(case, "Frazil, full", full)
+        ratio = Ratio.of_times(full, incremental)
+        self.at_least(f"{case}: full time over incremental", ratio, goal)
+
     def cases(self) -> dict[str, list[Measurement]]:
         cases: dict[str, list[Measurement]] = {}
         for measurement in self.measurements:

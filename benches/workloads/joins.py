@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benches.harness import Bench, Ratio, Result, Usage, orders, require_agreement
+from benches.harness import Bench, Result, Usage, orders, require_agreement
 from benches.harness.inputs import generated, random_below
 from benches.harness.peers import read_back
 from benches.workloads.windows import refresh
@@ -69,9 +69,5 @@ def run(bench: Bench) -> Result:
         full = bench.repeated(partial(refresh, lake, view, "full"))
         recomputed = read_back(lake.metadata_location(view), DIGEST)
         require_agreement({"a full refresh": recomputed, "the incremental ones": followed})
-        result.add(name, "Frazil, incremental", incremental)
-        result.add(name, "Frazil, full", full)
-        result.at_least(
-            f"{name}: full time over incremental", Ratio.of_times(full, incremental), 20
-        )
+        result.add_refreshes(name, incremental, full, goal=20)
     return result

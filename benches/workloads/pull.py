@@ -21,13 +21,16 @@ PARTITIONS = 4
 def run(bench: Bench) -> Result:
     rounds = bench.scaled(ROUNDS)
     events = clicks.events(rounds * EVENTS_A_ROUND)
-    pulls, brokers, files = [], [], []
+    pulls, brokers, files, parts = [], [], [], []
     for _ in range(bench.repeat):
         ours, brokers_own = pull_all(bench, events, rounds)
         pulls.append(ours)
         brokers.append(brokers_own)
         lake = bench.lake(clicks.definitions())
         files.append(lake.run("ingest", clicks.PIPELINE, "--file", events))
+        lake = bench.lake(clicks.definitions())
+        rounds_of = (clicks.events(EVENTS_A_ROUND, n * EVENTS_A_ROUND) for n in range(rounds))
+        parts.append(total([lake.run("ingest", clicks.PIPELINE, "--file", it) for it in rounds_of]))
 
     size, usage, from_file = events.stat().st_size, median(pulls), median(files)
     share = 100 * total(brokers).cpu_seconds / total(brokers + pulls).cpu_seconds
@@ -36,6 +39,8 @@ def run(bench: Bench) -> Result:
     case = f"{rounds} pulls of {EVENTS_A_ROUND:,} events, {size / MB:,.0f} MB"
     result.add(case, "Frazil", usage, details)
     result.add("the same from one file", "Frazil", from_file, throughput(size, from_file))
+    # What it costs to start as many processes, with no broker.
+    result.add(f"the same from {rounds} files", "Frazil", median(parts))
     cpu = Ratio.of([run.cpu_seconds for run in pulls], [run.cpu_seconds for run in files])
     result.at_most("CPU time over that of the file", cpu, 1.3)
     result.at_most("peak memory in MB", usage.peak_bytes / MB, 512)

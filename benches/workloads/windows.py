@@ -4,7 +4,7 @@ import itertools
 from functools import partial
 from pathlib import Path
 
-from benches.harness import Bench, BenchError, Lake, Ratio, Result, Usage, require_agreement
+from benches.harness import Bench, BenchError, Lake, Result, Usage, require_agreement
 from benches.harness.inputs import generated, random_below
 from benches.harness.measure import run_command
 from benches.harness.peers import read_back
@@ -75,9 +75,5 @@ def run(bench: Bench) -> Result:
         expected = read_back(lake.metadata_location("bench.visits"), DIGEST.format(theirs))
         stored = read_back(lake.metadata_location(view), DIGEST.format("FROM {table}"))
         require_agreement({"DuckDB": expected, "Frazil": stored})
-        result.add(name, "Frazil, incremental", incremental)
-        result.add(name, "Frazil, full", full)
-        result.at_least(
-            f"{name}: full time over incremental", Ratio.of_times(full, incremental), 10
-        )
+        result.add_refreshes(name, incremental, full, goal=10)
     return result
