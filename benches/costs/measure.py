@@ -33,10 +33,11 @@ def measure(rig: Rig, sizes: usage.Sizes) -> dict[str, Any]:
     for kind, sample in samples.items():
         records = sample.read_bytes().splitlines()
         script = scripts[kind].replace("127.0.0.1:9'", f"{rig.broker}'")
-        pushed(Deployment(rig, f"{kind}_push", script), kind, topics[kind], records)
-        pulled(Deployment(rig, f"{kind}_pull", script), kind, topics[kind], records)
+        work = kind, topics[kind], records, sizes.pause_seconds
+        pushed(Deployment(rig, f"{kind}_push", script), *work)
+        pulled(Deployment(rig, f"{kind}_pull", script), *work)
         script = script.replace("'push'", "'wake'").replace("topic = '", "topic = 'woken_")
-        woken(Deployment(rig, f"{kind}_wake", script), kind, f"woken_{topics[kind]}", records)
+        woken(Deployment(rig, f"{kind}_wake", script), *work)
     merges(Deployment(rig, "merges", orders.DEFINITIONS), sizes)
     quiet(rig, samples["keyed"].read_bytes().splitlines()[: usage.SMALL])
     return {
@@ -69,12 +70,13 @@ def expect(what: str, found: object, wanted: object) -> None:
         raise BenchError(f"{what}: expected {wanted}, and found {found}")
 
 
-def pushed(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> None:
+def pushed(lake: Deployment, kind: str, topic: str, records: list[bytes], pause: float) -> None:
     events, unsent = KafkaEvents(topic), itertools.cycle(records)
     table: dict[str, object] = {"table": f"{lake.name}.{topic}"}
 
-    def push(name: str, count: int) -> None:
+    def push(name: str, count: int, pause: float = pause) -> None:
         event = events.next(list(itertools.islice(unsent, count)))
+        time.sleep(pause)
         with lake.rig.meter(name):
             expect(name, lake.invoke("ingest", event)["rows"], count)
 
@@ -87,7 +89,7 @@ def pushed(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> Non
         with lake.rig.meter(f"{kind} small compaction"):
             lake.invoke("compact", table)
     if kind == "keyed":
-        small_merges(lake, table, lambda: push("push before a small merge", usage.SMALL))
+        small_merges(lake, table, lambda: push("push before a small merge", usage.SMALL, 0))
     for _ in range(usage.PACKED_FILES):
         push(f"{kind} full push", usage.FULL_BATCH)
     if kind == "append":
@@ -112,13 +114,15 @@ def small_merges(lake: Deployment, table: dict[str, object], push: Callable[[], 
             lake.invoke("compact", table)
 
 
-def woken(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> None:
+def woken(lake: Deployment, kind: str, table: str, records: list[bytes], pause: float) -> None:
+    topic = f"woken_{table}"
     events, unsent = KafkaEvents(topic), itertools.cycle(records)
 
     def wake(name: str, count: int) -> None:
         batch = list(itertools.islice(unsent, count))
         produce(lake.rig.broker, [topic], batch)
         event = events.next(batch)
+        time.sleep(pause)
         with lake.rig.meter(name):
             expect(name, lake.invoke("ingest", event)["rows"], count)
 
@@ -128,6 +132,11 @@ def woken(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> None
         wake(f"{kind} small wake", usage.SMALL)
     for _ in range(CYCLE):
         wake(f"{kind} full wake", usage.FULL_BATCH)
+    produce(lake.rig.broker, [topic], records[: usage.SMALL])
+    for _ in range(CYCLE // 2):
+        with lake.rig.meter("sweep beside a trigger"):
+            swept = lake.invoke("ingest", {"pipeline": f"{table}_in", "sweep": True})
+        expect("a sweep beside a trigger", swept["rows"], 0)
 
 
 def produce(broker: str, topics: list[str], records: Iterable[bytes]) -> None:
@@ -143,9 +152,10 @@ def create_topics(broker: str, names: list[str], partitions: int) -> None:
         created.result()
 
 
-def pulled(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> None:
+def pulled(lake: Deployment, kind: str, topic: str, records: list[bytes], pause: float) -> None:
     def pull(name: str, count: int) -> None:
         produce(lake.rig.broker, [topic], records[:count])
+        time.sleep(pause)
         with lake.rig.meter(name):
             expect(name, lake.invoke("ingest", {"pipeline": f"{topic}_in"})["rows"], count)
 
@@ -163,18 +173,25 @@ def pulled(lake: Deployment, kind: str, topic: str, records: list[bytes]) -> Non
 
 
 def merges(lake: Deployment, sizes: usage.Sizes) -> None:
-    def merge(name: str, changes: Path, count: int) -> None:
+    def merge(name: str, changes: Path, count: int) -> int:
+        """Gives how many files it rewrote besides."""
         lake.cli("ingest", orders.PIPELINE, "--file", changes)
         with lake.rig.meter(name):
             report = lake.invoke("compact", {"table": "merges.orders"})
         expect(name, report["tables"][0]["merged_changes"], count)
+        return sum(table["rewritten_files"] for table in report["tables"])
+
+    def rewrite(name: str) -> None:
+        with lake.rig.meter(name):
+            lake.invoke("compact", {"table": "merges.orders", "force": True})
 
     rows, many = sizes.table_rows, sizes.many_changes
     merge("first merge", orders.inserts(rows), rows)
-    merge("merge of few", orders.changes(usage.FEW_CHANGES, range(rows)), usage.FEW_CHANGES)
-    merge("merge of many", orders.changes(many, range(rows)), many)
-    # Rewrites the table without its deleted rows, so that the next merge has no file to rewrite.
-    lake.invoke("compact", {"table": "merges.orders", "force": True})
+    for name, count in (("merge of few", usage.FEW_CHANGES), ("merge of many", many)):
+        # The model counts rewriting by itself, so none may be due in a merge.
+        rewrite("rewrite before a merge")
+        expect(f"rewrites in the {name}", merge(name, orders.changes(count, range(rows)), count), 0)
+    rewrite("rewrite")
     lake.configure("compact", MemorySize=usage.SPREAD_MEMORY_MB)
     merge("spread merge", orders.changes(many, range(1, rows + 1)), many)
     expect("whether the merge spread", lake.rig.means()["spread merge"]["invocations"] > 1, True)

@@ -27,13 +27,18 @@ EVENT_BYTES, EVENT_FRAMING_BYTES = 6 * 2**20, 150
 POLLER_UNIT_BYTES_A_SECOND = 20e6
 ZONES = 2
 BYTES_A_READ = 2**20
+# Of a shuffle's work, what the planner does alone: it reads keys and offsets to divide a round.
+PLANNING_SHARE = 0.1
 
 # How Frazil and its module behave.
 COMPACT_MB = 2048
-MERGE_WORKERS = 16
+MERGE_WORKERS = 64
+SHARDS_WORTH_SHUFFLING = 4
 TABLES_AT_ONCE, TOPICS_AT_ONCE = 16, 4
 ALARMS = 5
 SWEEP_MINUTES = 5
+# A sweep leaves alone a partition that had a commit this lately.
+SWEEP_QUIET_SECONDS = 60
 SMALL_MERGE_MINUTES, CHANGES_WORTH_MERGING = 15, 100_000
 # A file is rewritten when 30% of it is deleted.
 ROWS_REWRITTEN_A_CHANGE = 0.7 / 0.3
@@ -117,6 +122,16 @@ def run_seconds(used: Usage, memory_mb: int, read_bytes: float = 0, at_once: int
     return used.cpu_seconds / min(memory_mb / MB_A_CORE, 1) + waits / at_once + transfer
 
 
+def _job_seconds(used: Usage) -> float:
+    """A job reads as much as it writes."""
+    return run_seconds(used, COMPACT_MB, used.written_bytes)
+
+
+def _claims(commits_a_minute: float) -> Usage:
+    """A commit claims its turn if another came within the last second."""
+    return Usage(s3_writes=min(commits_a_minute / 60, 1))
+
+
 def _of_data(scaled: Usage) -> Usage:
     """Work scaled up from small files. Its requests then follow its bytes, not their count."""
     parts = scaled.written_bytes / PART_BYTES
@@ -158,6 +173,7 @@ class Estimate:
             records = min(arrived, usage.FULL_BATCH, EVENT_BYTES / self.event_bytes_a_record)
             names = f"{kind} small {work.mode}", f"{kind} full {work.mode}"
             each = self.measured.between(*names, usage.FULL_BATCH, records)
+            each += _claims(self.records_a_minute / records)
             read = self.event_bytes_a_record + self.record_bytes * (work.mode == "wake")
             seconds = run_seconds(each, work.ingest_mb, records * read)
             return Ingest(each, seconds, self.records_a_minute / records, each.written_bytes)
@@ -167,6 +183,7 @@ class Estimate:
         shards = math.ceil(seconds / (work.interval_seconds * PULL_DUTY))
         commits = math.ceil(seconds / shards / PULL_COMMIT_SECONDS)
         commit = self.measured.between(*names, self.sizes.large_pull, arrived / shards / commits)
+        commit += _claims(shards * commits * 60 / work.interval_seconds)
         each = replace(commit * commits, invocations=1)
         seconds = run_seconds(each, work.ingest_mb, arrived / shards * self.record_bytes)
         return Ingest(each, seconds, shards * 60 / work.interval_seconds, commit.written_bytes)
@@ -175,45 +192,51 @@ class Estimate:
         tasks = self.measured.usage["spread merge"].invocations
         return self.sizes.many_changes / tasks * COMPACT_MB / usage.SPREAD_MEMORY_MB
 
-    def merge(self) -> tuple[Usage, int]:
-        """One compaction's merge, and how many invocations share it."""
+    def merge(self) -> tuple[Usage, float]:
+        """One compaction's merge, and its time from start to end."""
         of = self.measured.usage
         changes = self.records_a_minute * self.compact_minutes
         tasks = math.ceil(changes / self.changes_a_task())
         workers = min(tasks, MERGE_WORKERS)
+        rounds = math.ceil(tasks / workers)
         fixed, few, many = of["keyed small compaction"], of["merge of few"], of["merge of many"]
-        # Each round's tasks share the hot rows' keys by range. Each reads the others' changes too.
+        # Each round's tasks share the hot rows' keys by range.
         look_up = (few - fixed) * (
             self.records_a_minute * self.work.hot_minutes / self.sizes.table_rows
         )
-        further_tasks = of["spread merge"].invocations - 1
-        reread = (of["spread merge"] - many) * (1 / further_tasks) - few
-        per_change = (many - few + reread * (workers - 1)) * (1 / self.sizes.many_changes)
-        rounds = math.ceil(tasks / workers)
-        merge = _of_data(look_up * rounds + per_change * changes) + fixed * (tasks - 1)
-        return replace(merge, invocations=tasks - 1), workers
+        spread, share = of["spread merge"], changes / self.sizes.many_changes
+        # Fewer tasks each read all the changes, which costs about half as much as a shuffle.
+        shuffle = _of_data((spread - many - fixed * (spread.invocations - 1)) * share)
+        shuffle *= min(tasks - 1, 2) / 2
+        others = (tasks - 1) * (2 if tasks >= SHARDS_WORTH_SHUFFLING else 1)
+        pieces = Usage(s3_reads=tasks * workers * (tasks >= SHARDS_WORTH_SHUFFLING))
+        merge = _of_data(look_up * rounds + (many - few) * share) + shuffle + pieces
+        merge = replace(merge + fixed * others, invocations=others)
+        alone = _job_seconds(shuffle * PLANNING_SHARE + fixed * (rounds - 1))
+        return merge, alone + (_job_seconds(merge) - alone) / workers
 
     def rewrites(self) -> Usage:
         """One compaction's packing, by tiers, and its rewriting of files with deleted rows."""
+        of, rows = self.measured.usage, self.records_a_minute * self.compact_minutes
         growth = TARGET_FILE_BYTES / max(self.ingest().file_bytes, 1)
-        times: float = max(math.ceil(math.log(growth, FILES_A_PACK)), 0)
-        times += ROWS_REWRITTEN_A_CHANGE if self.work.kind == "keyed" else 0
-        pack = self.measured.usage["pack"] - self.measured.usage["append small compaction"]
-        rows = self.records_a_minute * self.compact_minutes * times
+        tiers = max(math.ceil(math.log(growth, FILES_A_PACK)), 0)
+        pack = of["pack"] - of["append small compaction"]
+        work = pack * (rows * tiers / usage.PACKED_FILES / usage.FULL_BATCH)
+        if self.work.kind == "keyed":
+            rewrite = of["rewrite"] - of["keyed small compaction"]
+            work += rewrite * (rows * ROWS_REWRITTEN_A_CHANGE / self.sizes.table_rows)
         files = self.ingest().a_minute * self.compact_minutes
-        packs = _of_data(pack * (rows / usage.PACKED_FILES / usage.FULL_BATCH))
-        return packs + Usage(s3_reads=pack.s3_reads / usage.PACKED_FILES * files)
+        return _of_data(work) + Usage(s3_reads=pack.s3_reads / usage.PACKED_FILES * files)
 
     def compaction(self) -> tuple[Usage, float, float]:
         """One run over one table: its usage, its billed seconds, and the time from start to end."""
-        merge, workers = self.merge() if self.work.kind == "keyed" else (Usage(), 1)
+        merge, merging = self.merge() if self.work.kind == "keyed" else (Usage(), 0.0)
         has_waited = self.work.kind == "keyed" and self.compact_minutes >= SMALL_MERGE_MINUTES
         fixed = "small merge" if has_waited else f"{self.work.kind} small compaction"
         rest = self.measured.usage[fixed] + self.rewrites()
-        merging, other = (run_seconds(it, COMPACT_MB, it.written_bytes) for it in (merge, rest))
         # Packing spreads once it reads more than half of a function's memory.
         packers = MERGE_WORKERS if rest.written_bytes > COMPACT_MB * 2**20 / 2 else 1
-        return merge + rest, merging + other, merging / workers + other / packers
+        return merge + rest, _job_seconds(merge + rest), merging + _job_seconds(rest) / packers
 
     def bill(self) -> Bill:
         work, ingest = self.work, self.ingest()
@@ -222,8 +245,10 @@ class Estimate:
         reports = self.measured.usage["busy pull, reports"] * min(runs, 2 * MINUTES * work.tables)
         bill.run("ingest", reports, run_seconds(reports, work.ingest_mb), work.ingest_mb)
         if work.mode == "wake":
-            # A sweep finds what has come since the last event, and commits that.
-            sweep = self.measured.usage[f"{work.kind} small pull"]
+            # Between rare events, a sweep commits what has come since the last.
+            commits = max(1 - SWEEP_QUIET_SECONDS / 60 * ingest.a_minute, 0)
+            sweep = self.measured.usage["sweep beside a trigger"] * (1 - commits)
+            sweep += self.measured.usage[f"{work.kind} small pull"] * commits
             _pulls(bill, sweep, MINUTES / SWEEP_MINUTES * work.tables, work.ingest_mb)
         elif work.mode == "pull":
             bill.charge("Monitoring", MINUTES * 60 / work.interval_seconds * work.tables * FIRING)

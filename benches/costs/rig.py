@@ -80,7 +80,7 @@ def _usage_of(call: Any) -> Usage:
     amounts = {KINDS.get(call["action"], "other_requests"): 1.0}
     if call["action"] == "lambda:InvokeFunction":
         amounts["invocations"] = 1
-    if call["resources"][0].endswith(".parquet"):
+    if call["resources"][0].endswith(".parquet") or "/shuffles/" in call["resources"][0]:
         amounts["written_bytes"] = call["bytes"]
     return Usage(**amounts)
 

@@ -44,8 +44,10 @@ class Sizes:
     large_pull: int
     table_rows: int
     many_changes: int
+    # Before a commit. One that follows another within a second expects a race, and claims its turn.
+    pause_seconds: float
 
 
-FULL_SIZES = Sizes(200_000, 2_000_000, 500_000)
+FULL_SIZES = Sizes(200_000, 2_000_000, 500_000, 1)
 # The least at which a merge still spreads.
-QUICK_SIZES = Sizes(40_000, 400_000, 120_000)
+QUICK_SIZES = Sizes(40_000, 400_000, 120_000, 0)

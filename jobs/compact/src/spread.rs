@@ -11,7 +11,7 @@ use frazil_lambda::{Function, ReplyTo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-const DEFAULT_WORKERS: usize = 32;
+const DEFAULT_WORKERS: usize = 64;
 
 /// What the function is invoked with.
 #[derive(Serialize, Deserialize)]
