@@ -68,7 +68,7 @@ pub(crate) async fn run_round(
         let Some(shuffled) = run_all(merge, merge.shuffles(), runner).await? else {
             return Ok(None);
         };
-        run_all(merge, merge.folds(shuffled), runner).await
+        run_all(merge, merge.folds(shuffled)?, runner).await
     };
     let outputs = outputs.await;
     merge.delete_shuffled().await;

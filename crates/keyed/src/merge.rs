@@ -3,6 +3,7 @@
 //! The commit goes through only if the table's position has not moved and the files that it deletes
 //! from are as the tasks read them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use frazil_base::{Error, Result};
@@ -89,7 +90,11 @@ impl Merge {
     }
 
     /// Takes the output of each of [`Self::shuffles`], in their order.
-    pub fn folds(&self, shuffles: Vec<MergeOutput>) -> Vec<MergeTask> {
+    pub fn folds(&self, shuffles: Vec<MergeOutput>) -> Result<Vec<MergeTask>> {
+        let files: usize = shuffles.iter().map(|output| output.shuffled.files).sum();
+        if self.shuffle_folder.is_some() && files != self.window.changes.len() {
+            return Err(shared_out_wrongly(self.table()));
+        }
         let shuffled = shuffles.iter().map(|output| output.shuffled.changes).sum();
         let (mut own, mut shared) = (vec![Vec::new(); self.shards.len()], Vec::new());
         for (shard, piece) in shuffles.into_iter().flat_map(|output| output.shuffled.pieces) {
@@ -102,7 +107,9 @@ impl Merge {
         };
         let passes = Vec::from_iter(self.shards.iter().zip(own).map(pass));
         let runs = even_runs(&vec![1; passes.len()], self.workers).into_iter();
-        runs.map(|run| self.task(Work::Fold { passes: passes[run].to_vec(), shuffled })).collect()
+        let task =
+            |run: Range<usize>| self.task(Work::Fold { passes: passes[run].to_vec(), shuffled });
+        Ok(runs.map(task).collect())
     }
 
     fn task(&self, work: Work) -> MergeTask {
@@ -153,11 +160,7 @@ impl Merge {
         let mut all = MergeOutput::default();
         outputs.into_iter().for_each(|output| all.absorb(output));
         if all.findings.changes != all.findings.changes_of_all_shards {
-            return Err(Error::unavailable(format_args!(
-                "the tasks of a merge into {} did not share out its changes exactly, as when two \
-                 releases run side by side. Nothing was committed: the next run tries again.",
-                table.name()
-            )));
+            return Err(shared_out_wrongly(table));
         }
         let mut rewrite = Rewrite::new(Operation::Overwrite);
         let received = all.files.iter().map(|file| NewFile::from_portable(file, table));
@@ -217,6 +220,14 @@ impl Merge {
         state.store(&mut position)?;
         Ok(position)
     }
+}
+
+fn shared_out_wrongly(table: &Table) -> Error {
+    Error::unavailable(format_args!(
+        "the tasks of a merge into {} did not share out its changes exactly, as when two releases \
+         run side by side. Nothing was committed: the next run tries again.",
+        table.name()
+    ))
 }
 
 /// Gives the table its changelog's columns. `None` if it is still the version that is pinned.

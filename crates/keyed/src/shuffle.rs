@@ -52,6 +52,7 @@ pub(crate) struct Pieces {
 pub(crate) struct Shuffled {
     /// Each with the index of its shard, unless it is shared.
     pub pieces: Vec<(Option<usize>, Piece)>,
+    pub files: usize,
     pub changes: u64,
 }
 
@@ -114,13 +115,14 @@ pub(crate) async fn shuffle(
     let (key, count) = (window.key.clone(), shards.len());
     let no_values = Changes::columns(changelog, &window.key).len();
     let deal = move |_, changes| deal(changes, &key, no_values, &shards, &old_keys);
+    let shuffled = Shuffled { files: files.len(), ..Shuffled::default() };
     let mut batches = window.scan_new(files, read, budget / 2, deal);
     let (mut held, mut held_bytes) = (Vec::new(), 0);
     let mut writer = PieceWriter {
         lake: changelog.lake().clone(),
         folder,
         shards: count,
-        shuffled: Shuffled::default(),
+        shuffled,
         uploading: ok(()).boxed(),
     };
     while let Some(dealt) = batches.try_next().await? {

@@ -99,7 +99,7 @@ async fn a_merge_that_lacks_the_output_of_a_task_is_refused() {
     shop.ingest(0, &Change::creates(0..100)).await;
     let merge =
         Merge::plan(shop.table().await, 60_000, 2, Default::default()).await.unwrap().unwrap();
-    let first = merge.run(&merge.folds(Vec::new())[0]).await.unwrap();
+    let first = merge.run(&merge.folds(Vec::new()).unwrap()[0]).await.unwrap();
     assert!(merge.commit(vec![first], |_| Ok(())).await.is_err());
     assert!(shop.table().await.snapshot().is_none());
 }
@@ -114,7 +114,7 @@ async fn a_merge_does_not_commit_deletes_into_a_file_that_was_rewritten_meanwhil
     shop.ingest(0, &[Change::delete(20, 1)]).await;
     let merge =
         Merge::plan(shop.table().await, 1 << 30, 1, Default::default()).await.unwrap().unwrap();
-    let output = merge.run(&merge.folds(Vec::new())[0]).await.unwrap();
+    let output = merge.run(&merge.folds(Vec::new()).unwrap()[0]).await.unwrap();
     let force = Options { force: true, ..Options::default() };
     pack::run(shop.table().await, None, &force, &mut TableReport::default()).await.unwrap();
 

@@ -79,9 +79,17 @@ async fn the_changelog_is_read_once() {
     let paths = Vec::from_iter(files.iter().map(|file| file.path().to_owned()));
     shop.lake.storage().delete(&paths).await.unwrap();
 
-    let outputs = run(&merge, merge.folds(shuffled)).await;
+    let outputs = run(&merge, merge.folds(shuffled).unwrap()).await;
     merge.commit(outputs, |_| Ok(())).await.unwrap().unwrap();
     assert_eq!(shop.stored().await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_that_lacks_the_output_of_a_shuffle_is_refused() {
+    let merge = plan(&scattered().await).await;
+    let mut shuffled = run(&merge, merge.shuffles()).await;
+    shuffled[1] = MergeOutput::default();
+    assert_eq!(merge.folds(shuffled).unwrap_err().kind(), ErrorKind::Unavailable);
 }
 
 #[tokio::test(start_paused = true)]
@@ -116,7 +124,7 @@ async fn a_key_with_more_changes_than_fit_is_merged_among_the_others() {
 async fn a_round_that_lacks_a_task_or_has_a_damaged_piece_commits_nothing() {
     let shop = scattered().await;
     let merge = plan(&shop).await;
-    let folds = merge.folds(run(&merge, merge.shuffles()).await);
+    let folds = merge.folds(run(&merge, merge.shuffles()).await).unwrap();
     assert!(merge.commit(run(&merge, folds[1..].to_vec()).await, |_| Ok(())).await.is_err());
 
     let uri = shop.lake.objects(Kind::Shuffle).await.unwrap().remove(0).info.uri;
@@ -131,7 +139,7 @@ async fn a_round_that_lacks_a_task_or_has_a_damaged_piece_commits_nothing() {
 async fn an_erasure_leaves_no_shuffled_change() {
     let shop = scattered().await;
     let merge = plan(&shop).await;
-    let folds = merge.folds(run(&merge, merge.shuffles()).await);
+    let folds = merge.folds(run(&merge, merge.shuffles()).await).unwrap();
     assert!(!shop.lake.objects(Kind::Shuffle).await.unwrap().is_empty());
 
     purge(&shop.table().await, false).await.unwrap();
@@ -176,7 +184,7 @@ async fn a_change_of_every_key_is_not_copied_for_each_shard() {
             shop.ingest(0, batch).await;
         }
         let (expected, round) = (shop.live().await, plan(&shop).await);
-        let folds = round.folds(run(&round, round.shuffles()).await);
+        let folds = round.folds(run(&round, round.shuffles()).await).unwrap();
         let objects = shop.lake.objects(Kind::Shuffle).await.unwrap();
         round.commit(run(&round, folds).await, |_| Ok(())).await.unwrap().unwrap();
         assert_eq!(shop.stored().await, expected);
