@@ -5,9 +5,10 @@ use frazil_keyed::{Live, Merge, merged_cursor, update_history};
 use frazil_lake::settings::HISTORY;
 use frazil_lake::{Position, Table, each_offset, offset_of};
 
+use crate::Options;
 use crate::report::{TableReport, count};
 use crate::retention::note_merge;
-use crate::{Options, tasks};
+use crate::tasks::{self, Abandoned};
 
 /// How many rounds in a row may be lost to other writers before the rest is left to the next run.
 const MAX_LOST_ROUNDS: u32 = 10;
@@ -37,6 +38,7 @@ async fn merge(mut table: Table, options: &Options, report: &mut TableReport) ->
     }
     let unmerged = live.unmerged_rows();
     let (view, view_before) = (live.checksum(), table.position().state.get(VIEW_KEY).cloned());
+    let mut workers = options.runner.as_ref().map_or(1, |runner| runner.workers());
     let mut lost_rounds = 0;
     while !has_merged(&table, live.changelog()) {
         if options.deadline.has_passed() || lost_rounds == MAX_LOST_ROUNDS {
@@ -46,15 +48,18 @@ async fn merge(mut table: Table, options: &Options, report: &mut TableReport) ->
         let done = report.merged_changes;
         options
             .tell(&table, format_args!("merged {done} of {}", count(unmerged.max(done), "change")));
-        let workers = options.runner.as_ref().map_or(1, |runner| runner.workers());
         let Some(merge) =
             Merge::plan(table.clone(), options.memory_bytes, workers, options.rounds).await?
         else {
             break;
         };
         match round(&merge, &view, options, report).await? {
-            Some(merged) => (table, lost_rounds) = (merged, 0),
-            None => {
+            Ok(merged) => (table, lost_rounds) = (merged, 0),
+            Err(Abandoned::TooFewWorkers(answered)) => {
+                tracing::warn!(table = %table.name(), answered, "merging on with fewer workers");
+                (table, workers) = (table.reload().await?, answered);
+            }
+            Err(Abandoned::Superseded) => {
                 lost_rounds += 1;
                 table.env().back_off(lost_rounds).await;
                 table = table.reload().await?;
@@ -74,21 +79,21 @@ pub(crate) fn has_merged(table: &Table, changelog: &Table) -> bool {
         && each_offset(&goal).all(|(source, part, next)| offset_of(&merged, source, part) >= next)
 }
 
-/// `None` if another writer changed the table first.
 async fn round(
     merge: &Merge,
     view: &str,
     options: &Options,
     report: &mut TableReport,
-) -> Result<Option<Table>> {
-    let Some(outputs) = tasks::run_round(merge, options.runner.as_deref()).await? else {
-        return Ok(None);
+) -> Result<Result<Table, Abandoned>> {
+    let outputs = match tasks::run_round(merge, options).await? {
+        Ok(outputs) => outputs,
+        Err(abandoned) => return Ok(Err(abandoned)),
     };
     let note = |position: &mut Position| {
         position.state.insert(VIEW_KEY.to_owned(), view.to_owned());
         note_merge(merge.table(), merge.end(), position)
     };
-    Ok(merge.commit(outputs, note).await?.map(|merged| {
+    Ok(merge.commit(outputs, note).await?.ok_or(Abandoned::Superseded).map(|merged| {
         report.merged_changes += merged.changes;
         report.rows_written += merged.rows_written;
         report.rows_removed += merged.rows_removed;

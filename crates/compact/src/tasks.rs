@@ -8,11 +8,15 @@ use frazil_lake::catalog::TableName;
 use frazil_lake::{Lake, PortableFile};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
+use crate::Options;
 use crate::pack::PackTask;
 
 /// After this many, the planner runs the task itself.
 const REMOTE_ATTEMPTS: u32 = 2;
+/// Lost tasks may take one in this many of the seconds left, so that a smaller round still fits.
+const SHARE_FOR_LOST_TASKS: u32 = 4;
 
 /// Runs tasks elsewhere, such as in other invocations of a function.
 #[async_trait]
@@ -59,16 +63,24 @@ impl Task {
     }
 }
 
-/// What the merge commits, or `None` if the table has changed under a task.
+/// Why a round must be planned again.
+pub(crate) enum Abandoned {
+    /// Another writer changed the table first.
+    Superseded,
+    /// Only these workers answered, and the planner has no time for the tasks of the others.
+    TooFewWorkers(usize),
+}
+
+/// What the merge commits.
 pub(crate) async fn run_round(
     merge: &Merge,
-    runner: Option<&dyn TaskRunner>,
-) -> Result<Option<Vec<MergeOutput>>> {
+    options: &Options,
+) -> Result<Result<Vec<MergeOutput>, Abandoned>> {
     let outputs = async {
-        let Some(shuffled) = run_all(merge, merge.shuffles(), runner).await? else {
-            return Ok(None);
-        };
-        run_all(merge, merge.folds(shuffled)?, runner).await
+        match run_all(merge, merge.shuffles(), options).await? {
+            Ok(shuffled) => run_all(merge, merge.folds(shuffled)?, options).await,
+            abandoned => Ok(abandoned),
+        }
     };
     let outputs = outputs.await;
     merge.delete_shuffled().await;
@@ -78,23 +90,31 @@ pub(crate) async fn run_round(
 async fn run_all(
     merge: &Merge,
     tasks: Vec<MergeTask>,
-    runner: Option<&dyn TaskRunner>,
-) -> Result<Option<Vec<MergeOutput>>> {
-    let Some((own, others)) = tasks.split_first() else { return Ok(Some(Vec::new())) };
+    options: &Options,
+) -> Result<Result<Vec<MergeOutput>, Abandoned>> {
+    let Some((own, others)) = tasks.split_first() else { return Ok(Ok(Vec::new())) };
     let sent: Vec<_> = others
         .iter()
-        .map(|task| run_elsewhere(|| Task::Merge(task.clone().into()), runner))
+        .map(|task| run_elsewhere(|| Task::Merge(task.clone().into()), options.runner.as_deref()))
         .collect();
-    let (first, answers) = futures::join!(merge.run(own), join_all(sent));
+    let started = Instant::now();
+    let timed = async { (merge.run(own).await, started.elapsed()) };
+    let ((first, took), answers) = futures::join!(timed, join_all(sent));
     let mut outputs = vec![first?];
+
+    let lost = answers.iter().filter(|answer| answer.is_none()).count();
+    let spare = options.deadline.remaining().map(|left| left / SHARE_FOR_LOST_TASKS);
+    if lost > 1 && spare.is_some_and(|spare| took * lost as u32 > spare) {
+        return Ok(Err(Abandoned::TooFewWorkers(tasks.len() - lost)));
+    }
     for (task, answer) in others.iter().zip(answers) {
         outputs.push(match answer {
             Some(TaskOutput::Merge(output)) => *output,
-            Some(TaskOutput::Superseded) => return Ok(None),
+            Some(TaskOutput::Superseded) => return Ok(Err(Abandoned::Superseded)),
             Some(TaskOutput::Pack(_)) | None => merge.run(task).await?,
         });
     }
-    Ok(Some(outputs))
+    Ok(Ok(outputs))
 }
 
 pub(crate) async fn run_elsewhere(

@@ -1,19 +1,35 @@
 //! Rounds whose changes are dealt out by ranges of keys.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use frazil_base::{ErrorKind, Offset};
+use async_trait::async_trait;
+use frazil_base::{Deadline, Error, ErrorKind, Offset, Result};
 use frazil_keyed::{Cut, Merge, MergeOutput, MergeTask, Rounds};
 use frazil_lake::Kind;
 use frazil_lake::catalog::NewTable;
+use tokio::time::Instant;
 
 use super::fixture::{Change, Shop, TOPIC};
 use super::races::Elsewhere;
-use crate::{Options, merge_with, purge, unpurged};
+use crate::{Options, Task, TaskOutput, TaskRunner, merge_with, purge, unpurged};
 
 /// About fifty changes fit in it.
 const MEMORY_BYTES: usize = 60_000;
 const KEYS: i64 = 600;
+
+struct Throttled;
+
+#[async_trait]
+impl TaskRunner for Throttled {
+    fn workers(&self) -> usize {
+        64
+    }
+
+    async fn run(&self, _: &Task) -> Result<TaskOutput> {
+        Err(Error::unavailable("too many invocations at once"))
+    }
+}
 
 /// Each batch has keys from all over.
 async fn scattered() -> Shop {
@@ -58,6 +74,24 @@ async fn scattered_changes_go_in_one_round_into_files_whose_keys_do_not_overlap(
         assert!(spans.windows(2).all(|pair| pair[0].1 < pair[1].0), "{spans:?}");
         assert!(shop.lake.objects(Kind::Shuffle).await.unwrap().is_empty());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merge_whose_workers_never_answer_ends_in_time_and_gets_on() {
+    const TIME: Duration = Duration::from_secs(4);
+    let (shop, all) = (Shop::keyed(0).await, Change::creates(0..6000));
+    for batch in 0..60 {
+        shop.ingest(0, &Vec::from_iter(all.iter().skip(batch).step_by(60).cloned())).await;
+    }
+    let (started, runner) = (Instant::now(), Some(Arc::new(Throttled) as _));
+    let deadline = Deadline::after(TIME);
+    let options = Options { memory_bytes: MEMORY_BYTES, runner, deadline, ..Options::default() };
+    merge_with(shop.table().await, &options).await.unwrap();
+    assert!(started.elapsed() < TIME * 3, "{:?} on the paused clock", started.elapsed());
+    assert!(!shop.stored().await.is_empty());
+
+    merge(&shop, None).await;
+    assert_eq!(shop.stored().await.len(), 6000);
 }
 
 #[tokio::test(start_paused = true)]
