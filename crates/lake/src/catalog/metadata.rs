@@ -17,6 +17,10 @@ use super::{LoadedTable, NewTable};
 use crate::settings::FORMAT_VERSION;
 use crate::storage::{Storage, damaged};
 
+/// In an update: the id of what the same request added. Iceberg's Java catalogs refuse it where that
+/// equals something that they had, so such a thing must be named by its own id.
+pub(crate) const LAST_ADDED: i32 = -1;
+
 pub(super) fn first_version(table: NewTable, location: String, env: &Env) -> Result<TableMetadata> {
     let NewTable { schema, partition_spec, sort_order, mut properties } = table;
     let is_3 = properties.remove(FORMAT_VERSION).is_some_and(|version| version == "3");

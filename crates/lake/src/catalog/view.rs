@@ -3,6 +3,7 @@
 use frazil_base::{Context, Env, Result};
 use serde_json::{Value, json};
 
+use super::metadata::LAST_ADDED;
 use super::{PublishedView, TableName};
 
 /// One version of a view, with its schema, as JSON.
@@ -57,22 +58,36 @@ impl Definition {
 
     /// The body of the REST request that makes this the current version of `old`.
     pub fn into_replacement(mut self, old: &Value) -> Value {
-        const LAST_ADDED: i32 = -1;
-        self.version["version-id"] = next_version_id(Some(old)).into();
-        self.version["schema-id"] = LAST_ADDED.into();
-        json!({
-            "requirements": [{"type": "assert-view-uuid", "uuid": old["view-uuid"]}],
-            "updates": [
-                {"action": "add-schema", "schema": self.schema},
-                {"action": "add-view-version", "view-version": self.version},
-                {"action": "set-current-view-version", "view-version-id": LAST_ADDED},
-            ],
-        })
+        let (mut updates, uuid) = (Vec::new(), &old["view-uuid"]);
+        let schema = items(&old["schemas"]).find(|it| it["fields"] == self.schema["fields"]);
+        self.version["schema-id"] = schema.map_or(LAST_ADDED.into(), |it| it["schema-id"].clone());
+        if schema.is_none() {
+            updates.push(json!({"action": "add-schema", "schema": self.schema}));
+        }
+        let is_same = |it: &&Value| {
+            ["schema-id", "representations", "default-namespace"]
+                .iter()
+                .all(|member| it[member] == self.version[member])
+        };
+        let id = match items(&old["versions"]).find(is_same) {
+            Some(earlier) => earlier["version-id"].clone(),
+            None => {
+                self.version["version-id"] = next_version_id(Some(old)).into();
+                updates.push(json!({"action": "add-view-version", "view-version": self.version}));
+                LAST_ADDED.into()
+            }
+        };
+        updates.push(json!({"action": "set-current-view-version", "view-version-id": id}));
+        json!({"requirements": [{"type": "assert-view-uuid", "uuid": uuid}], "updates": updates})
     }
 }
 
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 fn next_version_id(old: Option<&Value>) -> i64 {
-    let versions = old.and_then(|old| old["versions"].as_array()).into_iter().flatten();
+    let versions = old.into_iter().flat_map(|old| items(&old["versions"]));
     versions
         .filter_map(|version| version["version-id"].as_i64())
         .max()
@@ -81,5 +96,5 @@ fn next_version_id(old: Option<&Value>) -> i64 {
 }
 
 fn with_id<'a>(list: &'a Value, field: &str, id: &Value) -> &'a Value {
-    list.as_array().into_iter().flatten().find(|item| item[field] == *id).unwrap_or(&Value::Null)
+    items(list).find(|item| item[field] == *id).unwrap_or(&Value::Null)
 }

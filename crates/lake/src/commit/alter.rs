@@ -1,6 +1,6 @@
 //! Commits that change a table's schema or properties, and no rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::Fields;
 use frazil_base::stored::Stored;
@@ -9,7 +9,7 @@ use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema};
 use iceberg::{TableRequirement, TableUpdate};
 
 use super::{Attempts, Sent};
-use crate::catalog::metadata::next_version;
+use crate::catalog::metadata::{LAST_ADDED, next_version};
 use crate::schema::{self, Altering};
 use crate::{Alteration, Table, TableKind, fills, settings};
 
@@ -95,7 +95,7 @@ impl Table {
         stored.flat_map(|it| it.as_struct().fields()).filter(|field| schema::is_replaced(field))
     }
 
-    fn updates_for(&self, alteration: &Alteration) -> Result<Vec<TableUpdate>> {
+    pub(crate) fn updates_for(&self, alteration: &Alteration) -> Result<Vec<TableUpdate>> {
         let about = |error: Error| error.during(format_args!("table {}", self.name()));
         let (mut updates, mut properties) = (Vec::new(), alteration.properties.clone());
         if let Some((schema, fills)) = self.altered_schema(alteration).map_err(about)? {
@@ -111,11 +111,7 @@ impl Table {
             if fills != *self.fills() {
                 properties.insert(fills::PROPERTY.to_owned(), Some(fills.to_json()?));
             }
-            const LAST_ADDED: i32 = -1;
-            updates.extend([
-                TableUpdate::AddSchema { schema },
-                TableUpdate::SetCurrentSchema { schema_id: LAST_ADDED },
-            ]);
+            updates.extend(self.updates_for_schema(schema)?);
         } else if alteration.fences {
             updates.push(TableUpdate::AddSchema { schema: self.unused_schema()? });
         }
@@ -130,6 +126,19 @@ impl Table {
             properties.into_iter().filter(|(name, value)| self.property(name) != value.as_deref());
         updates.extend(changed.map(property_update));
         Ok(updates)
+    }
+
+    /// An earlier schema comes back under its old id, so only a field id tells that it was away.
+    fn updates_for_schema(&self, schema: Schema) -> Result<[TableUpdate; 2]> {
+        let identifiers = |it: &Schema| BTreeSet::from_iter(it.identifier_field_ids());
+        let earlier = self.metadata().schemas_iter().find(|it| {
+            it.as_struct() == schema.as_struct() && identifiers(it) == identifiers(&schema)
+        });
+        let (schema, schema_id) = match earlier {
+            Some(earlier) => (self.unused_schema()?, earlier.schema_id()),
+            None => (schema, LAST_ADDED),
+        };
+        Ok([TableUpdate::AddSchema { schema }, TableUpdate::SetCurrentSchema { schema_id }])
     }
 
     /// A REST catalog can assert no property, but it can the last field id, which this takes up.

@@ -3,12 +3,13 @@
 
 use frazil_base::{Context, Error, Result};
 use iceberg::TableUpdate;
-use iceberg::spec::{FormatVersion, SortOrder, UnboundPartitionField, UnboundPartitionSpec};
+use iceberg::spec::{
+    FormatVersion, PartitionSpecRef, SortOrder, UnboundPartitionField, UnboundPartitionSpec,
+};
 
 use crate::Table;
+use crate::catalog::metadata::LAST_ADDED;
 use crate::partition_values::check_supported;
-
-const LAST_ADDED: i32 = -1;
 
 impl Table {
     pub(super) fn updates_for_partitioning(
@@ -16,15 +17,23 @@ impl Table {
         wanted: &UnboundPartitionSpec,
     ) -> Result<Vec<TableUpdate>> {
         let metadata = self.metadata();
-        let present = metadata.default_partition_spec().fields().iter();
-        let present = present.map(|it| (it.source_id, it.transform));
-        if present.eq(wanted.fields().iter().map(|it| (it.source_id, it.transform))) {
+        let is_wanted = |spec: &&PartitionSpecRef| {
+            let fields = spec.fields().iter().map(|it| (it.source_id, it.transform));
+            fields.eq(wanted.fields().iter().map(|it| (it.source_id, it.transform)))
+        };
+        if is_wanted(&metadata.default_partition_spec()) {
             return Ok(Vec::new());
+        }
+        for field in wanted.fields() {
+            check_supported(self.schema(), field.source_id, field.transform)?;
+        }
+        let earlier = metadata.partition_specs_iter().filter(is_wanted).map(|it| it.spec_id());
+        if let Some(spec_id) = earlier.max() {
+            return Ok(vec![TableUpdate::SetDefaultSpec { spec_id }]);
         }
         let known = Vec::from_iter(metadata.partition_specs_iter().flat_map(|spec| spec.fields()));
         let (mut last_id, mut fields) = (metadata.last_partition_id(), Vec::new());
         for field in wanted.fields() {
-            check_supported(self.schema(), field.source_id, field.transform)?;
             // Engines join the fields of all specs, so an id and a name each keep one meaning.
             let same = known
                 .iter()
@@ -46,6 +55,10 @@ impl Table {
     pub(super) fn updates_for_order(&self, wanted: &SortOrder) -> Vec<TableUpdate> {
         if self.metadata().default_sort_order().fields == wanted.fields {
             return Vec::new();
+        }
+        let earlier = self.metadata().sort_orders_iter().find(|it| it.fields == wanted.fields);
+        if let Some(earlier) = earlier {
+            return vec![TableUpdate::SetDefaultSortOrder { sort_order_id: earlier.order_id }];
         }
         vec![
             TableUpdate::AddSortOrder { sort_order: wanted.clone() },

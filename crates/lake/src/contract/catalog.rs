@@ -196,8 +196,10 @@ pub(super) fn view(sql: &str) -> PublishedView {
 async fn publishes_views(catalog: &dyn Catalog) {
     let table = create(catalog).await;
     let name = table.name.with_suffix("_live");
-    for sql in ["SELECT 1", "SELECT 1", "SELECT 2"] {
-        assert!(catalog.publish_view(&name, &view(sql)).await.unwrap());
+    let (one, two) = (view("SELECT 1"), view("SELECT 2"));
+    let wider = PublishedView { schema: schema(&["id", "total"]), ..view("SELECT 1, 2") };
+    for view in [&one, &one, &two, &wider, &one] {
+        assert!(catalog.publish_view(&name, view).await.unwrap());
     }
     assert!(catalog.load_table(&name).await.unwrap().is_none());
     assert_eq!(

@@ -147,12 +147,20 @@ impl World {
             ("GET", [_, "views", _]) => {
                 self.views.get(&key).map_or(found(false), |view| (200, view.clone()))
             }
-            ("POST", [_, "views"]) => self.store_view(key, &body["schema"], &body["view-version"]),
-            ("POST", [_, "views", _]) => self.store_view(
-                key,
-                &body["updates"][0]["schema"],
-                &body["updates"][1]["view-version"],
-            ),
+            ("POST", [_, "views"]) => {
+                let metadata = json!({
+                    "view-uuid": Env::system().uuid(),
+                    "current-version-id": body["view-version"]["version-id"],
+                    "versions": [body["view-version"]],
+                    "schemas": [body["schema"]],
+                });
+                self.views.insert(key, json!({"metadata": metadata}));
+                found(true)
+            }
+            ("POST", [_, "views", _]) => {
+                let view = &mut self.views.get_mut(&key).unwrap()["metadata"];
+                update_view(view, &body["updates"]).map_or((400, Value::Null), |()| found(true))
+            }
             _ => match self.tables.get(&key).cloned() {
                 None => found(false),
                 Some(table) if method == "GET" => self.store(key, table),
@@ -185,24 +193,40 @@ impl World {
         }
         (200, answer)
     }
+}
 
-    fn store_view(
-        &mut self,
-        key: (String, String),
-        schema: &Value,
-        version: &Value,
-    ) -> (u16, Value) {
-        let mut version = version.clone();
-        version["schema-id"] = schema["schema-id"].clone();
-        let metadata = json!({
-            "view-uuid": Env::system().uuid(),
-            "current-version-id": version["version-id"],
-            "versions": [version],
-            "schemas": [schema],
-        });
-        self.views.insert(key, json!({"metadata": metadata}));
-        (200, json!({}))
+/// As in Iceberg's Java library, an item that the view has already is not the last one added.
+fn update_view(view: &mut Value, updates: &Value) -> Option<()> {
+    let (mut last_schema, mut last_version) = (None, None);
+    let resolve = |id: &Value, last: Option<usize>| match *id == -1 {
+        true => last.map(Value::from),
+        false => Some(id.clone()),
+    };
+    let add = |list: &mut Value, mut item: Value, id: &str, compared: &[&str]| {
+        let list = list.as_array_mut().unwrap();
+        if list.iter().any(|known| compared.iter().all(|it| known[it] == item[it])) {
+            return None;
+        }
+        item[id] = (list.len() + 1).into();
+        list.push(item);
+        Some(list.len())
+    };
+    for update in updates.as_array().unwrap() {
+        match update["action"].as_str().unwrap() {
+            "add-schema" => {
+                let schema = update["schema"].clone();
+                last_schema = add(&mut view["schemas"], schema, "schema-id", &["fields"]);
+            }
+            "add-view-version" => {
+                let mut version = update["view-version"].clone();
+                version["schema-id"] = resolve(&version["schema-id"], last_schema)?;
+                let compared = ["schema-id", "representations"];
+                last_version = add(&mut view["versions"], version, "version-id", &compared);
+            }
+            _ => view["current-version-id"] = resolve(&update["view-version-id"], last_version)?,
+        }
     }
+    Some(())
 }
 
 fn first_version(request: &Value) -> TableMetadata {

@@ -1,5 +1,6 @@
 //! Tables, commits and readers, in memory and on a paused clock.
 
+mod alterations;
 mod commits;
 mod expiry;
 mod readers;
