@@ -12,7 +12,7 @@ use crate::tasks::{self, Abandoned};
 
 /// How many rounds in a row may be lost to other writers before the rest is left to the next run.
 const MAX_LOST_ROUNDS: u32 = 10;
-/// In a keyed table's position: the checksum of its live view at the last merge.
+/// In a keyed table's position: the checksum of its published live view, or empty if unknown.
 const VIEW_KEY: &str = "view";
 
 /// The table's history follows its rows.
@@ -32,12 +32,15 @@ pub(crate) async fn run(
 /// Stops at the end that the changelog had when it began, so that ingest cannot keep it running.
 async fn merge(mut table: Table, options: &Options, report: &mut TableReport) -> Result<Table> {
     let live = Live::open(table.clone()).await?;
-    if options.dry_run || !live.is_behind() {
-        report.merged_changes = if live.is_behind() { live.unmerged_rows() } else { 0 };
+    let unmerged = if live.is_behind() { live.unmerged_rows() } else { 0 };
+    if options.dry_run {
+        report.merged_changes = unmerged;
         return Ok(table);
     }
-    let unmerged = live.unmerged_rows();
-    let (view, view_before) = (live.checksum(), table.position().state.get(VIEW_KEY).cloned());
+    let view = published_view(&live).await.unwrap_or_default();
+    if !live.is_behind() {
+        return Ok(table);
+    }
     let mut workers = options.runner.as_ref().map_or(1, |runner| runner.workers());
     let mut lost_rounds = 0;
     while !has_merged(&table, live.changelog()) {
@@ -66,8 +69,8 @@ async fn merge(mut table: Table, options: &Options, report: &mut TableReport) ->
             }
         }
     }
-    if view_before != Some(view) {
-        publish_live_view(&table).await;
+    if live.awaits_columns() {
+        publish(&table, Live::open(table.clone()).await).await;
     }
     Ok(table)
 }
@@ -101,10 +104,21 @@ async fn round(
     }))
 }
 
-/// The view for other engines spells out the columns, so it must follow them.
-async fn publish_live_view(table: &Table) {
-    let publish = async { Live::open(table.clone()).await?.publish().await };
-    if let Err(error) = publish.await {
+/// The view for other engines spells out the columns, so it must follow them. This gives its
+/// checksum only once it is published, so what a killed run leaves undone the next one does.
+async fn published_view(live: &Live) -> Option<String> {
+    let (view, noted) = (live.checksum(), live.table().position().state.get(VIEW_KEY));
+    if live.awaits_columns() || noted.is_none() && !live.is_behind() {
+        return None;
+    }
+    (noted == Some(&view) || publish(live.table(), Ok(live.clone())).await).then_some(view)
+}
+
+/// A failure must not hold up merging.
+async fn publish(table: &Table, live: Result<Live>) -> bool {
+    let outcome = async { live?.publish().await }.await;
+    if let Err(error) = &outcome {
         tracing::warn!(table = %table.name(), %error, "cannot publish the live view");
     }
+    outcome.is_ok()
 }

@@ -71,6 +71,11 @@ impl Live {
         self.columns.arrow.clone()
     }
 
+    /// Whether the next merge gives the table other columns.
+    pub fn awaits_columns(&self) -> bool {
+        self.pin.is_rebuilt || self.stored.arrow_schema() != self.table().arrow_schema()
+    }
+
     /// From metadata alone. It is exact unless a file holds both merged and unmerged changes.
     pub fn unmerged_rows(&self) -> u64 {
         self.pin.unmerged.estimated_rows()

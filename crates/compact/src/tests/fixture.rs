@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use frazil_base::{Clock, Env, Ids, Offset, Result};
 use frazil_keyed::{Live, LiveScan, Pruning, RowVersions};
-use frazil_lake::catalog::{MemoryCatalog, NewTable, TableName};
+use frazil_lake::catalog::{NewTable, PointerCatalog, TableName};
 use frazil_lake::columns::*;
 use frazil_lake::settings::key_property;
 use frazil_lake::storage::{MemoryStorage, ObjectInfo, Storage};
@@ -30,6 +30,7 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 
+use super::publishing::WithViews;
 use crate::{Options, Report, compact};
 
 pub const HOUR_MS: i64 = 3_600_000;
@@ -193,6 +194,7 @@ impl Pruning for WithEvenId {
 pub struct Shop {
     pub lake: Lake,
     pub name: TableName,
+    pub views: WithViews,
     /// The table that changes are appended to.
     log_name: TableName,
     world: Arc<World>,
@@ -233,10 +235,12 @@ impl Shop {
         let world = Arc::new(World { now_ms, random });
         let (root, env) = ("memory://lake", Env::deterministic(world.clone(), world.clone()));
         let storage = Arc::new(Slow(MemoryStorage::new(env.clone()), env.clone()));
-        let catalog = Arc::new(MemoryCatalog::new(root, storage.clone(), env.clone()));
+        let views = WithViews::default();
+        let catalog =
+            Arc::new(PointerCatalog::over(views.clone(), root, storage.clone(), env.clone()));
         let (lake, name) =
             (Lake::from_parts(root, storage, catalog, env), TableName::new("shop", "orders"));
-        Self { lake, log_name: name.with_suffix(log_suffix), name, world }
+        Self { lake, log_name: name.with_suffix(log_suffix), name, views, world }
     }
 
     pub fn wait(&self, milliseconds: i64) {

@@ -3,6 +3,7 @@ mod fixture;
 mod merging;
 mod model;
 mod packing;
+mod publishing;
 mod races;
 mod retention;
 mod shuffling;
