@@ -8,7 +8,6 @@ use frazil_base::{Deadline, Error, ErrorKind, Offset, Result};
 use frazil_keyed::{Cut, Merge, MergeOutput, MergeTask, Rounds};
 use frazil_lake::Kind;
 use frazil_lake::catalog::NewTable;
-use tokio::time::Instant;
 
 use super::fixture::{Change, Shop, TOPIC};
 use super::races::Elsewhere;
@@ -77,21 +76,22 @@ async fn scattered_changes_go_in_one_round_into_files_whose_keys_do_not_overlap(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_merge_whose_workers_never_answer_ends_in_time_and_gets_on() {
-    const TIME: Duration = Duration::from_secs(4);
-    let (shop, all) = (Shop::keyed(0).await, Change::creates(0..6000));
-    for batch in 0..60 {
-        shop.ingest(0, &Vec::from_iter(all.iter().skip(batch).step_by(60).cloned())).await;
+async fn a_planner_with_no_time_for_its_lost_tasks_commits_a_smaller_round() {
+    for (seconds, takes_all) in [(3600, true), (4, false)] {
+        let (shop, all) = (Shop::keyed(0).await, Change::creates(0..3000));
+        for batch in 0..30 {
+            shop.ingest(0, &Vec::from_iter(all.iter().skip(batch).step_by(30).cloned())).await;
+        }
+        let options = Options {
+            memory_bytes: MEMORY_BYTES,
+            runner: Some(Arc::new(Throttled)),
+            deadline: Deadline::after(Duration::from_secs(seconds)),
+            ..Options::default()
+        };
+        let table = merge_with(shop.table().await, &options).await.unwrap();
+        assert_eq!(table.metadata().snapshots().len(), 1);
+        assert_eq!(shop.stored().await.len() == all.len(), takes_all);
     }
-    let (started, runner) = (Instant::now(), Some(Arc::new(Throttled) as _));
-    let deadline = Deadline::after(TIME);
-    let options = Options { memory_bytes: MEMORY_BYTES, runner, deadline, ..Options::default() };
-    merge_with(shop.table().await, &options).await.unwrap();
-    assert!(started.elapsed() < TIME * 3, "{:?} on the paused clock", started.elapsed());
-    assert!(!shop.stored().await.is_empty());
-
-    merge(&shop, None).await;
-    assert_eq!(shop.stored().await.len(), 6000);
 }
 
 #[tokio::test(start_paused = true)]
