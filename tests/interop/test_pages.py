@@ -13,12 +13,12 @@ FLAT = ["id", "token", "kind", "page", "late", "amount"]
 SIZES = [1500, 9000, 3, 40_000, 1001]
 
 
-def define(lake, columns):
+def define(lake, columns, sink_columns="", sink_option="infer_schema = 'true'"):
     lake.apply(f"""
         CREATE TABLE input ({columns})
         WITH (connector = 'kafka', bootstrap_servers = '127.0.0.1:9', topic = 't', format = 'json');
-        CREATE TABLE output
-        WITH (connector = 'iceberg', namespace = 'app', table = 'pages', infer_schema = 'true');
+        CREATE TABLE output {sink_columns}
+        WITH (connector = 'iceberg', namespace = 'app', table = 'pages', {sink_option});
         CREATE STREAMING PIPELINE pages_in AS INSERT INTO output SELECT * FROM input;
     """)
 
@@ -86,7 +86,8 @@ def test_trino_reads_a_packed_file(shared_lake, own_processes):
 
 
 def test_a_backlog_of_random_keys_is_merged_in_one_commit(lake):
-    define(lake, "id TEXT, total INT, PRIMARY KEY (id)")
+    columns = "id TEXT, total INT"
+    define(lake, columns, f"({columns}, PRIMARY KEY (id))", "'write.upsert.enabled' = 'true'")
     dice, expected = random.Random(2), {}
     for backlog in (1, 2):
         for _ in range(4):
@@ -94,6 +95,7 @@ def test_a_backlog_of_random_keys_is_merged_in_one_commit(lake):
             load(lake, rows)
             expected |= {row["id"]: row["total"] for row in rows}
         lake.run("compact", "app.pages", "--memory", "2MB")
-        assert len(lake.table("app.pages").snapshots()) == backlog
+        operations = [it.summary.operation.value for it in lake.table("app.pages").snapshots()]
+        assert len([it for it in operations if it != "replace"]) == backlog
         for stored in (lake.pyiceberg("app.pages"), lake.duckdb("app.pages")):
             assert sorted((row["id"], row["total"]) for row in stored) == sorted(expected.items())
