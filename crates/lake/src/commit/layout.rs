@@ -47,7 +47,11 @@ impl Table {
             });
             fields.push(UnboundPartitionField { field_id: Some(id), name, ..field.clone() });
         }
-        let spec = UnboundPartitionSpec::builder().add_partition_fields(fields);
+        // Iceberg's Java catalogs want an id, though they then choose their own.
+        let highest_id = metadata.partition_specs_iter().map(|it| it.spec_id()).max();
+        let spec = UnboundPartitionSpec::builder()
+            .with_spec_id(highest_id.unwrap_or(0) + 1)
+            .add_partition_fields(fields);
         let spec = spec.or_invalid("the partitioning does not fit")?.build();
         Ok(vec![TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id: LAST_ADDED }])
     }
