@@ -76,7 +76,7 @@ def spark_session(warehouse: Path) -> Iterator["SparkSession"]:
     cores = len(os.sched_getaffinity(0))
     builder = SparkSession.Builder().master(f"local[{cores}]")
     for key, value in {
-        "spark.jars": str(_iceberg_jar()),
+        "spark.jars": str(iceberg_jar()),
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "4g",
         "spark.local.dir": str(warehouse / "spill"),
@@ -107,7 +107,7 @@ def spark_metadata_location(warehouse: Path, table: str) -> str:
     return str(metadata / f"v{version}.metadata.json")
 
 
-def _iceberg_jar() -> Path:
+def iceberg_jar() -> Path:
     files = importlib.metadata.files("snowpark-connect-deps-iceberg") or []
     jar = next(f for f in files if f.name.startswith("iceberg-spark-runtime-3.5_2.12"))
     return Path(jar.locate())
