@@ -2,7 +2,7 @@
 //! the old files of those.
 
 use frazil_base::{Error, Result};
-use frazil_compact::{cleans_up, count, purge, purged_by_ms};
+use frazil_compact::{count, purge, purged_by_ms};
 use frazil_definitions::{Definitions, Job, RunReport};
 use frazil_ingest::{Amending, Ingestor, blank_letters, drop_shadow};
 use frazil_lake::{DroppedTable, Lake, Table};
@@ -149,16 +149,16 @@ async fn purge_all(
     let (dropped, mut lines) = (dropped_copies(lake, tables).await?, Vec::new());
     let mut last_ms = dropped.iter().map(|it| it.kept_until_ms).max().unwrap_or(0);
     for table in tables {
-        purge(&table.reload().await?, waives_grace).await?;
-        last_ms = last_ms.max(purged_by_ms(&table.reload().await?));
-        if !cleans_up(table) {
-            lines.push(format!("{}: Frazil deletes none of its files. The old ones go when its catalog or its owner cleans up", table.name()));
+        match purge(&table.reload().await?, waives_grace).await? {
+            Some(spared) => lines.push(format!("{}: {spared}", table.name())),
+            None => last_ms = last_ms.max(purged_by_ms(&table.reload().await?)),
         }
     }
     if waives_grace && !dropped.is_empty() {
         lake.delete_dropped(&all.each_catalog(lake).await?, dropped).await?;
     }
     lines.push(match waives_grace {
+        _ if !lines.is_empty() => "Old files still hold copies.".to_owned(),
         true => "The old files are deleted.".to_owned(),
         false => format!(
             "Old files still hold copies. The last goes with the first compaction after {}.",

@@ -1,7 +1,7 @@
 //! `CHECK ERASE`: what the lake still holds of some rows.
 
 use frazil_base::Result;
-use frazil_compact::{count, purged_by_ms, unpurged};
+use frazil_compact::{count, purged_by_ms, spared, unpurged};
 use frazil_definitions::Definitions;
 use frazil_ingest::Amending;
 use frazil_lake::{Lake, Table};
@@ -83,11 +83,16 @@ async fn old_copies(table: &Table, log: &Table) -> Result<Option<String>> {
     let files = unpurged(table).await?.len();
     Ok(match (tagged, files) {
         (0, 0) => None,
-        (0, _) => Some(format!(
-            "{}, until the first compaction after {}",
-            count(files as u64, "old file"),
-            time(purged_by_ms(table))
-        )),
+        (0, _) => {
+            let files = count(files as u64, "old file");
+            Some(match spared(table).await? {
+                Some(spared) => format!("{files}; {spared}"),
+                None => format!(
+                    "{files}, until the first compaction after {}",
+                    time(purged_by_ms(table))
+                ),
+            })
+        }
         _ => Some(format!(
             "{} that a tag or a branch keeps. Drop those, and erase again",
             count(tagged as u64, "old snapshot")

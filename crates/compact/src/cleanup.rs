@@ -11,6 +11,7 @@
 //! recorded or deleted then.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use frazil_base::Result;
 use frazil_base::stored::Stored;
@@ -72,10 +73,7 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
     // A younger file may yet be committed, and its grace period must not start before that.
     new.retain(|file| !is_listed(&waiting, file) && now_ms - file.modified_ms >= grace_ms);
     if let Some(other) = survey.metadata_of_another_table(&new).await? {
-        report.notes.push(format!(
-            "no files are deleted, since {other} belongs to another table in the same folder. \
-             Move that table, or delete its files if it was dropped."
-        ));
+        report.notes.push(Spared::SharesFolder(other).to_string());
         return Ok(());
     }
     survey.table.check_is_newest(&survey.unreachable).await?;
@@ -99,43 +97,54 @@ pub(crate) async fn run(table: &Table, options: &Options, report: &mut TableRepo
 
 /// Leaves the table only its current snapshot, and begins the grace period of all other files. If that
 /// is waived, they go at once, and a query that reads one fails.
-pub async fn purge(table: &Table, waives_grace: bool) -> Result<()> {
+pub async fn purge(table: &Table, waives_grace: bool) -> Result<Option<Spared>> {
     // No file that is listed by now can be committed after the barrier.
     let (listed, erased_ms) = (table_files(table).await?, table.env().now_ms());
     let table =
         table.barrier(|position| position.erased_ms = erased_ms).await?.expire_all().await?;
     table.lake().forget_set_aside(&table).await?;
     delete_erased_shuffles(&table).await?;
-    if !cleans_up(&table) {
-        return Ok(());
-    }
     let survey = Survey::among(&table, listed).await?;
-    if survey.metadata_of_another_table(&survey.unreachable).await?.is_some() {
-        return Ok(());
+    if let Some(spared) = survey.spared().await? {
+        return Ok(Some(spared));
     }
     survey.table.check_is_newest(&survey.unreachable).await?;
-    match waives_grace {
-        true => {
-            survey
-                .delete(
-                    survey.unreachable.clone(),
-                    &Options::default(),
-                    &mut TableReport::default(),
-                )
-                .await
+    if waives_grace {
+        let (files, report) = (survey.unreachable.clone(), &mut TableReport::default());
+        survey.delete(files, &Options::default(), report).await?;
+    } else {
+        survey.record(&survey.unreachable).await?;
+    }
+    Ok(None)
+}
+
+/// Why Frazil deletes none of a table's files.
+#[derive(Debug, PartialEq)]
+pub enum Spared {
+    CleanedByOthers,
+    /// With a metadata file of the other table.
+    SharesFolder(String),
+}
+
+impl fmt::Display for Spared {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::CleanedByOthers => f.write_str(
+                "Frazil deletes none of its files. The old ones go when its catalog or its owner \
+                 cleans up.",
+            ),
+            Self::SharesFolder(other) => write!(
+                f,
+                "no files are deleted, since {other} belongs to another table in the same folder. \
+                 Move that table, or delete its files if it was dropped."
+            ),
         }
-        false => survey.record(&survey.unreachable).await,
     }
 }
 
 async fn delete_erased_shuffles(table: &Table) -> Result<()> {
     let uris = Vec::from_iter(shuffled_before_erasure(table).await?.into_iter().map(|it| it.uri));
     if uris.is_empty() { Ok(()) } else { table.lake().storage().delete(&uris).await }
-}
-
-/// Whether Frazil deletes the table's files.
-pub fn cleans_up(table: &Table) -> bool {
-    table.allows_cleanup() && !table.lake().catalog().capabilities().maintains_tables
 }
 
 /// The files from before the last [`purge`] that are still there, and that the table no longer needs.
@@ -147,6 +156,11 @@ pub async fn unpurged(table: &Table) -> Result<Vec<ObjectInfo>> {
     });
     files.extend(shuffled_before_erasure(table).await?);
     Ok(files)
+}
+
+/// `None` if compaction will delete those.
+pub async fn spared(table: &Table) -> Result<Option<Spared>> {
+    Survey::of(table).await?.spared().await
 }
 
 /// A compaction after this deletes those, since a survey is made every half grace period.
@@ -203,6 +217,15 @@ impl Survey {
             files.clear();
         }
         Ok(Self { unreachable: unreachable_in(&table, files).await?, table, folder, snapshot_ms })
+    }
+
+    async fn spared(&self) -> Result<Option<Spared>> {
+        if !self.table.allows_cleanup()
+            || self.table.lake().catalog().capabilities().maintains_tables
+        {
+            return Ok(Some(Spared::CleanedByOthers));
+        }
+        Ok(self.metadata_of_another_table(&self.unreachable).await?.map(Spared::SharesFolder))
     }
 
     async fn record(&self, files: &[ObjectInfo]) -> Result<()> {

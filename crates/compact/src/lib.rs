@@ -16,7 +16,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub use cleanup::{cleans_up, purge, purged_by_ms, unpurged};
+pub use cleanup::{Spared, purge, purged_by_ms, spared, unpurged};
 pub use due::{Due, due, settled_until_ms};
 pub use options::{Options, Progress};
 pub use pack::PackTask;

@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use frazil_lake::{Appending, Lake};
 
 use super::fixture::{Change, DAY_MS, HOUR_MS, Shop, rows_of};
+use crate::{Spared, purge, spared};
 
 const GRACE_MS: i64 = 2 * HOUR_MS;
 
@@ -110,6 +111,13 @@ async fn nothing_is_deleted_from_a_folder_that_another_table_shares() {
     compact_hourly(&shop, 6).await;
     assert_eq!(shop.objects().await, before);
     assert!(shop.compact().await.to_string().contains("another table"));
+
+    let other = "memory://lake/shop/orders/metadata/00003-a.metadata.json".to_owned();
+    let purged = purge(&shop.table().await, true).await.unwrap();
+    assert_eq!(purged, Some(Spared::SharesFolder(other)));
+    assert_eq!(spared(&shop.table().await).await.unwrap(), purged);
+    let after = shop.objects().await;
+    assert!(before.iter().all(|uri| after.contains(uri)));
 }
 
 #[tokio::test(start_paused = true)]
