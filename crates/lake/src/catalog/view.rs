@@ -77,6 +77,15 @@ impl Definition {
                 LAST_ADDED.into()
             }
         };
+        // A text that someone has added in another dialect says the old query, and so must go.
+        let current = with_id(&old["versions"], "version-id", &old["current-version-id"]);
+        let is_foreign = |text: &Value| {
+            items(&self.version["representations"]).all(|own| own["dialect"] != text["dialect"])
+        };
+        if items(&current["representations"]).any(is_foreign) {
+            let properties = json!({"replace.drop-dialect.allowed": "true"});
+            updates.push(json!({"action": "set-properties", "updates": properties}));
+        }
         updates.push(json!({"action": "set-current-view-version", "view-version-id": id}));
         json!({"requirements": [{"type": "assert-view-uuid", "uuid": uuid}], "updates": updates})
     }
