@@ -1,6 +1,7 @@
 """The commands against a REST catalog that applies requests with Iceberg's Java library."""
 
 import json
+from pathlib import Path
 
 import pytest
 import requests
@@ -99,6 +100,23 @@ def test_a_view_changes_and_changes_back(lake):
     assert view(lake, "recent") is None
 
 
+def test_a_view_changes_after_another_engine_has_added_a_dialect(lake):
+    define_clicks(lake)
+    click(lake, id=1)
+    lake.apply("CREATE VIEW shop.recent AS SELECT id FROM shop.clicks")
+    url = f"{lake.catalog_url}/v1/namespaces/shop/views/recent"
+    [version] = requests.get(url).json()["metadata"]["versions"]
+    version["representations"].append({"type": "sql", "dialect": "hive", "sql": "SELECT 1"})
+    updates = [
+        {"action": "add-view-version", "view-version": version},
+        {"action": "set-current-view-version", "view-version-id": -1},
+    ]
+    requests.post(url, json={"requirements": [], "updates": updates}).raise_for_status()
+
+    lake.apply("CREATE VIEW shop.recent AS SELECT url FROM shop.clicks")
+    assert view(lake, "recent")[0] == ["url"]
+
+
 @pytest.mark.parametrize("starts_in", [2, 3])
 def test_a_keyed_table_and_its_views_follow_changes_into_format_3(lake, starts_in):
     def define(columns, version):
@@ -143,17 +161,20 @@ def test_a_table_is_renamed_dropped_and_brought_back(lake):
     assert "sales_changelog" in view(lake, "sales_live")[1]
 
 
-def test_an_erasure_tells_the_truth_in_a_table_that_took_a_dropped_ones_name(lake):
-    """Java gives both the same folder."""
+def test_an_erasure_deletes_the_files_of_a_table_that_took_a_dropped_ones_name(lake):
+    """Java would give both the same folder."""
     define_clicks(lake)
     click(lake, id=1)
+    dropped = lake.table("shop.clicks").location()
     lake.run("sql", "DROP TABLE shop.clicks CASCADE")
     define_clicks(lake)
     click(lake, id=2)
+    assert lake.table("shop.clicks").location() != dropped
+
     erase = ("erase", "shop.clicks", "--where", "id = 2")
-    claims_deletion = "files are deleted." in lake.attempt(*erase, "--now").stdout
+    assert "The old files are deleted." in lake.run(*erase, "--now")
     assert rows(lake, "clicks", "id") == []
-    assert claims_deletion == (lake.attempt(*erase, "--check").returncode == 0)
+    assert not list(Path(lake.table("shop.clicks").location()).rglob("*.parquet"))
 
 
 def test_a_rebuild_changes_a_type(lake, broker, topic):

@@ -16,7 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use frazil_base::{Error, Result};
+use frazil_base::{Env, Error, Result};
 use iceberg::spec::{
     MAIN_BRANCH, Schema, SnapshotReference, SnapshotRetention, SortOrder, TableMetadata,
     UnboundPartitionSpec,
@@ -186,6 +186,17 @@ fn cannot_point(to: &str) -> Error {
         "Frazil cannot tell this catalog where a table is. Register {to} with the catalog's own \
          tools, or with another engine's register_table, and try again."
     ))
+}
+
+/// Another folder, if a dropped or renamed table, or another catalog's, has files in `usual`. Were two
+/// tables to share one, neither could be cleaned up.
+async fn instead_of_folder(
+    usual: &str,
+    storage: &dyn Storage,
+    env: &Env,
+) -> Result<Option<String>> {
+    let is_used = !storage.list(&format!("{usual}/metadata/")).await?.is_empty();
+    Ok(is_used.then(|| format!("{usual}.{:012x}", env.random() >> 16)))
 }
 
 fn name_taken(name: &TableName) -> Error {

@@ -72,14 +72,10 @@ pub(super) struct Warehouse {
 }
 
 impl Warehouse {
-    /// `{root}/{namespace}/{name}`, with a suffix if a dropped table or another catalog's has
-    /// files there. Were two tables to share a folder, each one's cleanup would delete the other.
+    /// `{root}/{namespace}/{name}`, or a folder beside it.
     pub async fn unused_location(&self, name: &TableName) -> Result<String> {
         let usual = format!("{}/{}", self.root, name.path());
-        if self.storage.list(&format!("{usual}/metadata/")).await?.is_empty() {
-            return Ok(usual);
-        }
-        Ok(format!("{usual}.{:012x}", self.env.random() >> 16))
+        Ok(super::instead_of_folder(&usual, &*self.storage, &self.env).await?.unwrap_or(usual))
     }
 }
 

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use super::{
     Capabilities, Catalog, CatalogConfig, CommitOutcome, LoadedTable, NewTable, PublishedView,
-    TableName, metadata, name_taken, sorted, view,
+    TableName, instead_of_folder, metadata, name_taken, sorted, view,
 };
 use crate::storage::Storage;
 use client::{RestClient, accept, decode, refusal};
@@ -45,6 +45,16 @@ impl RestCatalog {
             client,
             is_s3_tables,
         })
+    }
+
+    /// Some catalogs give a table the folder of its name, whatever lies there. `None` leaves the
+    /// choice to the catalog, also where that folder cannot be seen.
+    async fn own_location(&self, name: &TableName) -> Option<String> {
+        let url = self.client.service().await.ok()?.namespace(&name.namespace, &[]);
+        let namespace = self.client.get::<Value>(url).await.ok()??;
+        let root = namespace["properties"]["location"].as_str()?.trim_end_matches('/');
+        let usual = format!("{root}/{}", name.name);
+        instead_of_folder(&usual, &*self.storages.plain, &self.client.env).await.ok()?
     }
 
     async fn send_commit(&self, name: &TableName, body: &Value) -> Result<Response, NoResponse> {
@@ -100,6 +110,16 @@ impl Catalog for RestCatalog {
         });
         self.create_namespace(&name.namespace).await?;
         let url = self.client.service().await?.namespace(&name.namespace, &["tables"]);
+        if let Some(location) = self.own_location(name).await {
+            let mut placed = body.clone();
+            placed["location"] = location.into();
+            let answer = self.client.request(Method::POST, url.clone(), Some(&placed)).await?;
+            // A catalog may insist on choosing.
+            accept(&answer, &[400, 403, 409])?;
+            if let Some(table) = self.load_table(name).await? {
+                return Ok(table);
+            }
+        }
         let created = self.client.request(Method::POST, url, Some(&body)).await;
         // Whoever made the table, and whether or not the answer arrived, it is the one to use.
         match self.load_table(name).await? {

@@ -25,7 +25,7 @@ pub(super) struct TableStorages {
     client: Arc<RestClient>,
     user_options: BTreeMap<String, String>,
     /// For tables about which the catalog says nothing.
-    plain: Arc<dyn Storage>,
+    pub plain: Arc<dyn Storage>,
     is_confined: bool,
     by_table: Mutex<BTreeMap<TableName, Access>>,
 }
