@@ -104,7 +104,9 @@ async fn run_all(
 
     let lost = answers.iter().filter(|answer| answer.is_none()).count();
     let spare = options.deadline.remaining().map(|left| left / SHARE_FOR_LOST_TASKS);
-    if lost > 1 && spare.is_some_and(|spare| took * lost as u32 > spare) {
+    if merge.exceeds_one_worker(lost, tasks.len())
+        && spare.is_some_and(|spare| took * lost as u32 > spare)
+    {
         return Ok(Err(Abandoned::TooFewWorkers(tasks.len() - lost)));
     }
     for (task, answer) in others.iter().zip(answers) {

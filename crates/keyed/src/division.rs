@@ -45,7 +45,7 @@ impl Division {
         let may_shuffle = all.estimated_rows().div_ceil(fit) >= WORTH_SHUFFLING
             && !all.files.iter().any(ScanFile::has_wide_rows)
             && (workers > 1 || takes_all || is_scattered(&pin.changelog, &pin.key[0], all, fit));
-        let alone = (MOST_BYTES_A_WORKER / memory_bytes.max(1)).min(MOST_SHARDS_A_WORKER);
+        let alone = most_shards_alone(memory_bytes);
         let most_shards = workers.max(if may_shuffle { alone } else { 1 }).max(1) as u64;
 
         let most = if takes_all { u64::MAX } else { fit.saturating_mul(most_shards) };
@@ -60,6 +60,10 @@ impl Division {
         let shards = if is_shuffled && shards > workers as u64 { 2 * shards } else { shards };
         Ok(Self { part, shards, is_shuffled })
     }
+}
+
+pub(crate) fn most_shards_alone(memory_bytes: usize) -> usize {
+    (MOST_BYTES_A_WORKER / memory_bytes.max(1)).clamp(1, MOST_SHARDS_A_WORKER)
 }
 
 /// Whether most changes lie among the keys of the first `fit`. If not, they come about in order of

@@ -12,7 +12,7 @@ use frazil_lake::{
     Alteration, Cursor, NewFile, Operation, Position, Removal, Rewrite, Rewriting, ScanFile, Table,
 };
 
-use crate::division::{Division, Rounds, even_runs};
+use crate::division::{Division, Rounds, even_runs, most_shards_alone};
 use crate::folded::Findings;
 use crate::load::Pass;
 use crate::passes::budget_for;
@@ -121,6 +121,11 @@ impl Merge {
             memory_bytes: self.memory_bytes,
             work,
         }
+    }
+
+    /// Whether `part` of `all` its tasks are more than a round for one worker would be.
+    pub fn exceeds_one_worker(&self, part: usize, all: usize) -> bool {
+        self.shards.len().min(self.workers) * part > most_shards_alone(self.memory_bytes) * all
     }
 
     /// For when its tasks have ended, however. What this leaves goes by its age.

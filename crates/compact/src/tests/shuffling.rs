@@ -17,12 +17,13 @@ use crate::{Options, Task, TaskOutput, TaskRunner, merge_with, purge, unpurged};
 const MEMORY_BYTES: usize = 60_000;
 const KEYS: i64 = 600;
 
-struct Throttled;
+/// With so many workers.
+struct Throttled(usize);
 
 #[async_trait]
 impl TaskRunner for Throttled {
     fn workers(&self) -> usize {
-        64
+        self.0
     }
 
     async fn run(&self, _: &Task) -> Result<TaskOutput> {
@@ -77,14 +78,16 @@ async fn scattered_changes_go_in_one_round_into_files_whose_keys_do_not_overlap(
 
 #[tokio::test(start_paused = true)]
 async fn a_planner_with_no_time_for_its_lost_tasks_commits_a_smaller_round() {
-    for (seconds, takes_all) in [(3600, true), (4, false)] {
-        let (shop, all) = (Shop::keyed(0).await, Change::creates(0..3000));
+    for (workers, rows, seconds, takes_all) in
+        [(64, 3000, 3600, true), (64, 3000, 4, false), (8, 900, 1, true)]
+    {
+        let (shop, all) = (Shop::keyed(0).await, Change::creates(0..rows));
         for batch in 0..30 {
             shop.ingest(0, &Vec::from_iter(all.iter().skip(batch).step_by(30).cloned())).await;
         }
         let options = Options {
             memory_bytes: MEMORY_BYTES,
-            runner: Some(Arc::new(Throttled)),
+            runner: Some(Arc::new(Throttled(workers))),
             deadline: Deadline::after(Duration::from_secs(seconds)),
             ..Options::default()
         };
