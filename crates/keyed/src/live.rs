@@ -154,10 +154,11 @@ impl Live {
         })
     }
 
-    /// Changes whenever the published view would.
+    /// Changes whenever the published view would, or has changed and changed back.
     pub fn checksum(&self) -> String {
         let view = format!(
-            "{} {}",
+            "{} {} {}",
+            self.stored.metadata().last_column_id(),
             self.columns.schema.as_struct(),
             self.sql(Dialect::DuckDb, None).unwrap_or_default()
         );

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field};
 use async_trait::async_trait;
 use frazil_base::Result;
 use frazil_keyed::Live;
+use frazil_lake::Alteration;
 use frazil_lake::catalog::{MemoryPointers, Pointer, PointerStore, PublishedView, TableName};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -75,6 +76,20 @@ async fn the_next_compaction_publishes_the_view_that_a_killed_one_did_not() {
             break;
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_is_published_again_after_a_column_has_come_and_gone() {
+    let shop = Shop::keyed(0).await;
+    shop.ingest(0, &Change::creates(0..3)).await;
+    shop.compact().await;
+    let added = vec![Field::new("brief", DataType::Int64, true)].into();
+    let dropping = Alteration { dropped: ["brief".to_owned()].into(), ..Alteration::default() };
+    for table in [shop.log().await, shop.table().await] {
+        table.evolve(&added).await.unwrap().alter(|_| Ok(dropping.clone())).await.unwrap();
+    }
+    shop.compact().await;
+    assert_eq!(shop.views.published.lock().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
