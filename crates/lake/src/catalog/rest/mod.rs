@@ -110,17 +110,17 @@ impl Catalog for RestCatalog {
         });
         self.create_namespace(&name.namespace).await?;
         let url = self.client.service().await?.namespace(&name.namespace, &["tables"]);
-        if let Some(location) = self.own_location(name).await {
-            let mut placed = body.clone();
-            placed["location"] = location.into();
-            let answer = self.client.request(Method::POST, url.clone(), Some(&placed)).await?;
-            // A catalog may insist on choosing.
-            accept(&answer, &[400, 403, 409])?;
-            if let Some(table) = self.load_table(name).await? {
-                return Ok(table);
-            }
+        let location = self.own_location(name).await;
+        let mut placed = body.clone();
+        if let Some(location) = &location {
+            placed["location"] = json!(location);
         }
-        let created = self.client.request(Method::POST, url, Some(&body)).await;
+        let mut created = self.client.request(Method::POST, url.clone(), Some(&placed)).await;
+        // A catalog may insist on choosing.
+        let is_refusal = |it: &Response| matches!(it.status.as_u16(), 400 | 403 | 422 | 501);
+        if location.is_some() && created.as_ref().is_ok_and(is_refusal) {
+            created = self.client.request(Method::POST, url, Some(&body)).await;
+        }
         // Whoever made the table, and whether or not the answer arrived, it is the one to use.
         match self.load_table(name).await? {
             Some(table) => Ok(table),
