@@ -157,12 +157,16 @@ async fn purge_all(
     if waives_grace && !dropped.is_empty() {
         lake.delete_dropped(&all.each_catalog(lake).await?, dropped).await?;
     }
-    lines.push(match waives_grace {
-        _ if !lines.is_empty() => "Old files still hold copies.".to_owned(),
-        true => "The old files are deleted.".to_owned(),
-        false => format!(
-            "Old files still hold copies. The last goes with the first compaction after {}.",
-            time(last_ms)
+    let last = time(last_ms);
+    lines.push(match (lines.is_empty(), waives_grace) {
+        (true, true) => "The old files are deleted.".to_owned(),
+        (true, false) => format!(
+            "Old files still hold copies. The last goes with the first compaction after {last}."
+        ),
+        (false, _) if last_ms == 0 => "Those files still hold copies.".to_owned(),
+        (false, true) => "Those files still hold copies. The other tables' are deleted.".to_owned(),
+        (false, false) => format!(
+            "Those files still hold copies. The other tables' go with the first compaction after {last}."
         ),
     });
     Ok(lines)
