@@ -80,10 +80,11 @@ impl MergeTask {
             Work::Shuffle { .. } => pin.unmerged.up_to(&self.to.offsets),
             Work::Fold { .. } => pin.unmerged.ending_at(&self.to),
         };
-        let reached = &part.end().offsets;
-        if each_offset(&self.to.offsets)
-            .any(|(from, at, next)| offset_of(reached, from, at) != next)
-        {
+        // After a rollback, a replay may end before what is merged, and then has nothing to read.
+        let (merged, reached) = (&pin.merged.offsets, &part.end().offsets);
+        if each_offset(&self.to.offsets).any(|(from, at, next)| {
+            offset_of(reached, from, at) != next.max(offset_of(merged, from, at))
+        }) {
             return Ok(None);
         }
         let window = Window::new(&pin, &part, self.truncations.clone()).await?;

@@ -4,16 +4,20 @@ use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field};
 use async_trait::async_trait;
-use frazil_base::{Error, Result};
+use frazil_base::{Error, Offset, Result};
 use frazil_definitions::{Definitions, Job, RunReport, TableRef};
 use frazil_keyed::Merge;
-use frazil_lake::{Alteration, Lake};
-use iceberg::spec::Transform;
+use frazil_lake::catalog::CommitOutcome;
+use frazil_lake::{Advance, Alteration, Batch, Lake, PartitionPosition};
+use iceberg::TableUpdate;
+use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention, Transform};
 use tokio::time::timeout;
 
-use super::fixture::{Change, Rows, Shop, partition_by};
+use super::fixture::{Change, Rows, Shop, TOPIC, partition_by};
 use crate::report::TableReport;
-use crate::{Options, PackTask, Task, TaskOutput, TaskRunner, compact_and_record, due, pack};
+use crate::{
+    Options, PackTask, Task, TaskOutput, TaskRunner, compact_and_record, due, merge_all, pack,
+};
 
 /// Runs tasks as another process would: from JSON, and back to JSON.
 pub struct Elsewhere {
@@ -59,6 +63,34 @@ async fn a_spread_merge_commits_once_however_many_of_its_tasks_are_lost() {
         assert_eq!(shop.table().await.metadata().snapshots().len(), 1);
         assert_eq!(runner.calls.load(Ordering::Relaxed), 3 + losses.min(3));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spread_merge_goes_on_after_a_rollback_has_undone_a_merged_replay() {
+    let (shop, mut snapshots) = (Shop::keyed(0).await, Vec::new());
+    shop.ingest(0, &Change::creates(0..3)).await;
+    for next in [3, 7] {
+        let (log, source) = (shop.log().await, format!("{TOPIC}~replay"));
+        let from = log.position().partition(&source, 0).cloned();
+        let to = PartitionPosition { next: Offset(next), ..Default::default() };
+        let advances = vec![Advance { source, partition: 0, from, to }];
+        log.append(&Batch { advances, ..Batch::default() }).await.unwrap();
+        snapshots.push(shop.log().await.snapshot().unwrap().snapshot_id());
+    }
+    merge_all(shop.table().await).await.unwrap();
+
+    let reference =
+        SnapshotReference::new(snapshots[0], SnapshotRetention::branch(None, None, None));
+    let roll_back = TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.into(), reference };
+    let catalog = shop.lake.catalog();
+    let log = catalog.load_table(shop.log().await.name()).await.unwrap().unwrap();
+    let outcome = catalog.commit(&log, Vec::new(), vec![roll_back]).await;
+    assert!(matches!(outcome, CommitOutcome::Committed(_)));
+
+    shop.ingest(0, &Change::creates(3..200)).await;
+    let runner = Some(Arc::new(Elsewhere::new(&shop, 4, 0)) as _);
+    shop.compact_with(&Options { memory_bytes: 60_000, runner, ..Options::default() }).await;
+    assert_eq!(shop.stored().await.len(), 200);
 }
 
 #[tokio::test(start_paused = true)]
